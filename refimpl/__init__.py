@@ -1,0 +1,49 @@
+"""What a tensor program means: its graph, its exact result, and the judgement of other results.
+
+`__all__`, here and in `refimpl.ops`, is the public interface. Deeper modules are internal.
+"""
+
+from typing import TYPE_CHECKING
+
+from refimpl.errors import Error, Unsupported
+from refimpl.lazy import exports
+
+__all__ = [
+    "Error",
+    "Program",
+    "Report",
+    "Unsupported",
+    "Value",
+    "assert_matches",
+    "check",
+    "compare",
+    "constant",
+    "evaluate",
+    "load",
+    "ops",
+    "placeholder",
+    "save",
+    "to_onnx",
+]
+
+if TYPE_CHECKING:
+    from refimpl import ops
+    from refimpl.graph import Program, Value, constant, placeholder
+    from refimpl.onnx import load, save, to_onnx
+    from refimpl.ops.evaluation import evaluate
+    from refimpl.oracle import Report, assert_matches, check, compare
+else:
+    __getattr__ = exports(
+        globals(),
+        {
+            "ops": "refimpl.ops",
+            "evaluate": "refimpl.ops.evaluation",
+            **dict.fromkeys(["Program", "Value", "constant", "placeholder"], "refimpl.graph"),
+            **dict.fromkeys(["load", "save", "to_onnx"], "refimpl.onnx"),
+            **dict.fromkeys(["Report", "assert_matches", "check", "compare"], "refimpl.oracle"),
+        },
+    )
+
+
+def __dir__() -> list[str]:
+    return __all__

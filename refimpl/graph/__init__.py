@@ -1,0 +1,31 @@
+"""Programs as graphs of ops: static shapes and dtypes, and no arithmetic.
+
+This is all that the reference and the compiler share. Each family module holds its ops' signatures.
+"""
+
+from refimpl.graph import contractions, elementwise, movement, norms, ordering, reductions, windows
+from refimpl.graph.dtypes import Array, DType, Shape
+from refimpl.graph.program import Program
+from refimpl.graph.signatures import SIGNATURES, Signature, rebuild
+from refimpl.graph.values import Node, Value, constant, placeholder
+
+__all__ = [
+    "SIGNATURES",
+    "Array",
+    "DType",
+    "Node",
+    "Program",
+    "Shape",
+    "Signature",
+    "Value",
+    "constant",
+    "contractions",
+    "elementwise",
+    "movement",
+    "norms",
+    "ordering",
+    "placeholder",
+    "rebuild",
+    "reductions",
+    "windows",
+]

@@ -1,0 +1,50 @@
+"""The element types, as numpy dtypes in the machine's byte order, and the groups that ops accept."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from refimpl.errors import Error, Unsupported
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
+DTypes: TypeAlias = tuple[DType, ...]
+
+
+def _group(names: str) -> DTypes:
+    return tuple(np.dtype(name) for name in names.split())
+
+
+BOOLS = _group("bool")
+SIGNED = _group("int8 int16 int32 int64")
+UNSIGNED = _group("uint8 uint16 uint32 uint64")
+FLOATS = _group("float32 float64")
+INTEGERS = SIGNED + UNSIGNED
+INDICES = _group("int32 int64")
+NUMBERS = INTEGERS + FLOATS
+ALL = BOOLS + NUMBERS
+
+BOOL, INT64 = np.dtype("bool"), np.dtype("int64")
+_BY_NAME = {dtype.name: dtype for dtype in ALL}
+
+
+def listed(dtypes: DTypes) -> str:
+    return ", ".join(dtype.name for dtype in dtypes)
+
+
+def as_dtype(given: DTypeLike) -> DType:
+    """The supported dtype that a name, a type or a numpy dtype of either byte order stands for."""
+    try:
+        name = "None" if given is None else np.dtype(given).name
+    except (TypeError, ValueError):
+        raise Error(f"{given!r} is not a dtype. Use one of {listed(ALL)}.") from None
+    if name not in _BY_NAME:
+        raise Unsupported(f"dtype {name} is not supported. Use one of {listed(ALL)}.")
+    return _BY_NAME[name]
+
+
+def type_text(dtype: DType, shape: Shape) -> str:
+    """A tensor type as messages show it: `float32[8, 64]`."""
+    return f"{dtype.name}[{', '.join(map(str, shape))}]"

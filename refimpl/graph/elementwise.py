@@ -1,0 +1,173 @@
+"""Signatures of the ops that work element by element. Operands broadcast, and their dtypes must match."""
+
+from typing import Protocol
+
+from numpy.typing import DTypeLike
+
+from refimpl.errors import Error
+from refimpl.graph import dtypes
+from refimpl.graph.dtypes import ALL, BOOL, BOOLS, FLOATS, INTEGERS, NUMBERS, SIGNED, DType, DTypes, Shape
+from refimpl.graph.movement import reshape
+from refimpl.graph.shapes import as_int, broadcast
+from refimpl.graph.signatures import Operand, as_choice, op, operand, operands, result
+from refimpl.graph.values import Value, described
+
+_AXIS = """
+
+`axis` is where the first dimension of the operand of lower rank lands. None and -1 give numpy's rule.
+"""
+
+
+class Unary(Protocol):
+    def __call__(self, x: Operand, *, name: str | None = None) -> Value: ...
+
+
+class Binary(Protocol):
+    def __call__(
+        self, a: Operand, b: Operand, axis: int | None = None, *, name: str | None = None
+    ) -> Value: ...
+
+
+def _common_shape(*values: Value) -> Shape:
+    shape = broadcast(*(value.shape for value in values))
+    if shape is None:
+        raise Error(f"shapes do not broadcast: {' and '.join(map(described, values))}.")
+    return shape
+
+
+def _placed(low: Value, high: Value, axis: int) -> Value:
+    """`low` with unit dimensions after it, so that numpy's rule puts its first dimension at `axis`."""
+    spare = high.ndim - low.ndim
+    if not 0 <= axis <= spare:
+        raise Error(
+            f"axis must be -1 or from 0 to {spare}, not {axis}: {described(high)} and {described(low)}."
+        )
+    shape = low.shape + (1,) * (spare - axis)
+    if broadcast(shape, high.shape) is None:
+        raise Error(f"shapes do not broadcast at axis {axis}: {described(high)} and {described(low)}.")
+    return low if shape == low.shape else reshape(low, shape)
+
+
+def _unary(op_name: str, allowed: DTypes, description: str, gives: DType | None = None) -> Unary:
+    def build(x: Operand, *, name: str | None = None) -> Value:
+        x = operand(allowed, x)
+        return result(op_name, [x], x.shape, x.dtype if gives is None else gives, name)
+
+    build.__name__ = build.__qualname__ = op_name
+    build.__doc__ = description
+    return op(allowed)(build)
+
+
+def _binary(op_name: str, allowed: DTypes, description: str, gives: DType | None = None) -> Binary:
+    def build(a: Operand, b: Operand, axis: int | None = None, *, name: str | None = None) -> Value:
+        a, b = operands(allowed, a, b)
+        if axis is not None and as_int(axis, "axis") != -1:
+            a, b = (_placed(a, b, axis), b) if a.ndim < b.ndim else (a, _placed(b, a, axis))
+        return result(op_name, [a, b], _common_shape(a, b), a.dtype if gives is None else gives, name)
+
+    build.__name__ = build.__qualname__ = op_name
+    build.__doc__ = description + _AXIS
+    return op(allowed)(build)
+
+
+exp = _unary("exp", FLOATS, "e to the power x.")
+log = _unary("log", FLOATS, "The natural logarithm.")
+log2 = _unary("log2", FLOATS, "The logarithm to base 2.")
+log10 = _unary("log10", FLOATS, "The logarithm to base 10.")
+sqrt = _unary("sqrt", FLOATS, "The square root.")
+erf = _unary("erf", FLOATS, "The error function.")
+sigmoid = _unary("sigmoid", FLOATS, "1 / (1 + exp(-x)), rounded once.")
+sin = _unary("sin", FLOATS, "The sine.")
+cos = _unary("cos", FLOATS, "The cosine.")
+tan = _unary("tan", FLOATS, "The tangent.")
+asin = _unary("asin", FLOATS, "The inverse sine.")
+acos = _unary("acos", FLOATS, "The inverse cosine.")
+atan = _unary("atan", FLOATS, "The inverse tangent.")
+sinh = _unary("sinh", FLOATS, "The hyperbolic sine.")
+cosh = _unary("cosh", FLOATS, "The hyperbolic cosine.")
+tanh = _unary("tanh", FLOATS, "The hyperbolic tangent.")
+asinh = _unary("asinh", FLOATS, "The inverse hyperbolic sine.")
+acosh = _unary("acosh", FLOATS, "The inverse hyperbolic cosine.")
+atanh = _unary("atanh", FLOATS, "The inverse hyperbolic tangent.")
+floor = _unary("floor", FLOATS, "The greatest integer that is not above x.")
+ceil = _unary("ceil", FLOATS, "The least integer that is not below x.")
+trunc = _unary("trunc", FLOATS, "x without its fraction.")
+negative = _unary("negative", SIGNED + FLOATS, "-x. Integers wrap.")
+abs = _unary("abs", NUMBERS, "The magnitude. The least signed integer wraps to itself.")
+sign = _unary("sign", NUMBERS, "-1, 0 or 1, and NaN for NaN.")
+relu = _unary("relu", SIGNED + FLOATS, "The greater of x and 0, and NaN for NaN.")
+isnan = _unary("isnan", FLOATS, "Whether x is NaN.", BOOL)
+isinf = _unary("isinf", FLOATS, "Whether x is an infinity of either sign.", BOOL)
+isfinite = _unary("isfinite", FLOATS, "Whether x is neither infinite nor NaN.", BOOL)
+bitwise_invert = _unary("bitwise_invert", BOOLS + INTEGERS, "Every bit flipped.")
+logical_not = _unary("logical_not", BOOLS, "Whether x is false.")
+
+add = _binary("add", NUMBERS, "a + b. Integers wrap.")
+subtract = _binary("subtract", NUMBERS, "a - b. Integers wrap.")
+multiply = _binary("multiply", NUMBERS, "a × b. Integers wrap.")
+divide = _binary("divide", NUMBERS, "a / b. Integers truncate toward zero and wrap, and x / 0 is 0.")
+remainder = _binary("remainder", NUMBERS, "a mod b, with the sign of b. For integers, x mod 0 is 0.")
+fmod = _binary("fmod", NUMBERS, "a mod b, with the sign of a. For integers, x mod 0 is 0.")
+pow = _binary(
+    "pow",
+    NUMBERS,
+    "a to the power b. Integers wrap, and to a negative power give 0 unless a is 1 or -1.",
+)
+maximum = _binary("maximum", NUMBERS, "The greater of a and b, and NaN if either is NaN.")
+minimum = _binary("minimum", NUMBERS, "The lesser of a and b, and NaN if either is NaN.")
+bitwise_and = _binary("bitwise_and", BOOLS + INTEGERS, "The bits set in both.")
+bitwise_or = _binary("bitwise_or", BOOLS + INTEGERS, "The bits set in either.")
+bitwise_xor = _binary("bitwise_xor", BOOLS + INTEGERS, "The bits set in just one.")
+bitwise_left_shift = _binary(
+    "bitwise_left_shift", INTEGERS, "a << b. A count below 0, or of the width or more, gives 0."
+)
+bitwise_right_shift = _binary(
+    "bitwise_right_shift",
+    INTEGERS,
+    "a >> b, keeping the sign. A count below 0, or of the width or more, gives 0, or -1 for a negative a.",
+)
+logical_and = _binary("logical_and", BOOLS, "Whether both are true.")
+logical_or = _binary("logical_or", BOOLS, "Whether either is true.")
+logical_xor = _binary("logical_xor", BOOLS, "Whether just one is true.")
+equal = _binary("equal", ALL, "a == b. NaN equals nothing, and -0 equals +0.", BOOL)
+not_equal = _binary("not_equal", ALL, "a != b. NaN differs from everything.", BOOL)
+less = _binary("less", NUMBERS, "a < b.", BOOL)
+less_equal = _binary("less_equal", NUMBERS, "a <= b.", BOOL)
+greater = _binary("greater", NUMBERS, "a > b.", BOOL)
+greater_equal = _binary("greater_equal", NUMBERS, "a >= b.", BOOL)
+
+
+@op(FLOATS)
+def round(x: Operand, *, halves: str = "even", name: str | None = None) -> Value:
+    """The nearest integer. Halves go to the "even" one, as in ONNX, or "away" from zero, as in C."""
+    x = operand(FLOATS, x)
+    return result("round", [x], x.shape, x.dtype, name, halves=as_choice(halves, "halves", ["even", "away"]))
+
+
+@op(ALL)
+def where(condition: Operand, a: Operand, b: Operand, *, name: str | None = None) -> Value:
+    """a where the condition holds, and b elsewhere."""
+    inputs = [operand(BOOLS, condition), *operands(ALL, a, b)]
+    return result("where", inputs, _common_shape(*inputs), inputs[1].dtype, name)
+
+
+@op(ALL)
+def astype(x: Operand, dtype: DTypeLike, *, name: str | None = None) -> Value:
+    """x in another dtype.
+
+    Float to integer truncates and saturates, and NaN gives 0. Integer to integer wraps. To bool, all but
+    zero is true, NaN included.
+    """
+    x, target = operand(ALL, x), dtypes.as_dtype(dtype)
+    return result("astype", [x], x.shape, target, name, dtype=target.name)
+
+
+@op(NUMBERS, shorthand=True)
+def clip(
+    x: Operand, min: Operand | None = None, max: Operand | None = None, *, name: str | None = None
+) -> Value:
+    """x held between two limits, either of which may be left out. Where they cross, `max` wins."""
+    x = operand(NUMBERS, x)
+    if max is None:
+        return maximum(x, x if min is None else min, name=name)
+    return minimum(x if min is None else maximum(x, min), max, name=name)

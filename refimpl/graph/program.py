@@ -1,0 +1,163 @@
+"""A program: named inputs, named outputs, and the nodes between them in an order that can be run."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from refimpl.errors import Error
+from refimpl.graph.dtypes import Array, type_text
+from refimpl.graph.movement import identity
+from refimpl.graph.values import Node, Value, as_name, described
+
+
+class Program:
+    """A graph from placeholders to outputs.
+
+    It holds its own copy of the nodes that the outputs need, in which every value has a distinct name. An
+    unnamed value is named after its op and the nearest named value that it feeds: `y_matmul`.
+
+    `pinned` gives the value of each input that decided a shape, and `source` gives the ONNX model that
+    the program was loaded from. The importer sets both.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        inputs: Iterable[Value],
+        outputs: Mapping[str, Value],
+        *,
+        pinned: Mapping[str, Array] | None = None,
+        source: Callable[[], Any] | None = None,
+    ) -> None:
+        self.name = as_name(name, "a program's name")
+        self.pinned = dict(pinned or {})
+        self.source = source
+        try:
+            self.inputs = _checked_inputs(inputs)
+            results = _distinct_results(self.inputs, outputs)
+            nodes = _in_order(results.values())
+            copies = {value: value for value in self.inputs}
+            names = _names(self.inputs, nodes, results)
+            self.nodes = tuple(_copy(node, names, copies) for node in nodes)
+        except Error as error:
+            raise Error(f"program {name!r}: {error}") from None
+        self.outputs = tuple(copies[value] for value in results.values())
+        self.constants = tuple(value for value in copies.values() if value.data is not None)
+
+    def __repr__(self) -> str:
+        lines = [f"program {self.name}({', '.join(map(repr, self.inputs))}):"]
+        lines += [f"  constant {value!r}" for value in self.constants]
+        lines += [f"  {node!r}" for node in self.nodes]
+        return "\n".join([*lines, f"  return {', '.join(map(repr, self.outputs))}"])
+
+    def accept(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        """Checked arrays for all the inputs, in order: contiguous, aligned and in native byte order."""
+        expected = [value.name for value in self.inputs]
+        takes = f"program {self.name!r} takes {', '.join(map(repr, expected)) or 'no inputs'}"
+        if not isinstance(inputs, Mapping):
+            raise Error(f"{takes}, as a mapping from names to arrays, not a {type(inputs).__name__}.")
+        problems = [f"{name!r} is missing" for name in expected if name not in inputs]
+        problems += [f"{name!r} is not an input" for name in inputs if name not in expected]
+        if problems:
+            raise Error(f"{takes}, but {' and '.join(problems)}.")
+        return {value.name: self.accept_one(value, inputs[value.name]) for value in self.inputs}
+
+    def accept_one(self, value: Value, given: Any) -> Array:
+        """The checked array for one input. It is `given` itself unless that needs a copy."""
+        where = f"input {value.name!r} of {self.name!r}"
+        try:
+            array = np.asarray(given)
+        except (TypeError, ValueError) as error:
+            raise Error(f"{where} is not an array: {error}") from None
+        if array.dtype.newbyteorder("=") != value.dtype or array.shape != value.shape:
+            hint = f" Convert it with .astype({value.dtype.name!r})." if array.shape == value.shape else ""
+            expected, got = type_text(value.dtype, value.shape), type_text(array.dtype, array.shape)
+            raise Error(f"{where} must be {expected}, but it is {got}.{hint}")
+        if value.name in self.pinned and not np.array_equal(array, self.pinned[value.name]):
+            raise Error(
+                f"{where} decides a shape, and was loaded as {self.pinned[value.name].tolist()}, "
+                f"not {array.tolist()}. Load the model again with the new value in inputs=."
+            )
+        return np.require(array, value.dtype, ["C", "A"])
+
+
+def _checked_inputs(given: Iterable[Value]) -> tuple[Value, ...]:
+    if not isinstance(given, Iterable):
+        raise Error("inputs must be a sequence of placeholders.")
+    inputs = tuple(given)
+    for value in inputs:
+        if not isinstance(value, Value) or value.node or value.data is not None:
+            raise Error(f"each input must be a placeholder, and {value!r} is not.")
+    for name, count in Counter(value.name for value in inputs).items():
+        if count > 1:
+            raise Error(f"{count} inputs are named {name!r}.")
+    return inputs
+
+
+def _distinct_results(inputs: Sequence[Value], outputs: Mapping[str, Value]) -> dict[str, Value]:
+    """Each output as a node's result of its own, or else as the input of the same name."""
+    if not isinstance(outputs, Mapping) or not outputs:
+        raise Error("outputs must map one name or more to values, as in {'y': y}.")
+    by_name = {value.name: value for value in inputs}
+    results: dict[str, Value] = {}
+    seen: set[Value] = set()
+    for name, value in outputs.items():
+        as_name(name, "an output's name")
+        if not isinstance(value, Value):
+            raise Error(f"output {name!r} must be a value of the graph, not a {type(value).__name__}.")
+        if name in by_name and by_name[name] is not value:
+            raise Error(f"{name!r} names both an input and an output that is not that input.")
+        own = name in by_name or (value.node is not None and value not in seen)
+        results[name] = value if own else identity(value)
+        seen.add(value)
+    return results
+
+
+def _in_order(outputs: Iterable[Value]) -> list[Node]:
+    """Producers before consumers, depth first. Graphs may be deeper than Python's stack."""
+    done: dict[Node, None] = {}
+    stack = [(value.node, False) for value in reversed(list(outputs)) if value.node]
+    while stack:
+        node, ready = stack.pop()
+        if ready:
+            done.setdefault(node)
+        elif node not in done:
+            stack.append((node, True))
+            stack += [(value.node, False) for value in reversed(node.inputs) if value.node]
+    return list(done)
+
+
+def _names(inputs: Sequence[Value], nodes: Sequence[Node], outputs: Mapping[str, Value]) -> dict[Value, str]:
+    names = {value: value.name for value in inputs} | {value: name for name, value in outputs.items()}
+    feeds: dict[Value, str] = {}
+    for node in reversed(nodes):
+        known = [names.get(value) or value.name or feeds.get(value) for value in node.outputs]
+        feeds.update(dict.fromkeys((*node.inputs, *node.outputs), next(filter(None, known))))
+
+    values = dict.fromkeys(value for node in nodes for value in (*node.inputs, *node.outputs))
+    taken, counts = set(names.values()), Counter[str]()
+    for value in sorted(values, key=lambda value: not value.name):  # given names come first
+        if value in names:
+            continue
+        if value.node is None and value.data is None:
+            raise Error(f"{described(value)}, a placeholder that is used but is not among the inputs.")
+        name = stem = value.name or f"{feeds[value]}_{value.node.op if value.node else 'constant'}"
+        while name in taken:
+            counts[stem] += 1
+            name = f"{stem}_{counts[stem] + 1}"
+        taken.add(name)
+        names[value] = name
+    return names
+
+
+def _copy(node: Node, names: Mapping[Value, str], copies: dict[Value, Value]) -> Node:
+    for value in node.inputs:
+        if value not in copies:
+            copies[value] = replace(value, name=names[value])
+    results = [(names[value], value.shape, value.dtype) for value in node.outputs]
+    copy = Node.make(node.op, [copies[value] for value in node.inputs], node.attrs, results)
+    copies.update(zip(node.outputs, copy.outputs, strict=True))
+    return copy

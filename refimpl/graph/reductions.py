@@ -1,0 +1,34 @@
+"""Signatures of the ops that combine the elements along some axes."""
+
+from typing import Protocol
+
+from refimpl.graph.dtypes import ALL, FLOATS, NUMBERS, DTypes
+from refimpl.graph.shapes import Ints, as_axes, reduced
+from refimpl.graph.signatures import Operand, op, operand, result
+from refimpl.graph.values import Value
+
+
+class Reduction(Protocol):
+    def __call__(
+        self, x: Operand, axis: Ints | None = None, *, keepdims: bool = False, name: str | None = None
+    ) -> Value: ...
+
+
+def _reduction(op_name: str, allowed: DTypes, description: str) -> Reduction:
+    def build(
+        x: Operand, axis: Ints | None = None, *, keepdims: bool = False, name: str | None = None
+    ) -> Value:
+        x = operand(allowed, x)
+        axes = tuple(sorted(as_axes(range(x.ndim) if axis is None else axis, x.ndim)))
+        shape = reduced(x.shape, axes, keepdims)
+        return result(op_name, [x], shape, x.dtype, name, axis=axes, keepdims=bool(keepdims))
+
+    build.__name__ = build.__qualname__ = op_name
+    build.__doc__ = f"{description}\n\n`axis` is one axis or several, and None means all of them."
+    return op(allowed)(build)
+
+
+sum = _reduction("sum", NUMBERS, "The sum, rounded once. Integers keep their dtype and wrap.")
+mean = _reduction("mean", FLOATS, "The mean, rounded once. That of nothing is NaN.")
+max = _reduction("max", ALL, "The greatest element, or NaN if there is one. Of nothing: the least value.")
+min = _reduction("min", ALL, "The least element, or NaN if there is one. Of nothing: the greatest value.")

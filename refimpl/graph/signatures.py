@@ -1,0 +1,128 @@
+"""The op registry, and what signatures use to check their operands and build their nodes."""
+
+import functools
+import inspect
+import numbers
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ParamSpec, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from refimpl.errors import Error
+from refimpl.graph.dtypes import FLOATS, INTEGERS, DType, DTypes, Shape, listed
+from refimpl.graph.values import Node, Value, as_name, constant, described
+
+Operand: TypeAlias = Value | ArrayLike
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Signature:
+    """An op: `build` checks operands and attributes, and returns the result value or values."""
+
+    name: str
+    family: str
+    dtypes: DTypes  # of its main operand
+    build: Callable[..., Any]
+    shorthand: bool  # it builds other ops' nodes, and so needs no evaluation, lowering or ONNX row
+    variadic: bool  # its operands come as one sequence
+
+    @property
+    def description(self) -> str:
+        return inspect.getdoc(self.build) or ""
+
+
+SIGNATURES: dict[str, Signature] = {}
+
+
+def op(
+    dtypes: DTypes, *, shorthand: bool = False, variadic: bool = False
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Registers a function as the signature of the op of that name, and puts the op's name on its errors."""
+
+    def register(function: Callable[P, R]) -> Callable[P, R]:
+        @functools.wraps(function)
+        def build(*args: P.args, **kwargs: P.kwargs) -> R:
+            try:
+                return function(*args, **kwargs)
+            except Error as error:
+                label = f" {kwargs['name']!r}" if kwargs.get("name") else ""
+                raise type(error)(f"{function.__name__}{label}: {error}") from None
+
+        family = function.__module__.rpartition(".")[2]
+        SIGNATURES[function.__name__] = Signature(
+            function.__name__, family, dtypes, build, shorthand, variadic
+        )
+        return build
+
+    return register
+
+
+def rebuild(node: Node, inputs: Sequence[Value], **changes: Any) -> tuple[Value, ...]:
+    """The results of the same op on other inputs, or with changed attributes. They are unnamed."""
+    signature = SIGNATURES[node.op]
+    built = signature.build(*([inputs] if signature.variadic else inputs), **{**node.attrs, **changes})
+    return built if isinstance(built, tuple) else (built,)
+
+
+def _is_python_number(given: object) -> bool:
+    return isinstance(given, numbers.Real) and not isinstance(given, np.generic)
+
+
+def _scalar(number: Any, dtype: DType) -> Value:
+    if dtype in FLOATS:
+        with np.errstate(over="ignore"):
+            return constant(number, dtype)
+    if dtype in INTEGERS:
+        fits = isinstance(number, int) and np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
+    else:
+        fits = isinstance(number, bool)
+    if not fits:
+        raise Error(f"{number!r} is not a value of {dtype.name}. Convert the other operand with astype.")
+    return constant(number, dtype)
+
+
+def operands(allowed: DTypes, *given: Operand) -> list[Value]:
+    """Values of one allowed dtype. Arrays become constants, and Python numbers take the others' dtype."""
+    typed = {
+        at: each if isinstance(each, Value) else constant(each)
+        for at, each in enumerate(given)
+        if not _is_python_number(each)
+    }
+    dtype = next(iter(typed.values())).dtype if typed else constant(np.array(given)).dtype
+    values = [typed[at] if at in typed else _scalar(each, dtype) for at, each in enumerate(given)]
+    for value in values[1:]:
+        if value.dtype != values[0].dtype:
+            raise Error(
+                f"dtypes differ: {described(values[0])} and {described(value)}. Convert one with astype."
+            )
+    if dtype not in allowed:
+        raise Error(f"{described(values[0])}, but it must be one of {listed(allowed)}.")
+    return values
+
+
+def operand(allowed: DTypes, given: Operand) -> Value:
+    return operands(allowed, given)[0]
+
+
+def result(
+    op: str, inputs: Sequence[Value], shape: Shape, dtype: DType, name: str | None, /, **attrs: Any
+) -> Value:
+    """The value of a new node that has one result."""
+    return Node.make(op, inputs, attrs, [("" if name is None else as_name(name), shape, dtype)]).outputs[0]
+
+
+def as_float(given: Any, what: str) -> float:
+    """A real attribute, rounded to float32 as ONNX stores it, so that saving changes no result."""
+    if not isinstance(given, numbers.Real) or not abs(float(given)) <= float(np.finfo(np.float32).max):
+        raise Error(f"{what} must be a finite number in float32's range, not {given!r}.")
+    return float(np.float32(float(given)))
+
+
+def as_choice(given: str, what: str, choices: Sequence[str]) -> str:
+    if given not in choices:
+        raise Error(f"{what} must be one of {', '.join(map(repr, choices))}, not {given!r}.")
+    return given

@@ -1,0 +1,137 @@
+"""Values and the nodes that compute them. Both are immutable, and compare by identity."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from refimpl.errors import Error
+from refimpl.graph.dtypes import Array, DType, Shape, as_dtype, type_text
+from refimpl.graph.shapes import Ints, as_shape
+
+
+def _operator(op: str, *, reflected: bool = False) -> Callable[..., Value]:
+    def method(*operands: Any) -> Value:
+        from refimpl.graph.signatures import SIGNATURES  # which builds on this module
+
+        result: Value = SIGNATURES[op].build(*(operands[::-1] if reflected else operands))
+        return result
+
+    return method
+
+
+def _operators(op: str) -> tuple[Callable[..., Value], Callable[..., Value]]:
+    return _operator(op), _operator(op, reflected=True)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Value:
+    """A tensor of a program: a placeholder, a constant (it has `data`) or a result (it has `node`)."""
+
+    name: str  # empty if unnamed; every value of a Program has a name of its own
+    shape: Shape
+    dtype: DType
+    node: Node | None = None
+    data: Array | None = None
+
+    __array_ufunc__ = None  # so that `array + value` comes here
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __repr__(self) -> str:
+        return f"{self.name or '<unnamed>'}: {type_text(self.dtype, self.shape)}"
+
+    def __bool__(self) -> bool:
+        raise Error(f"{described(self)}, and has no truth value until it is run. Use ops.where.")
+
+    __add__, __radd__ = _operators("add")
+    __sub__, __rsub__ = _operators("subtract")
+    __mul__, __rmul__ = _operators("multiply")
+    __truediv__, __rtruediv__ = _operators("divide")
+    __mod__, __rmod__ = _operators("remainder")
+    __pow__, __rpow__ = _operators("pow")
+    __matmul__, __rmatmul__ = _operators("matmul")
+    __and__, __rand__ = _operators("bitwise_and")
+    __or__, __ror__ = _operators("bitwise_or")
+    __xor__, __rxor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__ = _operators("bitwise_left_shift")
+    __rshift__, __rrshift__ = _operators("bitwise_right_shift")
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __neg__, __abs__, __invert__ = _operator("negative"), _operator("abs"), _operator("bitwise_invert")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    """One application of an op. `attrs` are its signature's keyword arguments, in their normal form."""
+
+    op: str
+    inputs: tuple[Value, ...]
+    attrs: Mapping[str, Any]
+    outputs: tuple[Value, ...] = field(init=False)
+
+    @staticmethod
+    def make(
+        op: str,
+        inputs: Sequence[Value],
+        attrs: Mapping[str, Any],
+        results: Sequence[tuple[str, Shape, DType]],
+    ) -> Node:
+        node = Node(op, tuple(inputs), MappingProxyType(dict(attrs)))
+        outputs = tuple(Value(name, as_shape(shape), dtype, node) for name, shape, dtype in results)
+        object.__setattr__(node, "outputs", outputs)
+        return node
+
+    def __repr__(self) -> str:
+        arguments = [value.name or "<unnamed>" for value in self.inputs]
+        arguments += [f"{key}={attr!r}" for key, attr in self.attrs.items()]
+        results = ", ".join(value.name or "<unnamed>" for value in self.outputs)
+        return f"{results} = {self.op}({', '.join(arguments)})"
+
+
+def described(value: Value) -> str:
+    """A value as error messages show it: `'q' is float32[8, 64]`."""
+    unnamed = f"the result of {value.node.op}" if value.node else "an operand"
+    return f"{repr(value.name) if value.name else unnamed} is {type_text(value.dtype, value.shape)}"
+
+
+def as_name(name: object, what: str = "a name") -> str:
+    if not isinstance(name, str) or not name:
+        raise Error(f"{what} must be a non-empty string, not {name!r}.")
+    return name
+
+
+def placeholder(name: str, shape: Ints, dtype: DTypeLike = "float32") -> Value:
+    """An input of a program."""
+    as_name(name, "a placeholder's name")
+    try:
+        return Value(name, as_shape(shape), as_dtype(dtype))
+    except Error as error:
+        raise type(error)(f"placeholder {name!r}: {error}") from None
+
+
+def constant(array: ArrayLike, dtype: DTypeLike | None = None, *, name: str | None = None) -> Value:
+    """Fixed data. It is copied, unless it lies in a `bytes` object and so cannot change."""
+    try:
+        data = np.asarray(array, None if dtype is None else as_dtype(dtype))
+    except (TypeError, ValueError, OverflowError) as error:
+        raise Error(f"cannot make a constant of this {type(array).__name__}: {error}") from None
+    owner: object = data
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    frozen = isinstance(owner, bytes) and data.flags.aligned
+    data = np.array(data, as_dtype(data.dtype), order="C", copy=None if frozen else True)
+    data.flags.writeable = False
+    return Value("" if name is None else as_name(name), as_shape(data.shape), data.dtype, data=data)
