@@ -2,6 +2,7 @@
 
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -20,7 +21,8 @@ def _group(names: str) -> DTypes:
 BOOLS = _group("bool")
 SIGNED = _group("int8 int16 int32 int64")
 UNSIGNED = _group("uint8 uint16 uint32 uint64")
-FLOATS = _group("float32 float64")
+HALVES = (np.dtype("float16"), np.dtype(ml_dtypes.bfloat16))
+FLOATS = HALVES + _group("float32 float64")
 INTEGERS = SIGNED + UNSIGNED
 INDICES = _group("int32 int64")
 NUMBERS = INTEGERS + FLOATS

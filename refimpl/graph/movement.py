@@ -8,7 +8,17 @@ from numpy.typing import DTypeLike
 
 from refimpl.errors import Error
 from refimpl.graph.dtypes import ALL, INDICES, as_dtype
-from refimpl.graph.shapes import Ints, as_axes, as_axis, as_int, as_ints, as_shape, broadcast, reduced, resized
+from refimpl.graph.shapes import (
+    Ints,
+    as_axes,
+    as_axis,
+    as_int,
+    as_ints,
+    as_shape,
+    broadcast,
+    reduced,
+    resized,
+)
 from refimpl.graph.signatures import Operand, op, operand, operands, result
 from refimpl.graph.values import Value, described
 
@@ -74,7 +84,9 @@ def slice(
     if not len(starts) == len(stops) == len(places):
         raise Error(f"there are {len(starts)} starts, {len(stops)} stops and {len(places)} axes.")
     picks = [range(size) for size in x.shape]
-    for axis, *ends, step in zip(places, starts, stops, as_ints(steps, "steps", count=len(places)), strict=True):
+    for axis, *ends, step in zip(
+        places, starts, stops, as_ints(steps, "steps", count=len(places)), strict=True
+    ):
         if step == 0:
             raise Error(f"the step along axis {axis} is 0.")
         start, stop = (None if end is None else as_int(end, "each start and stop") for end in ends)

@@ -70,7 +70,9 @@ argmin = _search("argmin", "least")
 def sort(x: Operand, axis: int = -1, *, descending: bool = False, name: str | None = None) -> Value:
     """A stable sort along an axis. NaN is greater than every number."""
     x = operand(NUMBERS, x)
-    return result("sort", [x], x.shape, x.dtype, name, axis=as_axis(axis, x.ndim), descending=bool(descending))
+    return result(
+        "sort", [x], x.shape, x.dtype, name, axis=as_axis(axis, x.ndim), descending=bool(descending)
+    )
 
 
 @op(NUMBERS)
@@ -86,7 +88,9 @@ def argsort(
     x = operand(NUMBERS, x)
     axis = as_axis(axis, x.ndim)
     index = _index_dtype(dtype, x.shape[axis])
-    return result("argsort", [x], x.shape, index, name, axis=axis, descending=bool(descending), dtype=index.name)
+    return result(
+        "argsort", [x], x.shape, index, name, axis=axis, descending=bool(descending), dtype=index.name
+    )
 
 
 @op(NUMBERS)

@@ -72,7 +72,7 @@ class Program:
             array = np.asarray(given)
         except (TypeError, ValueError) as error:
             raise Error(f"{where} is not an array: {error}") from None
-        if array.dtype.newbyteorder("=") != value.dtype or array.shape != value.shape:
+        if array.dtype.name != value.dtype.name or array.shape != value.shape:
             hint = f" Convert it with .astype({value.dtype.name!r})." if array.shape == value.shape else ""
             expected, got = type_text(value.dtype, value.shape), type_text(array.dtype, array.shape)
             raise Error(f"{where} must be {expected}, but it is {got}.{hint}")
