@@ -1,0 +1,1 @@
+"""Everything between emitted text and results: compilers, the build cache, and the runners."""

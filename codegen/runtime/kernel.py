@@ -1,0 +1,229 @@
+"""A compiled program as users hold it: one checked front for every way of running a text."""
+
+import ctypes
+import statistics
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from refimpl.errors import Error
+from refimpl.graph import Array, DType, Program, Shape, Value
+from refimpl.graph.dtypes import type_text
+
+ALIGNMENT = 64
+_WORTH_ALIGNING = 32 << 10  # bytes; below this, aligning costs more than it saves
+_SAMPLE_SECONDS = 2e-4  # a sample repeats the call until it is this long, to hide the clock's own cost
+
+
+def aligned_empty(shape: Shape, dtype: DType, size: int) -> Array:
+    """An unset array of `size` bytes that starts on a cache line."""
+    try:
+        raw = np.empty(size + ALIGNMENT, np.uint8)
+    except (MemoryError, ValueError):
+        raise Error(f"there is no memory for {type_text(dtype, shape)}, which is {size:,} bytes.") from None
+    return np.ndarray(shape, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % ALIGNMENT)
+
+
+def byte_size(value: Value) -> int:
+    return value.size * value.dtype.itemsize
+
+
+class Runner(ABC):
+    """Runs one built text on checked tensors: the inputs, then the outputs.
+
+    A target must define `run`. The other methods suit numpy arrays, and a target whose tensors live elsewhere
+    overrides them. Several threads may call `run` at once.
+    """
+
+    target: str
+    threads = 1
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self._makers = [
+            partial(np.empty, value.shape, value.dtype)
+            if byte_size(value) < _WORTH_ALIGNING
+            else partial(aligned_empty, value.shape, value.dtype, byte_size(value))
+            for value in program.outputs
+        ]
+
+    @abstractmethod
+    def run(self, tensors: Sequence[Any]) -> None: ...
+
+    def bind(self, tensors: Sequence[Any], result: Any) -> Callable[[], Any]:
+        """A function that runs on these tensors and returns `result`."""
+
+        def bound() -> Any:
+            self.run(tensors)
+            return result
+
+        return bound
+
+    def stopwatch(self, tensors: Sequence[Any]) -> Callable[[int], float]:
+        """A function that gives the seconds that a number of runs take."""
+        bound = self.bind(tensors, None)
+
+        def measure(runs: int) -> float:
+            start = time.perf_counter()
+            for _ in range(runs):
+                bound()
+            return time.perf_counter() - start
+
+        return measure
+
+    def accept(self, value: Value, given: Any) -> Any:
+        """The tensor for an input. It is `given` itself unless that needs a copy."""
+        return self.program.accept_one(value, given)
+
+    def accept_output(self, value: Value, given: Any) -> None:
+        """Refuses what cannot be written in place."""
+        where = f"out= for output {value.name!r} of {self.program.name!r}"
+        if not isinstance(given, np.ndarray):
+            raise Error(f"{where} must be a numpy array, not a {type(given).__name__}.")
+        if given.dtype.name != value.dtype.name or given.shape != value.shape:
+            expected, got = type_text(value.dtype, value.shape), type_text(given.dtype, given.shape)
+            raise Error(f"{where} must be {expected}, but it is {got}.")
+        if flaw := "read-only" if not given.flags.writeable else _flaw(given):
+            raise Error(
+                f"{where} is written in place, but it is {flaw}. Pass a new array, or leave out= out."
+            )
+
+    def allocate(self, inputs: Sequence[Any], *, lasting: bool = False) -> list[Any]:
+        """New outputs for these inputs. Lasting ones serve many runs, so even small ones are aligned."""
+        if lasting:
+            return [aligned_empty(v.shape, v.dtype, byte_size(v)) for v in self.program.outputs]
+        return [make() for make in self._makers]
+
+    def overlap(self, one: Any, other: Any) -> bool:
+        return np.may_share_memory(one, other)  # exact, as both are contiguous
+
+
+def _flaw(array: Any) -> str:
+    """Why native code cannot use this object's memory as it is, or nothing if it can."""
+    if not isinstance(array, np.ndarray):
+        return f"a {type(array).__name__}, not a numpy array"
+    if not array.flags.c_contiguous:
+        return "not C-contiguous"
+    if not array.dtype.isnative:
+        return "not in this machine's byte order"
+    return "" if array.flags.aligned else "not aligned"
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Seconds for one bound call. `spread` is the samples' interquartile range as a share of the median."""
+
+    minimum: float
+    median: float
+    spread: float
+    threads: int
+
+    def __str__(self) -> str:
+        scale, unit = (1e6, "µs") if self.median < 1e-3 else (1e3, "ms") if self.median < 1 else (1, "s")
+        return (
+            f"minimum {self.minimum * scale:.2f} {unit}, median {self.median * scale:.2f} {unit}, "
+            f"spread {self.spread:.0%}, {self.threads} thread{'s' * (self.threads != 1)}"
+        )
+
+
+class Kernel:
+    """A compiled program. Call it with the inputs in order, from any number of threads."""
+
+    profile = "strict"
+
+    def __init__(self, source: str, runner: Runner) -> None:
+        self.program = runner.program
+        self.source = source
+        self.target = runner.target
+        self.threads = runner.threads
+        self._runner = runner
+        # An array with this very dtype and shape needs no further look. A pinned input always does.
+        self._expected = [
+            (value, value.dtype, None if value.name in self.program.pinned else value.shape)
+            for value in self.program.inputs
+        ]
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(repr, part)) for part in (self.program.inputs, self.program.outputs))
+        return f"<Kernel {self.program.name}({inputs}) -> ({outputs}), target {self.target}>"
+
+    def __call__(self, *arrays: Any, out: Any = None) -> Any:
+        """One array, or a tuple for several outputs. `out` takes the same form, and is written in place."""
+        inputs = self._inputs(arrays)
+        outputs = self._runner.allocate(inputs) if out is None else self._outputs(out, inputs)
+        self._runner.run(inputs + outputs)
+        return _result(outputs)
+
+    def bind(self, *arrays: Any) -> Callable[[], Any]:
+        """Checks and allocates once, and gives a function that runs on what the arrays then hold.
+
+        That function writes and returns the same outputs each time, so it serves one thread at a time.
+        """
+        inputs = self._inputs(arrays)
+        for value, given, tensor in zip(self.program.inputs, arrays, inputs, strict=True):
+            if tensor is not given and (flaw := _flaw(given)):
+                raise Error(
+                    f"bind uses input {value.name!r} of {self.program.name!r} in place, but it is {flaw}. "
+                    f"Bind np.array(x, {value.dtype.name!r}, order='C') instead, and write to that copy."
+                )
+        outputs = self._runner.allocate(inputs, lasting=True)
+        return self._runner.bind(inputs + outputs, _result(outputs))
+
+    def time(self, *arrays: Any, seconds: float = 0.2) -> Timing:
+        """Times a bound call for about `seconds`, and at least three times, after a warm-up."""
+        inputs = self._inputs(arrays)
+        measure = self._runner.stopwatch(inputs + self._runner.allocate(inputs, lasting=True))
+        measure(1)
+        runs = 1
+        while min(measure(runs), measure(runs)) < _SAMPLE_SECONDS and runs < 4096:
+            runs *= 2
+        samples: list[float] = []
+        end = time.perf_counter() + seconds
+        while len(samples) < 3 or time.perf_counter() < end:
+            samples.append(measure(runs) / runs)
+        low, median, high = statistics.quantiles(samples, method="inclusive")
+        return Timing(min(samples), median, (high - low) / median if median else 0.0, self.threads)
+
+    def _inputs(self, arrays: tuple[Any, ...]) -> list[Any]:
+        if len(arrays) != len(self._expected):
+            names = ", ".join(map(repr, self.program.inputs))
+            count = f"{len(self._expected)} input{'s' * (len(self._expected) != 1)}"
+            raise Error(f"kernel {self.program.name!r} takes {count} ({names}), but was given {len(arrays)}.")
+        inputs = list(arrays)
+        for at, (value, dtype, shape) in enumerate(self._expected):
+            given = inputs[at]
+            if type(given) is np.ndarray and given.dtype is dtype and given.shape == shape:
+                flags = given.flags
+                if flags.c_contiguous and flags.aligned:
+                    continue
+            inputs[at] = self._runner.accept(value, given)
+        return inputs
+
+    def _outputs(self, out: Any, inputs: list[Any]) -> list[Any]:
+        program = self.program
+        outputs = list(out) if isinstance(out, tuple | list) else [out]
+        if len(outputs) != len(program.outputs):
+            raise Error(
+                f"out= of {program.name!r} must hold one array for each output "
+                f"({', '.join(map(repr, program.outputs))}), but it holds {len(outputs)}."
+            )
+        others = [("input", *pair) for pair in zip(program.inputs, inputs, strict=True)]
+        for value, given in zip(program.outputs, outputs, strict=True):
+            self._runner.accept_output(value, given)
+            for kind, other, tensor in others:
+                if self._runner.overlap(given, tensor):
+                    raise Error(
+                        f"out= for output {value.name!r} of {program.name!r} overlaps {kind} {other.name!r}. "
+                        "Kernels do not work in place: give each output an array of its own."
+                    )
+            others.append(("output", value, given))
+        return outputs
+
+
+def _result(outputs: list[Any]) -> Any:
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)

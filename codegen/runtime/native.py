@@ -1,0 +1,169 @@
+"""The `c` target: the system's C compiler builds a shared library, and ctypes calls it.
+
+`build` is `load` after `compile_library`. A library from elsewhere needs only `load`, and a text with another
+calling convention needs only an entry in ours that calls it.
+"""
+
+import ctypes
+import os
+from collections.abc import Callable, Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from codegen.runtime import host
+from codegen.runtime.kernel import Kernel, Runner, aligned_empty
+from codegen.runtime.toolchain import Compiler, c_compiler
+from codegen.runtime.unit import Unit, read_entry
+from refimpl.errors import Error
+from refimpl.graph import Array
+
+# Each operation rounds as written, and a kernel named like a function of libc still calls itself.
+_FLAGS = ("-std=c11", "-O2", "-ffp-contract=off", "-fno-math-errno", "-Werror=implicit-function-declaration")
+_SHARED = ("-shared", "-fPIC", "-Wl,-Bsymbolic")
+
+_OPENMP_PROBE = "#include <omp.h>\nint probe(void) { return omp_get_thread_num(); }\n"
+# glibc 2.35 added these, among others, to the six functions that libmvec began with.
+_LIBMVEC_PROBE = """\
+void _ZGVbN4v_erff(void), _ZGVdN8v_acoshf(void), _ZGVeN16v_tanf(void);
+void probe(void) { _ZGVbN4v_erff(), _ZGVdN8v_acoshf(), _ZGVeN16v_tanf(); }
+"""
+
+
+def has_openmp(compiler: Compiler) -> bool:
+    return compiler.accepts({"probe.c": _OPENMP_PROBE}, [*_SHARED, "-Wl,-z,defs", "-fopenmp", "probe.c"])
+
+
+def has_libmvec(compiler: Compiler) -> bool:
+    return compiler.accepts({"probe.c": _LIBMVEC_PROBE}, [*_SHARED, "-Wl,-z,defs", "probe.c", "-lmvec"])
+
+
+def cpu_flags(cpu: str) -> list[str]:
+    """Flags that give text for `cpu` the instructions that it asks for, as far as this host has them."""
+    if cpu not in host.CPUS:
+        raise Error(f"cpu must be one of {', '.join(host.CPUS)}, not {cpu!r}.")
+    if not host.runs(cpu):
+        return [*cpu_flags(host.host_cpu()), "-Wno-psabi"]
+    if cpu == "generic":
+        return []
+    if cpu != host.host_cpu():
+        return ["-mavx2", "-mfma", "-mf16c"]  # the only level that lies below another
+    return ["-march=native", "-mprefer-vector-width=512"] if cpu == "avx512" else ["-march=native"]
+
+
+def compile_library(sources: Mapping[str, str], *, cpu: str, flags: Sequence[str] = ()) -> Path:
+    """A cached shared library of the .c files among `sources`. `flags` come last, so they prevail."""
+    compiler = c_compiler()
+    openmp = ["-fopenmp"] if has_openmp(compiler) else ["-Wno-unknown-pragmas"]
+    libmvec = ["-DEXACTOP_LIBMVEC", "-lmvec"] if has_libmvec(compiler) else []
+    names = [name for name in sources if name.endswith(".c")]
+    arguments = [*_FLAGS, *_SHARED, *openmp, *cpu_flags(cpu), *names, *libmvec, "-lm", *flags]
+    return compiler.build(sources, arguments)
+
+
+def build(
+    unit: Unit, *, cpu: str | None = None, threads: int | None = None, flags: Sequence[str] = ()
+) -> Kernel:
+    """Compiles and loads a C text."""
+    threads = host.thread_count(threads)
+    library = compile_library(unit.files("kernel.c"), cpu=cpu or host.host_cpu(), flags=flags)
+    return load(unit, library, threads=threads if has_openmp(c_compiler()) else 1)
+
+
+def load(unit: Unit, library: str | os.PathLike[str], *, threads: int | None = None) -> Kernel:
+    """The kernel in a shared library. Of `unit.text`, only the entry's parameter list is read."""
+    return Kernel(unit.text, _NativeRunner(unit, Path(library).absolute(), host.thread_count(threads)))
+
+
+def _open(library: Path) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(str(library))
+    except OSError as error:
+        raise Error(f"cannot load the compiled library: {error}.") from None
+
+
+def _trampoline(tensors: int, extras: Sequence[str]) -> ctypes.CDLL:
+    """trampoline.h, built for entries with these parameters."""
+    arguments = [f"frame->tensors[{at}]" for at in range(tensors)] + [f"frame->{name}" for name in extras]
+    types = ["void *"] * tensors + ["int32_t" if name == "threads" else "void *" for name in extras]
+    text = (
+        f"#define TENSORS {tensors}\n#define HEAD_BYTES {object.__basicsize__}\n"
+        f"#define PARAMETERS {', '.join(types)}\n#define ARGUMENTS {', '.join(arguments)}\n"
+        + files("codegen.runtime").joinpath("trampoline.h").read_text()
+    )
+    library = _open(c_compiler().build({"trampoline.c": text}, ["-O1", "-pthread", *_SHARED, "trampoline.c"]))
+    library.run_on.argtypes = [ctypes.c_void_p, ctypes.py_object]
+    return library
+
+
+class _Frame:
+    """The Frame of trampoline.h as 64-bit words, with the workspace that it points to."""
+
+    def __init__(
+        self, entry: int, constants: Array, workspace_bytes: int, threads: int, tensors: int
+    ) -> None:
+        self.constants = constants
+        self.workspace = aligned_empty((workspace_bytes,), np.dtype(np.uint8), workspace_bytes)
+        head = [entry, constants.ctypes.data, self.workspace.ctypes.data, threads]
+        self.words = np.array(head + [0] * (2 + tensors), np.int64)
+        self.fault, self.tensors = self.words[4:6], self.words[6:]
+        self.address = self.words.ctypes.data
+
+
+class _NativeRunner(Runner):
+    target = "c"
+
+    def __init__(self, unit: Unit, path: Path, threads: int) -> None:
+        super().__init__(unit.program)
+        entry, library = read_entry(unit), _open(path)
+        if not hasattr(library, unit.entry):
+            raise Error(f"the library does not export {unit.entry!r}. The entry must not be static.")
+        self.threads = threads if "threads" in entry.extras else 1
+        self._unit = unit
+        self._entry = ctypes.cast(library[unit.entry], ctypes.c_void_p).value or 0
+        self._tensors = len(entry.tensors)
+        self._constants = np.array([array.ctypes.data for array in unit.constants], np.int64)
+        self._workspace_bytes = _workspace_bytes(library, unit.entry, entry.extras, self.threads)
+        trampoline = _trampoline(self._tensors, entry.extras)
+        self._run, self._run_on = trampoline.run, trampoline.run_on
+        self._idle: list[_Frame] = []  # grows to the number of calls that have run at once
+
+    def _frame(self) -> _Frame:
+        return _Frame(self._entry, self._constants, self._workspace_bytes, self.threads, self._tensors)
+
+    def run(self, tensors: Sequence[Any]) -> None:
+        try:
+            frame = self._idle.pop()
+        except IndexError:
+            frame = self._frame()
+        try:
+            if self._run_on(frame.address, list(tensors)):
+                raise self._unit.fault(*frame.fault.tolist())
+        finally:
+            self._idle.append(frame)
+
+    def bind(self, tensors: Sequence[Any], result: Any) -> Callable[[], Any]:
+        frame, run = self._frame(), self._run
+        frame.tensors[:] = [array.ctypes.data for array in tensors]
+        pointer = ctypes.byref(ctypes.c_char.from_address(frame.address))
+
+        def bound() -> Any:
+            if run(pointer):
+                raise self._unit.fault(*frame.fault.tolist())
+            return result
+
+        bound.__dict__["tensors"] = tensors  # the frame holds only their addresses
+        return bound
+
+
+def _workspace_bytes(library: ctypes.CDLL, entry: str, extras: Sequence[str], threads: int) -> int:
+    names = {f"{entry}_workspace_bytes": 1, f"{entry}_workspace_bytes_per_thread": threads}
+    sizes = {name: ctypes.c_int64.in_dll(library, name).value for name in names if hasattr(library, name)}
+    if "workspace" in extras and (not sizes or min(sizes.values()) < 0):
+        raise Error(
+            f"the entry {entry!r} takes a workspace, so the text must declare its size, "
+            f"as in `const int64_t {entry}_workspace_bytes = 4096;`."
+        )
+    return sum(size * names[name] for name, size in sizes.items())

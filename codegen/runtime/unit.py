@@ -1,0 +1,68 @@
+"""What the compiler hands to a runner, and what all runners read from its text."""
+
+import re
+from dataclasses import dataclass, field
+
+from refimpl.errors import Error
+from refimpl.graph import Array, Program
+
+HEADER_NAME = "exactop.h"
+EXTRAS = ("constants", "workspace", "threads", "fault")
+
+_COMMENT_OR_STRING = re.compile(r'//(?:\\\n|[^\n])*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
+
+
+@dataclass(frozen=True, eq=False)
+class Unit:
+    """A text to build. It may be a user's edit, so runners learn how to call it from the text alone."""
+
+    program: Program
+    text: str = field(repr=False)
+    header: str = field(repr=False)  # the content of "exactop.h"
+    entry: str
+    constants: tuple[Array, ...] = field(default=(), repr=False)  # contiguous and 64-byte aligned
+    faults: tuple[str, ...] = ()  # the rule that each fault number stands for, from 1
+
+    def files(self, name: str) -> dict[str, str]:
+        """The text under this name, and its header."""
+        return {name: self.text, HEADER_NAME: self.header}
+
+    def fault(self, number: int, value: int) -> Error:
+        """The error for the two numbers that a kernel left in `fault`."""
+        if 0 < number <= len(self.faults):
+            return Error(f"{self.faults[number - 1]}, but one is {value}.")
+        return Error(f"{self.entry!r} reported fault {number} with the value {value}.")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The entry function, as the text defines it."""
+
+    tensors: tuple[str, ...]  # the parameters for the inputs, then those for the outputs
+    extras: tuple[str, ...]  # the rest, a subsequence of EXTRAS
+    body_start: int  # where its body begins in `code_of(text)`
+
+
+def code_of(text: str) -> str:
+    """The text without comments and string literals. Lines keep their numbers."""
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n")
+    return _COMMENT_OR_STRING.sub(lambda found: " " + "\n" * found[0].count("\n"), text)
+
+
+def read_entry(unit: Unit, allowed: tuple[str, ...] = EXTRAS) -> Entry:
+    """The entry's parameters, checked against the program and the calling convention."""
+    name = re.escape(unit.entry)
+    found = re.search(rf"\bvoid\s+{name}\s*\(([^{{}};]*)\)\s*\{{", code_of(unit.text))
+    if not found:
+        raise Error(f"the text does not define `void {unit.entry}(...)`. Keep the entry's name in an edit.")
+    names = [name for part in found[1].split(",") for name in re.findall(r"(\w+)\s*(?:\[.*\]\s*)?$", part)]
+    values = (*unit.program.inputs, *unit.program.outputs)
+    tensors, extras = tuple(names[: len(values)]), tuple(names[len(values) :])
+    in_order = tuple(name for name in allowed if name in extras)
+    if len(tensors) < len(values) or extras != in_order or set(tensors) & set(EXTRAS):
+        raise Error(
+            f"the entry {unit.entry!r} takes ({', '.join(names)}). It must take one pointer for each of "
+            f"{', '.join(repr(value.name) for value in values)}, and then those that it needs of "
+            f"{', '.join(allowed)}, in that order."
+        )
+    return Entry(tensors, extras, found.end())
