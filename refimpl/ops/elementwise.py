@@ -1,0 +1,254 @@
+"""The ops that work element by element."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gmpy2
+import numpy as np
+import scipy.special
+
+from refimpl.exact.chunks import in_chunks
+from refimpl.exact.functions import Scalar, correctly_rounded, formula, native
+from refimpl.exact.rounding import FORMATS, convert, round_to, wide
+from refimpl.graph.dtypes import ALL, HALVES, Array
+from refimpl.ops.models import Pointwise, Selection
+from refimpl.ops.records import Case, Given, Range, define, fixed, is_nan
+
+Function = Callable[..., Any]
+
+UNARY = [
+    Case("67", (67,)),
+    Case("3x17", (3, 17)),
+    Case("2x3x7", (2, 3, 7)),
+    Case("scalar", ()),
+    Case("1", (1,)),
+    Case("empty", (0, 3)),
+]
+BINARY = [
+    Case("67", (67,), (67,)),
+    Case("row", (5, 17), (17,)),
+    Case("outer", (7, 1), (1, 17)),
+    Case("constant", (3, 17), fixed(3, 17)),
+    Case("scalar_constant", (67,), fixed()),
+    Case("scalar_first", (), (2, 17)),
+    Case("middle", (2, 3, 7), (3, 1)),
+    Case("scalars", (), ()),
+    Case("empty", (0, 3), (3,)),
+]
+
+
+def _basic(
+    name: str,
+    function: Function,
+    cases: Sequence[Case],
+    *,
+    integers: Function | None = None,
+    unspecified: Function | None = None,
+    domain: dict[int, Range] | None = None,
+    **model: Any,
+) -> None:
+    """An op that numpy rounds correctly. The 16-bit types go through float64, which is wide enough."""
+
+    def piece(*operands: Array, **attrs: Any) -> Array:
+        dtype = operands[0].dtype
+        if dtype in HALVES:
+            y = np.asarray(function(*map(wide, operands), **attrs))
+            return y if y.dtype == bool else round_to(y, dtype)
+        return np.asarray((function if dtype in FORMATS else integers or function)(*operands, **attrs))
+
+    def evaluate(*operands: Array, **attrs: Any) -> Array:
+        return in_chunks(functools.partial(piece, **attrs), operands)
+
+    define(name, evaluate, Pointwise(function, **model), cases, unspecified=unspecified, domain=domain or {})
+
+
+def _library(
+    name: str, estimate: Function, domain: Range | None = None, scalar: Scalar | None = None, **model: Any
+) -> None:
+    """A function of one float. By default MPFR's function of the same name settles the hard cases."""
+    piece = functools.partial(correctly_rounded, estimate, scalar or native(name))
+    domains = {0: domain} if domain else {}
+    define(
+        name, lambda x: in_chunks(piece, [x]), Pointwise(estimate, "library", **model), UNARY, domain=domains
+    )
+
+
+def _quadrant(x: Array) -> Array:
+    return np.asarray(np.floor(x / (math.pi / 2)))
+
+
+def _sigmoid(x: Array) -> Array:
+    return np.asarray(np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))))
+
+
+POSITIVE, UNIT = (0, math.inf), (-1, 1)
+
+_library("exp", np.exp)
+_library("log", np.log, POSITIVE)
+_library("log2", np.log2, POSITIVE)
+_library("log10", np.log10, POSITIVE)
+_library("erf", scipy.special.erf)
+_library("sigmoid", _sigmoid, scalar=formula(lambda x: 1 / (1 + gmpy2.exp(-x))), floor=lambda x: 4.0)
+_library("sin", np.sin, piece=_quadrant)
+_library("cos", np.cos, piece=_quadrant)
+_library("tan", np.tan, piece=_quadrant)
+_library("asin", np.arcsin, UNIT)
+_library("acos", np.arccos, UNIT)
+_library("atan", np.arctan)
+_library("sinh", np.sinh)
+_library("cosh", np.cosh)
+_library("tanh", np.tanh)
+_library("asinh", np.arcsinh)
+_library("acosh", np.arccosh, (1, math.inf))
+_library("atanh", np.arctanh, UNIT)
+
+
+def _round(x: Array, halves: str) -> Array:
+    whole = np.trunc(x)
+    away = np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
+    return np.asarray(np.rint(x) if halves == "even" else away)
+
+
+def _any_nan(*operands: Array) -> Any:
+    return functools.reduce(np.logical_or, map(is_nan, operands))
+
+
+def _wraps(function: Function) -> Function:
+    """Where an integer result is out of range, or so near the end of a 64-bit one that floats cannot tell."""
+
+    def overflows(*operands: Array) -> Any:
+        if operands[0].dtype in FORMATS:
+            return False
+        limits, y = np.iinfo(operands[0].dtype), function(*map(wide, operands))
+        return ~((y >= limits.min * (1 - 2.0**-50) - 0.5) & (y <= limits.max * (1 - 2.0**-50) + 0.5))
+
+    return overflows
+
+
+def _by_zero(a: Array, b: Array) -> Any:
+    return a.dtype not in FORMATS and b == 0
+
+
+_basic("sqrt", np.sqrt, UNARY, accuracy="quotient", domain={0: POSITIVE})
+_basic("floor", np.floor, UNARY, continuous=False)
+_basic("ceil", np.ceil, UNARY, continuous=False)
+_basic("trunc", np.trunc, UNARY, continuous=False)
+AWAY = [Case("away", (67,), only=dtype, halves="away") for dtype in ("float32", "float64")]
+_basic("round", _round, UNARY + AWAY, continuous=False)
+_basic("negative", np.negative, UNARY, unspecified=_wraps(np.negative))
+_basic("abs", np.abs, UNARY, unspecified=_wraps(np.abs))
+_basic("sign", np.sign, UNARY, continuous=False, unspecified=lambda x: is_nan(x) | (x == 0) & np.signbit(x))
+_basic("relu", lambda x: np.where(x <= 0, x.dtype.type(0), x), UNARY, either_zero=True, unspecified=_any_nan)
+_basic("isnan", np.isnan, UNARY, continuous=False)
+_basic("isinf", np.isinf, UNARY, continuous=False)
+_basic("isfinite", np.isfinite, UNARY, continuous=False)
+_basic("bitwise_invert", np.invert, UNARY)
+_basic("logical_not", np.logical_not, UNARY)
+
+
+def _truncating(a: Array, b: Array) -> Array:
+    """numpy's integer division floors, gives 0 for x / 0, and wraps."""
+    return np.asarray((a - np.fmod(a, b)) // b)
+
+
+def _turns(a: Array, b: Array) -> Array:
+    """How many times b goes into a. It comes from the exact fmod, as a / b may round up to an integer."""
+    return np.asarray(np.copysign(np.rint((a - np.fmod(a, b)) / b) + np.copysign(0.5, a / b), a / b))
+
+
+def _signless_zero(a: Array, b: Array) -> Any:
+    return (np.fmod(a, b) == 0) & (np.signbit(a) | np.signbit(b)) if a.dtype in FORMATS else b == 0
+
+
+def _integer_power(a: Array, b: Array) -> Array:
+    power = np.power(a, np.where(b < 0, b & 1, b))
+    return np.where((b >= 0) | (a == 1) | (a == -1), power, a.dtype.type(0))
+
+
+def _power(a: Array, b: Array) -> Array:
+    return correctly_rounded(np.power, native("pow"), a, b) if a.dtype in FORMATS else _integer_power(a, b)
+
+
+def _extremum(pick: Function, tie: Function) -> Function:
+    """numpy's pick between -0 and +0 depends on the machine. Here -0 is the lesser."""
+
+    def function(a: Array, b: Array) -> Array:
+        negative = tie(np.signbit(a), np.signbit(b))
+        return np.where(a == b, np.where(negative, -np.abs(a), np.abs(a)), pick(a, b))
+
+    return function
+
+
+def _side(a: Array, b: Array) -> Array:
+    return np.asarray((a > b).astype(np.int8) - (a < b))
+
+
+_basic("add", np.add, BINARY, accuracy="rounded", unspecified=_wraps(np.add))
+_basic("subtract", np.subtract, BINARY, accuracy="rounded", unspecified=_wraps(np.subtract))
+_basic("multiply", np.multiply, BINARY, accuracy="rounded", unspecified=_wraps(np.multiply))
+_basic("divide", np.divide, BINARY, integers=_truncating, accuracy="quotient", unspecified=_wraps(np.divide))
+_basic("remainder", np.remainder, BINARY, continuous=False, piece=_turns, unspecified=_signless_zero)
+_basic("fmod", np.fmod, BINARY, continuous=False, piece=_turns, unspecified=_by_zero)
+define(
+    "pow",
+    lambda a, b: in_chunks(_power, [a, b]),
+    Pointwise(np.power, "library"),
+    BINARY,
+    domain={0: POSITIVE},
+    unspecified=_wraps(np.power),
+)
+for _name, _pick, _tie in [("maximum", np.maximum, np.logical_and), ("minimum", np.minimum, np.logical_or)]:
+    _basic(_name, _extremum(_pick, _tie), BINARY, integers=_pick, either_zero=True, unspecified=_any_nan)
+_basic("bitwise_and", np.bitwise_and, BINARY)
+_basic("bitwise_or", np.bitwise_or, BINARY)
+_basic("bitwise_xor", np.bitwise_xor, BINARY)
+_basic("bitwise_left_shift", np.left_shift, BINARY, domain={1: (0, 7)})  # numpy defines every count as we do
+_basic("bitwise_right_shift", np.right_shift, BINARY, domain={1: (0, 7)})
+_basic("logical_and", np.logical_and, BINARY)
+_basic("logical_or", np.logical_or, BINARY)
+_basic("logical_xor", np.logical_xor, BINARY)
+_basic("equal", np.equal, BINARY, continuous=False, piece=_side)
+_basic("not_equal", np.not_equal, BINARY, continuous=False, piece=_side)
+_basic("less", np.less, BINARY, continuous=False)
+_basic("less_equal", np.less_equal, BINARY, continuous=False)
+_basic("greater", np.greater, BINARY, continuous=False)
+_basic("greater_equal", np.greater_equal, BINARY, continuous=False)
+
+define(
+    "where",
+    np.where,
+    Selection(selectors=(0,)),
+    [
+        Case("67", Given((67,), "bool"), (67,), (67,)),
+        Case("broadcast", Given((5, 1), "bool"), (17,), (5, 17)),
+        Case("constant", fixed(3, 7, dtype="bool"), (3, 7), fixed()),
+        Case("scalars", Given((), "bool"), (), ()),
+        Case("empty", Given((0,), "bool"), (0,), ()),
+    ],
+)
+
+
+def _astype(x: Array, dtype: str) -> Array:
+    return in_chunks(functools.partial(convert, dtype=np.dtype(dtype)), [x])
+
+
+def _out_of_range(x: Array, dtype: str) -> Any:
+    if x.dtype not in FORMATS or np.dtype(dtype).kind not in "iu":
+        return False
+    whole, limits = np.trunc(wide(x)), np.iinfo(dtype)
+    return ~((whole >= float(limits.min)) & (whole < float(limits.max + 1)))
+
+
+CASTS = [("float32", to.name) for to in ALL] + [(source.name, "float32") for source in ALL]
+CASTS += [("float64", to) for to in ("float16", "bfloat16", "int64", "uint64", "int32")]
+CASTS += [("int64", to) for to in ("bfloat16", "float64", "int8", "uint32", "bool")]
+CASTS += [("float16", "bfloat16"), ("bfloat16", "int16"), ("int8", "uint64"), ("uint64", "float16")]
+define(
+    "astype",
+    _astype,
+    Pointwise(lambda x, dtype: x),
+    [Case(f"to_{to}", (67,), only=source, dtype=to) for source, to in dict.fromkeys(CASTS)],
+    unspecified=_out_of_range,
+)

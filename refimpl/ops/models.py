@@ -1,0 +1,85 @@
+"""The error models: what a correct kernel's result may differ by, and how doubt in an operand carries on.
+
+A model only describes. The oracle turns it into bounds and into noise.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from refimpl.exact.rounding import Format
+from refimpl.graph.dtypes import Array, DType
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Each result is an element of an operand, and never falls when the operands rise.
+
+    Movement, `max` and `sort` are of this kind. `selectors` are the operands that only say which element to
+    take, and `doubted(masks of the operands, arrays, attrs)` which results a mask of unknown elements spoils,
+    if the op run on those masks does not say so.
+    """
+
+    selectors: tuple[int, ...] = ()
+    compares: bool = False  # it picks by value: `max`, not `reshape`
+    either_zero: bool = False
+
+
+@dataclass(frozen=True)
+class Pointwise:
+    """An elementwise op that is monotonic in each operand on either side of zero, within each `piece`.
+
+    `accuracy` is "exact" if every backend must give the same bits, "rounded" for IEEE 754's + - ×,
+    "quotient" for its ÷ and sqrt, which some backends approximate, and "library" for all others.
+    `floor(x)` is an absolute error, in rounding units, that ordinary libraries need besides their ULPs.
+    """
+
+    estimate: Callable[..., Array]
+    accuracy: Literal["exact", "rounded", "quotient", "library"] = "exact"
+    continuous: bool = True
+    either_zero: bool = False
+    piece: Callable[..., Array] | None = None
+    floor: Callable[..., Array | float] | None = None
+
+
+@dataclass(frozen=True)
+class Summation:
+    """A sum, of products or not. `layout(kernel, *arrays, **attrs)` applies a kernel to it as `Dot`s."""
+
+    layout: Callable[..., Array]
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The last result holds the indices of the first elements in order; any before it, their values."""
+
+    descending: Callable[..., bool]
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """How a backend works on one node."""
+
+    dtype: DType  # of the result
+    format: Format  # that it computes in
+    ulps: float  # the error of a library function
+    underflow: float  # the absolute error of a result too small to be normal
+    textbook: bool  # norms follow their definition, with no running mean and no folded constants
+
+
+@dataclass(frozen=True)
+class Composite:
+    """A formula that the reference rounds once and kernels work in steps. All three functions take attrs.
+
+    `estimate(*arrays)` gives it in float64. `bound(arithmetic, arrays, radii)` gives its greatest error when
+    each operand is known to within a radius. `noise(arithmetic, *arrays)` gives a function that draws one
+    typical error from a random generator.
+    """
+
+    estimate: Callable[..., Array]
+    bound: Callable[..., Array]
+    noise: Callable[..., Callable[..., Array]]
+    probes: Callable[..., dict[str, Array]] | None = None  # first operands that show its usual faults
+
+
+Model: TypeAlias = Selection | Pointwise | Summation | Ranking | Composite

@@ -1,0 +1,240 @@
+"""Softmax and the normalisations, with the first-order analysis of the kernels that compute them."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from refimpl.exact import norms
+from refimpl.exact.chunks import in_chunks
+from refimpl.exact.rounding import wide
+from refimpl.graph import Array, Shape
+from refimpl.ops.models import Arithmetic, Composite
+from refimpl.ops.records import Case, define, fixed
+
+Noise = Callable[[Generator], Array]
+
+
+def _total(x: Array) -> Any:
+    return x.sum(-1, keepdims=True)
+
+
+def _sum_noise(terms: Array, unit: float) -> Any:
+    """The typical error of each lane's sum."""
+    n, squares = terms.shape[-1], _total(terms * terms)
+    return unit * np.sqrt(n * (_total(terms) ** 2 / 3 + squares / 2) + squares)
+
+
+def _along(function: Callable[[Array], Array], x: Array, axis: int) -> Array:
+    return in_chunks(function, [x.swapaxes(axis, -1)], whole=1).swapaxes(axis, -1)
+
+
+def _softmax_bound(on: Arithmetic, arrays: Sequence[Array], radii: Sequence[Array], axis: int) -> Array:
+    """For exp(x - max) times the reciprocal of the sum."""
+    x, radius, u = arrays[0].swapaxes(axis, -1), radii[0].swapaxes(axis, -1), on.format.unit
+    y = norms.softmax_estimate(x)
+    top = (x - radius).max(-1, keepdims=True, initial=-np.inf)
+    live = x + radius - top > math.log(on.format.least) - 2  # the others' exponentials are zero
+    shift = np.where(live, np.abs(x - top) + 2 * radius.max(-1, keepdims=True, initial=0), 0)
+    each = np.where(live, radius + u * (2 * on.ulps + (1 if on.textbook else 2) * shift), 0)  # of log exp
+    spread = each.max(-1, keepdims=True, initial=0)
+    below = np.where(spread < 1, -np.log1p(_total(y * np.expm1(-each))), spread)
+    above = np.log1p(_total(y * np.expm1(each)))
+    adding = _total(live) * u * (1 if on.textbook else 2)  # a running maximum rescales the sum as it goes
+    relative = np.expm1(each + np.maximum(below, above) + adding + 3 * u)
+    return np.asarray(
+        np.where(spread < 1, y * relative + (on.ulps + 1) * on.underflow, np.inf).swapaxes(axis, -1)
+    )
+
+
+def _softmax_noise(on: Arithmetic, x: Array, axis: int) -> Noise:
+    x, u = x.swapaxes(axis, -1), on.format.unit
+    y = norms.softmax_estimate(x)
+    adding = _sum_noise(y, u)
+
+    def draw(random: Generator) -> Array:
+        relative = 16 * u * random.standard_normal() + adding * random.standard_normal(adding.shape)
+        return np.asarray((y * relative).swapaxes(axis, -1))
+
+    return draw
+
+
+def _softmax_probes(random: Generator, shape: Shape, axis: int) -> dict[str, Array]:
+    """Four live logits near 100, two of them at the ends: shows a missing shift, or a dropped end."""
+    x = np.full(shape, -1000.0).swapaxes(axis, -1)
+    live = random.integers(0, x.shape[-1], (*x.shape[:-1], 4))
+    live[..., :2] = 0, x.shape[-1] - 1
+    np.put_along_axis(x, live, 100 + random.uniform(-1, 1, live.shape), -1)
+    return {"few live logits": x.swapaxes(axis, -1), "logits far below zero": random.normal(-200, 1, shape)}
+
+
+define(
+    "softmax",
+    functools.partial(_along, norms.softmax),
+    Composite(
+        functools.partial(_along, norms.softmax_estimate), _softmax_bound, _softmax_noise, _softmax_probes
+    ),
+    [
+        Case("rows", (7, 67)),
+        Case("columns", (17, 19), axis=0),
+        Case("middle", (2, 7, 5), axis=1),
+        Case("long", (1031,)),
+        Case("unit_axis", (7, 1)),
+        Case("empty", (3, 0)),
+    ],
+)
+
+
+def _per_channel(x: Array, *parameters: Array) -> list[Array]:
+    return [x, *(each.reshape(each.shape + (1,) * (x.ndim - 2)) for each in parameters)]
+
+
+def _scaled_bound(
+    on: Arithmetic,
+    x: Array,
+    centre: Array,
+    drift: Array,
+    square: Array,
+    spread: Array,
+    affine: Sequence[Array],
+) -> Array:
+    """The error of (x - centre) / sqrt(square) × scale + bias, in any order of the products.
+
+    The difference is known to within `drift`, and the square to within `spread`. `affine` holds the scale,
+    the bias and their radii.
+    """
+    scale, bias, scale_radius, bias_radius = affine
+    u, distance, size = on.format.unit, np.abs(x - centre), np.abs(scale) + scale_radius
+    inverse, most = 1 / np.sqrt(square), 1 / np.sqrt(np.maximum(square - spread, 0))
+    gain, reach = most * size, distance + drift
+    if not on.textbook:  # x × gain + (bias - centre × gain) rounds both products
+        drift = drift + 2 * u * (np.abs(x) + np.abs(centre))
+    roundings = 7 if on.textbook else 6 + 2 * on.ulps  # others may approximate the reciprocal root
+    error = distance * ((most - inverse) * size + inverse * scale_radius) + drift * gain + bias_radius
+    error = error + u * (roundings * reach * gain + 2 * (np.abs(bias) + bias_radius))
+    error = error + on.underflow * (2 + reach + size + most)
+    largest = np.maximum(reach + (0 if on.textbook else np.abs(centre)), 1) * np.maximum(size, 1)
+    safe = np.maximum(largest * np.maximum(most, 1) + np.abs(bias), square + spread) < on.format.greatest / 2
+    return np.where(safe, error, np.inf)
+
+
+def _batch_norm_estimate(*arrays: Array, epsilon: float) -> Array:
+    x, scale, bias, mean, variance = _per_channel(*arrays)
+    return np.asarray((x - mean) * (scale / np.sqrt(variance + epsilon)) + bias)
+
+
+def _batch_norm_bound(
+    on: Arithmetic, arrays: Sequence[Array], radii: Sequence[Array], epsilon: float
+) -> Array:
+    x, scale, bias, mean, variance = _per_channel(*arrays)
+    of_x, of_scale, of_bias, of_mean, of_variance = _per_channel(*radii)
+    affine = scale, bias, of_scale, of_bias
+    return _scaled_bound(on, x, mean, of_x + of_mean, variance + epsilon, of_variance, affine)
+
+
+def _batch_norm_noise(on: Arithmetic, *arrays: Array, epsilon: float) -> Noise:
+    scaled = _batch_norm_estimate(*arrays, epsilon=epsilon) - _per_channel(*arrays)[2]
+    return lambda random: scaled * (16 * on.format.unit * random.standard_normal())
+
+
+define(
+    "batch_norm",
+    lambda *arrays, epsilon: in_chunks(
+        functools.partial(norms.batch_norm, epsilon=epsilon), _per_channel(*arrays)
+    ),
+    Composite(_batch_norm_estimate, _batch_norm_bound, _batch_norm_noise),
+    [
+        Case("images", (2, 3, 5, 7), (3,), (3,), (3,), (3,)),
+        Case("constants", (1, 7, 3, 17), fixed(7), fixed(7), fixed(7), fixed(7), epsilon=1e-3),
+        Case("matrix", (3, 17), (17,), (17,), (17,), (17,)),
+        Case("empty", (0, 3, 2), (3,), (3,), (3,), (3,)),
+    ],
+    domain={4: (0, math.inf)},
+)
+
+
+def _rows(axis: int, x: Array, scale: Array, bias: Array | None = None) -> list[Array]:
+    """The operands with the normalised axes as one. No bias is -0, which changes nothing."""
+    rows = []
+    for each in (x, scale, np.array(-0.0) if bias is None else bias):
+        outer = ((1,) * (x.ndim - each.ndim) + each.shape)[:axis]
+        rows.append(np.broadcast_to(each, outer + x.shape[axis:]).reshape(*outer, math.prod(x.shape[axis:])))
+    return rows
+
+
+def _layer_norm(*arrays: Array, axis: int, epsilon: float) -> Array:
+    rounded = functools.partial(norms.layer_norm, epsilon=epsilon)
+    return in_chunks(rounded, _rows(axis, *arrays), whole=1).reshape(arrays[0].shape)
+
+
+def _layer_norm_estimate(*arrays: Array, axis: int, epsilon: float) -> Array:
+    x, scale, bias = _rows(axis, *arrays)
+    mean, variance = norms.moments(x)
+    return np.asarray((x - mean) / np.sqrt(variance + epsilon) * scale + bias).reshape(arrays[0].shape)
+
+
+def _layer_norm_bound(
+    on: Arithmetic, arrays: Sequence[Array], radii: Sequence[Array], axis: int, epsilon: float
+) -> Array:
+    """For two passes or, beyond the textbook, a running mean. Zeros and integers earn no credit."""
+    (x, scale, bias), (radius, of_scale, of_bias) = _rows(axis, *arrays), _rows(axis, *radii)
+    n, u = max(x.shape[-1], 1), on.format.unit
+    mean, variance = norms.moments(x)
+    adding = math.expm1((n + 3) * u)
+    size = _total(np.abs(x) + radius) / n
+    rounding = adding * (size + np.abs(mean) + _total(radius) / n) / 2 + 2 * u * size + 2 * on.underflow
+    moved = np.sqrt(_total(radius * radius) / n)  # the deviation moves by no more than this
+    deviation = np.sqrt(variance) + moved
+    spread = 2 * moved * deviation + rounding**2 + 4 * on.underflow
+    spread += (adding + 3 * u) * (deviation**2 + rounding**2)
+    if not on.textbook:
+        spread += 2 * rounding * deviation
+    drift = radius + _total(radius) / n + rounding
+    error = _scaled_bound(on, x, mean, drift, variance + epsilon, spread, (scale, bias, of_scale, of_bias))
+    safe = n * np.maximum(variance + spread, size) < on.format.greatest / 2
+    return np.where(safe, error, np.inf).reshape(arrays[0].shape)
+
+
+def _layer_norm_noise(on: Arithmetic, *arrays: Array, axis: int, epsilon: float) -> Noise:
+    x, scale, _ = _rows(axis, *arrays)
+    n, u = x.shape[-1], on.format.unit
+    mean, variance = norms.moments(x)
+    gain = scale / np.sqrt(variance + epsilon)
+    of_mean, of_root = _sum_noise(x, u) / n, _sum_noise((x - mean) ** 2, u) / (2 * n * (variance + epsilon))
+
+    def draw(random: Generator) -> Array:
+        shift, stretch = random.standard_normal((2, *mean.shape))
+        relative = 16 * u * random.standard_normal() + of_root * stretch
+        return wide(gain * ((x - mean) * relative + of_mean * shift)).reshape(arrays[0].shape)
+
+    return draw
+
+
+def _layer_norm_probes(random: Generator, shape: Shape, axis: int, epsilon: float) -> dict[str, Array]:
+    """These show a one-pass variance, a misplaced epsilon, and a dropped element."""
+    x = random.standard_normal(shape)
+    sparse = x * (random.random(shape) * math.prod(shape[axis:]) < 3)
+    return {
+        "a large mean": x + 300,
+        "variance near epsilon": x * math.sqrt(abs(epsilon)),
+        "sparse rows": sparse,
+    }
+
+
+define(
+    "layer_norm",
+    _layer_norm,
+    Composite(_layer_norm_estimate, _layer_norm_bound, _layer_norm_noise, _layer_norm_probes),
+    [
+        Case("rows", (7, 67), (67,), (67,)),
+        Case("constants", (2, 3, 17), fixed(17), fixed(17), epsilon=1e-12),
+        Case("two_axes_no_bias", (3, 5, 7), (5, 7), axis=1),
+        Case("broadcast", (3, 5, 7), (7,), (3, 1, 1), axis=1),
+        Case("long", (1031,), (1031,)),
+        Case("unit_axis", (7, 1), (1,), (1,)),
+        Case("empty", (0, 7), (7,), (7,)),
+    ],
+)

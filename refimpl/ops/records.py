@@ -1,0 +1,81 @@
+"""One record for each op: its exact evaluation, its error model and its sample cases."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from refimpl.exact import sums
+from refimpl.exact.rounding import FORMATS
+from refimpl.graph import Array, DType, Node, Shape
+from refimpl.ops.models import Model, Summation
+
+Range: TypeAlias = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Given:
+    """An operand of a sample that is a constant, or that has a dtype of its own."""
+
+    shape: Shape
+    dtype: str | None = None
+    constant: bool = False
+
+
+def fixed(*shape: int, dtype: str | None = None) -> Given:
+    return Given(shape, dtype, constant=True)
+
+
+class Case:
+    """A sample: a label, the operands and the attributes. A bare shape is an input of the dtype under test."""
+
+    def __init__(self, label: str, *operands: Shape | Given, only: str | None = None, **attrs: Any) -> None:
+        self.label, self.attrs = label, attrs
+        self.operands = [each if isinstance(each, Given) else Given(each) for each in operands]
+        self.only = only  # the one dtype that this case is for
+
+
+@dataclass(frozen=True)
+class Record:
+    """All that the reference and the oracle know of an op.
+
+    `evaluate` and `unspecified` take the operands' arrays and the node's attrs. `unspecified` marks the
+    results on which libraries differ and ONNX is silent. `domain` gives, by operand, the values of most
+    interest, and `indexes` the length of the axis that an operand indexes.
+    """
+
+    name: str
+    evaluate: Callable[..., Any]
+    model: Model
+    cases: Sequence[Case]
+    domain: Mapping[int, Range] = field(default_factory=dict)
+    indexes: Callable[[Node], Mapping[int, int]] | None = None
+    unspecified: Callable[..., Any] | None = None
+
+
+RECORDS: dict[str, Record] = {}
+
+
+def define(name: str, evaluate: Callable[..., Any], model: Model, cases: Sequence[Case], **more: Any) -> None:
+    RECORDS[name] = Record(name, evaluate, model, cases, **more)
+
+
+def define_sum(name: str, layout: Callable[..., Array], cases: Sequence[Case]) -> None:
+    """An op that adds terms up. Its layout gives both its evaluation and its error model."""
+    define(name, functools.partial(layout, sums.exact), Summation(layout), cases)
+
+
+def extreme(dtype: DType, *, greatest: bool) -> Any:
+    """The greatest or the least value of a dtype."""
+    if dtype in FORMATS:
+        return dtype.type(np.inf if greatest else -np.inf)
+    if dtype.kind == "b":
+        return np.bool_(greatest)
+    return dtype.type(np.iinfo(dtype).max if greatest else np.iinfo(dtype).min)
+
+
+def is_nan(x: Array) -> Array:
+    """Where x, of any dtype, is NaN."""
+    return np.asarray(x != x)
