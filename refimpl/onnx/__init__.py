@@ -1,0 +1,8 @@
+"""Programs as ONNX models, in both directions. What each op becomes is in `rows`, one file a family."""
+
+from refimpl.onnx import rows
+from refimpl.onnx.exporter import save, to_onnx
+from refimpl.onnx.loading import input_names, load
+from refimpl.onnx.tensors import read_inputs, read_tensor
+
+__all__ = ["input_names", "load", "read_inputs", "read_tensor", "rows", "save", "to_onnx"]

@@ -1,0 +1,125 @@
+"""Model files: reading them, writing them, and keeping a model without a second copy of its weights."""
+
+import math
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, TensorProto, external_data_helper
+
+from refimpl.errors import Error
+from refimpl.graph import Array
+from refimpl.onnx.tensors import DTYPES, FilePath, to_array
+
+TEXT_SUFFIX = ".onnxtxt"
+_HELD = "exactop.held"  # the key under which a tensor names the array that was taken out of it
+_SMALL = 256  # tensors of up to this many elements stay in the model
+
+
+def read_model(path: FilePath) -> ModelProto:
+    """A binary or text model, without its external data."""
+    try:
+        data = Path(path).read_bytes()
+    except (OSError, ValueError) as error:
+        raise Error(f"cannot read it: {getattr(error, 'strerror', error)}.") from None
+    if Path(path).suffix.lower() == TEXT_SUFFIX:
+        return _parse(data)
+    try:
+        return ModelProto.FromString(data)
+    except DecodeError:
+        raise Error(
+            f"it is truncated, or not an ONNX model: it begins with {data[:24]!r}. "
+            f"A model in the text form needs the suffix {TEXT_SUFFIX}."
+        ) from None
+
+
+def _parse(data: bytes) -> ModelProto:
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise Error(f"it is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
+    if "\0" in text:
+        raise Error("it has NUL characters, as UTF-16 and binary files do. Save it as UTF-8 text.")
+    try:
+        return onnx.parser.parse_model(text)
+    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
+        detail = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
+        lines = (line.strip()[:200] for line in detail.splitlines())
+        raise Error(f"it is not in ONNX's text form: {' '.join(lines)}") from None
+
+
+def write_file(path: Path, data: bytes) -> None:
+    """Replaces the file as a whole, or leaves it as it was."""
+    target = Path(os.path.realpath(path))
+    try:
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as folder:
+            draft = Path(folder) / target.name
+            draft.write_bytes(data)
+            draft.replace(target)
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror}.") from None
+
+
+def _tensors(model: ModelProto) -> Iterator[TensorProto]:
+    yield from model.graph.initializer
+    for nodes in (model.graph.node, *(function.node for function in model.functions)):
+        yield from (each.t for node in nodes for each in node.attribute if each.HasField("t"))
+
+
+class Source:
+    """A model whose large tensors are held apart, as the arrays that a program's constants share.
+
+    It takes them out of the model that it is given. Calling it gives the whole model again.
+    """
+
+    def __init__(self, model: ModelProto, folder: Path | None) -> None:
+        self._arrays: list[Array] = []
+        for tensor in _tensors(model):
+            try:
+                if tensor.data_location == TensorProto.EXTERNAL and folder is not None:
+                    _read_external(tensor, folder)
+                if tensor.data_location != TensorProto.EXTERNAL:
+                    tensor.ClearField("external_data")
+                if tensor.data_type in DTYPES and math.prod(tensor.dims) > _SMALL:
+                    self._take(tensor)
+            except Error as error:
+                raise Error(f"tensor {tensor.name!r}: {error}") from None
+        self._rest = model.SerializeToString()  # a message does not free the fields that it loses
+
+    def _take(self, tensor: TensorProto) -> None:
+        array = to_array(tensor)
+        if array.flags.writeable:
+            array = np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape)
+        for field in ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data"):
+            tensor.ClearField(field)
+        tensor.external_data.add(key=_HELD, value=str(len(self._arrays)))
+        self._arrays.append(array)
+
+    def _held(self, tensor: TensorProto) -> Array | None:
+        if tensor.data_location == TensorProto.EXTERNAL or not tensor.external_data:
+            return None
+        return self._arrays[int(tensor.external_data[0].value)]
+
+    def array(self, tensor: TensorProto) -> Array:
+        held = self._held(tensor)
+        return to_array(tensor) if held is None else held
+
+    def __call__(self) -> ModelProto:
+        model = ModelProto.FromString(self._rest)
+        for tensor in _tensors(model):
+            if (held := self._held(tensor)) is not None:
+                tensor.ClearField("external_data")
+                tensor.raw_data = onnx.numpy_helper.from_array(held).raw_data
+        return model
+
+
+def _read_external(tensor: TensorProto, folder: Path) -> None:
+    try:
+        external_data_helper.load_external_data_for_tensor(tensor, str(folder))
+    except (onnx.checker.ValidationError, OSError, ValueError, TypeError, RuntimeError) as error:
+        raise Error(f"its external data must be a file within the model's folder: {error}") from None
+    tensor.ClearField("data_location")

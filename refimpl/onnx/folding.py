@@ -1,0 +1,58 @@
+"""The values that decide a shape or an attribute, computed at load. Nothing else is folded."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from refimpl.errors import Error, Unsupported
+from refimpl.graph import Array, Value
+from refimpl.graph.dtypes import type_text
+from refimpl.graph.values import described
+
+MAX_FOLDED = 2**24  # elements of one tensor that is computed at load
+
+
+def check_foldable(elements: float) -> None:
+    if elements > MAX_FOLDED:
+        raise Unsupported(f"it needs {elements} elements computed at load, past the limit of {MAX_FOLDED}")
+
+
+class Folder:
+    """Evaluates values on demand. The inputs that it had to read end up in `pinned`."""
+
+    def __init__(self, examples: Mapping[str, Array]) -> None:
+        self.pinned: dict[str, Array] = {}
+        self._examples = examples
+        self._known: dict[Value, Array] = {}
+
+    def __call__(self, wanted: Value) -> Array:
+        stack = [wanted]  # chains may be deeper than Python's stack
+        while stack:
+            value = stack.pop()
+            if value in self._known:
+                continue
+            if value.node is None:
+                self._known[value] = self._pin(value) if value.data is None else value.data
+            elif missing := [each for each in value.node.inputs if each not in self._known]:
+                check_foldable(value.size)
+                stack += [value, *missing]
+            else:
+                from refimpl.ops.evaluation import evaluate_node  # slow to import, and often not needed
+
+                check_foldable(value.size)
+                results = evaluate_node(value.node, [self._known[each] for each in value.node.inputs])
+                self._known.update(zip(value.node.outputs, results, strict=True))
+        return self._known[wanted]
+
+    def _pin(self, value: Value) -> Array:
+        if value.name not in self._examples:
+            raise Error(
+                f"it depends on the value of input {value.name!r} for a shape or an attribute, and those "
+                "are fixed at load. Give that value in inputs= (on the command line, --inputs)."
+            )
+        array = self._examples[value.name]
+        if array.dtype.name != value.dtype.name:
+            given = type_text(array.dtype, array.shape)
+            raise Error(f"input {described(value)}, but inputs= gives {given}. Convert it with astype.")
+        self.pinned[value.name] = np.array(array, value.dtype)
+        return self.pinned[value.name]

@@ -1,0 +1,210 @@
+"""From ONNX's nodes to ours: by a row of the tables, or by inlining a function."""
+
+import contextlib
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from onnx import AttributeProto, FunctionProto, NodeProto, helper
+
+from refimpl.errors import Error, Unsupported
+from refimpl.graph import SIGNATURES, Array, Value
+from refimpl.graph.dtypes import BOOL
+from refimpl.graph.values import as_name, described
+from refimpl.onnx.files import Source
+from refimpl.onnx.folding import Folder
+from refimpl.onnx.rows.refused import REFUSED
+from refimpl.onnx.schemas import Schema, find_schema
+from refimpl.onnx.structure import Functions, callee, default_opset, in_default_domain, in_order, label
+from refimpl.onnx.tables import DOMAIN, Import, Results, import_row
+
+# Stands for a tensor that could not be imported, so that the rest of the model can still be surveyed.
+FAILED = Value("<failed>", (), BOOL)
+
+Operands: TypeAlias = Sequence[Value | None]
+
+
+class Problems:
+    """What went wrong so far. All that is unsupported is reported together, and else the first fault."""
+
+    def __init__(self) -> None:
+        self._unsupported: dict[tuple[str, str], list[str]] = {}
+        self._faults: list[str] = []
+        self._open: list[tuple[str, str]] = []
+
+    @contextlib.contextmanager
+    def noted(self, kind: str, where: str) -> Iterator[None]:
+        """Records an error of the block, and carries on after it."""
+        self._open.append((kind, where))
+        try:
+            yield
+        except Unsupported as error:
+            kinds = " in ".join(each for each, _ in reversed(self._open))
+            self._unsupported.setdefault((kinds, str(error).rstrip(".")), []).append(self._open[0][1])
+        except Error as error:
+            self._faults.append(": ".join([*(each for _, each in self._open), str(error)]))
+        finally:
+            self._open.pop()
+
+    def report(self) -> None:
+        lines = []
+        for (kind, reason), places in sorted(self._unsupported.items()):
+            others = len(set(places)) - 1
+            lines.append(f"\n  {kind}: {reason} (at {places[0]}{f' and {others} more' if others else ''})")
+        if lines:
+            raise Unsupported(f"it uses what exactop does not support:{''.join(lines)}")
+        if self._faults:
+            raise Error(self._faults[0])
+
+
+class Importer:
+    def __init__(self, source: Source, functions: Functions, fold: Folder, problems: Problems) -> None:
+        self._source, self._functions, self._fold, self._problems = source, functions, fold, problems
+
+    def run(
+        self,
+        nodes: Sequence[NodeProto],
+        given: Mapping[str, Value | None],
+        outputs: Sequence[str],
+        opset: int,
+        *,
+        named: bool,
+    ) -> list[Value]:
+        """The outputs of a graph or a function's body. Only the graph's own values keep their names."""
+        values = {**given, "": None}
+        read = {name for node in nodes for name in node.input}.union(outputs) - {""}
+        for node in in_order(nodes, given, outputs):
+            results = [FAILED] * len(node.output)
+            kind = node.op_type if in_default_domain(node) else f"{node.domain}.{node.op_type}"
+            with self._problems.noted(kind, label(node)):
+                built = self._node(node, [values[name] for name in node.input], opset)
+                for at, name in enumerate(node.output):
+                    if at < len(built):
+                        results[at] = _named(built[at], name) if named and name else built[at]
+                    elif name in read:
+                        raise Unsupported(f"its output number {at + 1} is not supported")
+            values.update((name, value) for name, value in zip(node.output, results, strict=True) if name)
+        if absent := [name for name in outputs if values[name] is None]:
+            raise Error(f"output {absent[0]!r} is an input that was left out.")
+        return [value for name in outputs if (value := values[name]) is not None]
+
+    def _node(self, node: NodeProto, operands: Operands, opset: int) -> Sequence[Value]:
+        failed = [FAILED] * len(node.output) if FAILED in operands else None
+        op = str(node.op_type).partition("__")[0]  # a number follows if an op has several bodies
+        if node.domain == DOMAIN and op in SIGNATURES:
+            return failed or _listed(self._own(op, node, operands))
+        if function := callee(node, self._functions):
+            return self._inline(function, node, operands, opset)
+        if not in_default_domain(node):
+            raise Unsupported("of ops outside ONNX's default domain, only the model's functions are read")
+        if node.op_type in REFUSED:
+            raise Unsupported(f"{REFUSED[node.op_type]} are out of scope")
+        schema = find_schema(node.op_type, opset)
+        if schema is None:
+            raise Unsupported(f"opset {opset} has no such op")
+        row = import_row(node.op_type, opset)
+        if row is None and not schema.has_body:
+            raise Unsupported("this op is not implemented")
+        schema.check(node)
+        if row is None:
+            return failed or self._inline(schema.body(node, operands), node, operands, opset)
+        return failed or _listed(self._row(row, schema, node, operands))
+
+    def _row(self, row: Import, schema: Schema, node: NodeProto, operands: Operands) -> Results:
+        settings: dict[str, Any] = {"outputs": len(node.output)} if "outputs" in row.keywords else {}
+        for name, attribute in {**schema.defaults, **{each.name: each for each in node.attribute}}.items():
+            if name in row.keywords:
+                settings[name] = self._attribute(attribute)
+            elif name not in row.ignored and not _same_value(attribute, schema.defaults.get(name)):
+                raise Unsupported(f"its attribute {name!r} is not supported")
+        positional = []
+        for at, value in enumerate(operands):
+            name = schema.inputs[schema.place(at)]
+            if name not in row.keywords:
+                positional.append(value)
+            elif value is not None:
+                if not schema.allows(at, value.dtype):
+                    raise Error(f"{described(value)}, which ONNX does not allow as its input {name!r}.")
+                settings[name] = _converted(self._fold(value), row.keywords[name], name)
+        while positional and positional[-1] is None:
+            positional.pop()
+        return row.build(*positional, **settings)
+
+    def _own(self, op: str, node: NodeProto, operands: Operands) -> Results:
+        signature = SIGNATURES[op]
+        arguments = [operands] if signature.variadic else operands
+        attrs = {each.name: self._attribute(each) for each in node.attribute}
+        try:
+            inspect.signature(signature.build).bind(*arguments, **attrs)
+        except TypeError as error:
+            raise Error(f"it does not fit exactop's {op}: {error}.") from None
+        results: Results = signature.build(*arguments, **attrs)
+        return results
+
+    def _inline(
+        self, function: FunctionProto, call: NodeProto, operands: Operands, opset: int
+    ) -> list[Value]:
+        if len(operands) > len(function.input) or any(call.output[len(function.output) :]):
+            raise Error(
+                f"it has {len(operands)} inputs and {len(call.output)} outputs, but its function has "
+                f"{len(function.input)} and {len(function.output)}."
+            )
+        attributes = {each.name: each for each in (*function.attribute_proto, *call.attribute)}
+        nodes = [_bound(node, attributes) for node in function.node]
+        given = dict.fromkeys(function.input) | dict(zip(function.input, operands, strict=False))
+        wanted = {at: function.output[at] for at, name in enumerate(call.output) if name}
+        opset = default_opset(function.opset_import, opset)
+        results = iter(self.run(nodes, given, list(wanted.values()), opset, named=False))
+        return [next(results) if name else FAILED for name in call.output]
+
+    def _attribute(self, attribute: AttributeProto) -> Any:
+        if attribute.ref_attr_name:
+            raise Error(f"its attribute {attribute.name!r} refers to a function's, outside any function.")
+        match attribute.type:
+            case AttributeProto.TENSOR:
+                return self._source.array(attribute.t)
+            case AttributeProto.STRING:
+                return attribute.s.decode(errors="replace")
+            case AttributeProto.STRINGS:
+                return [each.decode(errors="replace") for each in attribute.strings]
+        return helper.get_attribute_value(attribute)
+
+
+def _listed(results: Results) -> Sequence[Value]:
+    return [results] if isinstance(results, Value) else results
+
+
+def _named(value: Value, name: str) -> Value:
+    """Gives a value that a row has just built its name in the model. One that has a name keeps it."""
+    if not value.name:
+        object.__setattr__(value, "name", as_name(name))
+    return value
+
+
+def _same_value(attribute: AttributeProto, default: AttributeProto | None) -> bool:
+    fields = ("i", "f", "s", "ints", "floats", "strings")
+    return default is not None and all(getattr(attribute, each) == getattr(default, each) for each in fields)
+
+
+def _converted(array: Array, annotation: Any, name: str) -> Any:
+    if annotation in (Array, Array | None):
+        return array
+    if annotation not in (int, float, bool, int | None, float | None):
+        return array.ravel().tolist()
+    if array.size != 1:
+        raise Error(f"its input {name!r} must hold one number, not {array.size}.")
+    return array.item()
+
+
+def _bound(node: NodeProto, attributes: Mapping[str, AttributeProto]) -> NodeProto:
+    """A node of a function's body, with the caller's attributes in place of references to them."""
+    if not any(each.ref_attr_name for each in node.attribute):
+        return node
+    bound = NodeProto()
+    bound.CopyFrom(node)
+    bound.ClearField("attribute")
+    for each in node.attribute:
+        if not each.ref_attr_name or each.ref_attr_name in attributes:
+            bound.attribute.append(attributes[each.ref_attr_name] if each.ref_attr_name else each)
+            bound.attribute[-1].name = each.name
+    return bound

@@ -1,0 +1,68 @@
+"""Rows of the ops whose result is known at load, or needs only a shape."""
+
+import math
+
+import numpy as np
+
+from refimpl.errors import Error
+from refimpl.graph import Array, Value, constant
+from refimpl.graph.dtypes import FLOATS, HALVES, INT64
+from refimpl.graph.elementwise import astype
+from refimpl.graph.movement import broadcast_to
+from refimpl.onnx.folding import check_foldable
+from refimpl.onnx.rows.elementwise import cast
+from refimpl.onnx.tables import imports
+from refimpl.onnx.tensors import dtype_of
+
+
+@imports("Constant")
+def _constant(
+    *,
+    value: Array | None = None,
+    value_int: int | None = None,
+    value_ints: list[int] | None = None,
+    value_float: float | None = None,
+    value_floats: list[float] | None = None,
+) -> Value:
+    forms = [
+        (value, None),
+        (value_int, INT64),
+        (value_ints, INT64),
+        (value_float, "f4"),
+        (value_floats, "f4"),
+    ]
+    given = [constant(data, dtype) for data, dtype in forms if data is not None]
+    if len(given) != 1:
+        raise Error(f"it needs exactly one value, but has {len(given)}.")
+    return given[0]
+
+
+@imports("ConstantOfShape")
+def _constant_of_shape(*, input: list[int], value: Array | None = None) -> Value:
+    if value is not None and value.size != 1:
+        raise Error(f"its value must hold one number, not {value.size}.")
+    return broadcast_to(np.float32(0) if value is None else value.reshape(()), input)
+
+
+@imports("Shape")
+def _shape(x: Value, *, start: int = 0, end: int | None = None) -> Value:
+    return constant(x.shape[start:end], INT64)
+
+
+imports("Size")(lambda x: constant(x.size, INT64))
+
+
+@imports("Range")
+def _range(*, start: Array, limit: Array, delta: Array, stash_type: int = 1) -> Value:
+    if any(each.size != 1 or each.dtype != start.dtype for each in (start, limit, delta)):
+        raise Error("its start, limit and delta must be one number each, of one dtype.")
+    first, end, step = start.item(), limit.item(), delta.item()
+    if step == 0 or not all(map(math.isfinite, (first, end, step))):
+        raise Error(f"it cannot count from {first} to {end} by {step}.")
+    count = max((end - first) / step if start.dtype in FLOATS else -((first - end) // step), 0)
+    check_foldable(count)
+    counter = np.arange(math.ceil(count), dtype=INT64)
+    if start.dtype not in FLOATS:
+        return constant((first + counter * step).astype(start.dtype))
+    wide = dtype_of(stash_type) if start.dtype in HALVES else start.dtype
+    return cast(first + astype(counter, wide) * step, start.dtype)

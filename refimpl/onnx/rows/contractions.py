@@ -1,0 +1,71 @@
+"""Rows of the matrix products and convolution."""
+
+from refimpl.errors import Error, Unsupported
+from refimpl.graph import Shape, Value, contractions
+from refimpl.graph.dtypes import FLOATS
+from refimpl.graph.movement import broadcast_to, permute_dims, reshape
+from refimpl.graph.values import described
+from refimpl.onnx.rows.movement import flatten
+from refimpl.onnx.rows.windows import Sizes, read_window, write_window
+from refimpl.onnx.tables import Onnx, exports, imports, same
+
+same("MatMul", "matmul")
+
+
+@imports("Gemm")
+def _gemm(
+    a: Value, b: Value, c: Value | None = None, *, alpha: float, beta: float, transA: int, transB: int
+) -> Value:
+    if a.dtype in FLOATS:
+        return contractions.gemm(
+            a, b, c, alpha=alpha, beta=beta, transpose_a=bool(transA), transpose_b=bool(transB)
+        )
+    if not alpha.is_integer() or not beta.is_integer():
+        raise Unsupported("ONNX does not define a fractional alpha or beta on integers")
+    a, b = (permute_dims(x, (1, 0) if transposed else (0, 1)) for x, transposed in ((a, transA), (b, transB)))
+    return (a @ b) * int(alpha) + (0 if c is None else c * int(beta))
+
+
+@imports("Gemm", since=29)
+def _batched_gemm(
+    a: Value, b: Value, c: Value | None = None, *, alpha: float, beta: float, transA: int, transB: int
+) -> Value:
+    """From opset 29, `a` may have any rank but 0. Its leading dimensions become the rows of one matrix."""
+    if a.ndim in (0, 2):
+        return _gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
+    if transA and a.ndim > 2:
+        a = permute_dims(a, (*range(a.ndim - 2), -1, -2))
+    leading = a.shape[:-1]
+    if c is not None and c.ndim > 1:
+        c = flatten(broadcast_to(c, leading + c.shape[-1:]), axis=-1)
+    y = _gemm(flatten(a, axis=-1), b, c, alpha=alpha, beta=beta, transA=0, transB=transB)
+    return reshape(y, leading + y.shape[1:])
+
+
+@exports("gemm")
+def _write_gemm(*_: Value, alpha: float, beta: float, transpose_a: bool, transpose_b: bool) -> Onnx:
+    return Onnx("Gemm", alpha=alpha, beta=beta, transA=transpose_a, transB=transpose_b)
+
+
+@imports("Conv")
+def _conv(
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str,
+    group: int,
+    kernel_shape: Sizes = None,
+    pads: Sizes = None,
+    strides: Sizes = None,
+    dilations: Sizes = None,
+) -> Value:
+    if kernel_shape and tuple(kernel_shape) != weight.shape[2:]:
+        raise Error(f"kernel_shape is {kernel_shape}, but {described(weight)}.")
+    window = read_window(x, weight.shape[2:], auto_pad, pads, strides, dilations)
+    return contractions.conv(x, weight, bias, **window, groups=group)
+
+
+@exports("conv")
+def _write_conv(*_: Value, groups: int, **window: Shape) -> Onnx:
+    return Onnx("Conv", **write_window(**window), group=groups)

@@ -1,0 +1,188 @@
+"""Rows of the ops that work element by element."""
+
+import functools
+import math
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from refimpl.errors import Unsupported
+from refimpl.graph import Value
+from refimpl.graph import elementwise as ew
+from refimpl.graph.dtypes import BOOL, FLOATS, SIGNED, as_dtype
+from refimpl.graph.movement import full, identity
+from refimpl.graph.signatures import as_choice
+from refimpl.onnx.rows.refused import TRAINING
+from refimpl.onnx.tables import Onnx, exports, imports, same
+from refimpl.onnx.tensors import dtype_of, type_code
+
+for _op_type in (
+    *("Abs", "Ceil", "Erf", "Exp", "Floor", "Log", "Relu", "Sigmoid", "Sign", "Sqrt"),
+    *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
+    *("Add", "Equal", "Greater", "IsNaN", "Less", "Where"),
+):
+    same(_op_type, _op_type.lower())
+same("Neg", "negative")
+same("Sub", "subtract")
+same("Mul", "multiply")
+same("Div", "divide")
+same("LessOrEqual", "less_equal")
+same("GreaterOrEqual", "greater_equal")
+same("Not", "logical_not")
+same("And", "logical_and")
+same("Or", "logical_or")
+same("Xor", "logical_xor")
+
+imports("Reciprocal")(lambda x: 1 / x)
+exports("not_equal")(lambda a, b: ew.logical_not(ew.equal(a, b)))
+exports("isfinite")(lambda x: abs(x) < math.inf)
+exports("log2")(lambda x: ew.log(x) / math.log(2))
+exports("log10")(lambda x: ew.log(x) / math.log(10))
+
+imports("Sum")(lambda *terms: functools.reduce(ew.add, terms))
+imports("Mean")(lambda *terms: functools.reduce(ew.add, terms) / len(terms))
+imports("Max")(lambda *terms: functools.reduce(ew.maximum, terms))
+imports("Min")(lambda *terms: functools.reduce(ew.minimum, terms))
+exports("maximum")(lambda a, b: Onnx("Max"))
+exports("minimum")(lambda a, b: Onnx("Min"))
+
+imports("BitwiseNot")(lambda x: ~x)
+imports("BitwiseAnd")(lambda a, b: a & b)
+imports("BitwiseOr")(lambda a, b: a | b)
+imports("BitwiseXor")(lambda a, b: a ^ b)
+exports("bitwise_invert")(lambda x: ew.logical_not(x) if x.dtype == BOOL else Onnx("BitwiseNot"))
+exports("bitwise_and")(lambda a, b: ew.logical_and(a, b) if a.dtype == BOOL else Onnx("BitwiseAnd"))
+exports("bitwise_or")(lambda a, b: ew.logical_or(a, b) if a.dtype == BOOL else Onnx("BitwiseOr"))
+exports("bitwise_xor")(lambda a, b: ew.logical_xor(a, b) if a.dtype == BOOL else Onnx("BitwiseXor"))
+
+imports("Round")(lambda x: ew.round(x))
+exports("trunc")(lambda x: ew.where(x < 0, ew.ceil(x), ew.floor(x)))
+
+
+@exports("round")
+def _write_round(x: Value, *, halves: str) -> Onnx | Value:
+    if halves == "even":
+        return Onnx("Round")
+    whole = ew.trunc(x)
+    return ew.where(abs(x - whole) >= 0.5, whole + ew.sign(x), whole)
+
+
+@imports("IsInf")
+def _is_inf(x: Value, *, detect_negative: int, detect_positive: int) -> Value:
+    if detect_negative and detect_positive:
+        return ew.isinf(x)
+    if detect_negative or detect_positive:
+        return ew.equal(x, math.inf if detect_positive else -math.inf)
+    return full(x.shape, False, "bool")
+
+
+exports("isinf")(lambda x: Onnx("IsInf"))
+
+
+@imports("Mod")
+def _mod(a: Value, b: Value, *, fmod: int) -> Value:
+    return ew.fmod(a, b) if fmod else a % b
+
+
+exports("fmod")(lambda a, b: Onnx("Mod", fmod=1))
+
+
+@exports("remainder")
+def _write_remainder(a: Value, b: Value) -> Onnx | Value:
+    if a.dtype not in FLOATS:  # Mod takes floats only with fmod, until opset 28
+        return Onnx("Mod")
+    rest = ew.fmod(a, b)
+    moved = ew.where((rest < 0) ^ (b < 0), rest + b, rest)
+    return ew.where(ew.equal(rest, 0), ew.sign(b) * 0, moved)
+
+
+@imports("BitShift")
+def _bit_shift(x: Value, count: Value, *, direction: str) -> Value:
+    return x << count if as_choice(direction, "direction", ["LEFT", "RIGHT"]) == "LEFT" else x >> count
+
+
+def _shift_bits(x: Value, count: Value, direction: str) -> Value:
+    """A logical shift of signed integers, which BitShift takes only from opset 28."""
+    unsigned = f"u{x.dtype.name}"
+    bits, count = ew.astype(x, unsigned), ew.astype(count, unsigned)
+    kept = ew.astype(count < 8 * x.dtype.itemsize, unsigned)
+    return ew.astype(_bit_shift(bits, count * kept, direction=direction) * kept, x.dtype)
+
+
+@exports("bitwise_left_shift")
+def _write_left_shift(x: Value, count: Value) -> Onnx | Value:
+    return _shift_bits(x, count, "LEFT") if x.dtype in SIGNED else Onnx("BitShift", direction="LEFT")
+
+
+@exports("bitwise_right_shift")
+def _write_right_shift(x: Value, count: Value) -> Onnx | Value:
+    if x.dtype not in SIGNED:
+        return Onnx("BitShift", direction="RIGHT")
+    signs = -ew.astype(x < 0, x.dtype)
+    return _shift_bits(x ^ signs, count, "RIGHT") ^ signs
+
+
+@imports("Pow")
+def _pow(base: Value, exponent: Value) -> Value:
+    if exponent.dtype == base.dtype:
+        return base**exponent
+    if _fits(exponent, base):
+        return base ** ew.astype(exponent, base.dtype)
+    wide = "float64" if base.dtype in FLOATS or exponent.dtype in FLOATS else "int64"
+    return cast(cast(base, wide) ** cast(exponent, wide), base.dtype)
+
+
+def _fits(value: Value, like: Value) -> bool:
+    """Whether the conversion of a value to another's dtype surely loses nothing."""
+    if value.data is None:
+        return bool(np.can_cast(value.dtype, like.dtype))
+    with np.errstate(all="ignore"):
+        return bool(value.data.astype(like.dtype).tolist() == value.data.tolist())
+
+
+@exports("pow")
+def _write_pow(base: Value, exponent: Value) -> Onnx | Value:
+    if base.dtype != np.uint64:
+        return Onnx("Pow")
+    # Pow has no unsigned base. From 64 on, powers modulo 2^64 repeat with a period of 2^62.
+    small = ew.minimum(exponent, exponent % 2**62 + 2**62)
+    return ew.astype(ew.astype(base, "int64") ** ew.astype(small, "int64"), base.dtype)
+
+
+def cast(x: Value, dtype: DTypeLike) -> Value:
+    """x in a dtype, with no node if it has that already."""
+    return x if x.dtype == as_dtype(dtype) else ew.astype(x, dtype)
+
+
+_FLOAT8_ONLY = ["saturate", "round_mode"]
+
+
+@imports("Cast", ignoring=_FLOAT8_ONLY)
+def _cast(x: Value, *, to: int) -> Value:
+    return ew.astype(x, dtype_of(to))
+
+
+imports("CastLike", ignoring=_FLOAT8_ONLY)(lambda x, like: cast(x, like.dtype))
+exports("astype")(lambda x, *, dtype: Onnx("Cast", to=type_code(as_dtype(dtype))))
+
+
+@imports("Clip")
+def _clip_to_attributes(x: Value, *, min: float, max: float) -> Value:
+    return ew.clip(x, min, max)
+
+
+@imports("Clip", since=11)
+def _clip(x: Value, low: Value | None = None, high: Value | None = None) -> Value:
+    return identity(x) if low is None and high is None else ew.clip(x, low, high)
+
+
+@imports("Dropout", ignoring=["ratio", "seed"])
+def _dropout_with_float_mask(x: Value) -> tuple[Value, Value]:
+    return identity(x), full(x.shape, 1, x.dtype)
+
+
+@imports("Dropout", since=10, ignoring=["ratio", "seed"])
+def _dropout(x: Value, ratio: Value | None = None, *, training_mode: bool = False) -> tuple[Value, Value]:
+    if training_mode:
+        raise Unsupported(TRAINING)
+    return identity(x), full(x.shape, True, "bool")

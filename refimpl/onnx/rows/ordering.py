@@ -1,0 +1,48 @@
+"""Rows of the ops that rank elements."""
+
+from refimpl.errors import Error
+from refimpl.graph import Value, movement, ordering
+from refimpl.graph.elementwise import astype
+from refimpl.graph.shapes import as_axis
+from refimpl.graph.values import described
+from refimpl.onnx.rows.elementwise import cast
+from refimpl.onnx.tables import Onnx, exports, imports
+
+
+def _search(op_type: str, search: ordering.Search) -> None:
+    @imports(op_type)
+    def read(x: Value, *, axis: int, keepdims: int, select_last_index: int = 0) -> Value:
+        if not select_last_index:
+            return search(x, axis, keepdims=bool(keepdims))
+        backwards = movement.slice(x, [None], [None], -1, axis)
+        return (x.shape[axis] - 1) - search(backwards, axis, keepdims=bool(keepdims))
+
+    @exports(op_type.lower())
+    def write(x: Value, *, axis: int, keepdims: bool, dtype: str) -> Onnx | Value:
+        if dtype == "int64":
+            return Onnx(op_type, axis=axis, keepdims=keepdims)
+        return astype(search(x, axis, keepdims=keepdims), dtype)
+
+
+_search("ArgMax", ordering.argmax)
+_search("ArgMin", ordering.argmin)
+
+
+@imports("TopK", ignoring=["sorted"])  # without it any order is right, ours included
+def _top_k(x: Value, *, k: int, axis: int, largest: int = 1) -> tuple[Value, Value]:
+    if k > x.shape[as_axis(axis, x.ndim)]:
+        raise Error(f"k is {k}, which is more than axis {axis} holds: {described(x)}.")
+    return ordering.top_k(x, k, axis, largest=bool(largest))
+
+
+exports("top_k")(lambda x, *, k, axis, largest: Onnx("TopK", k=[k], axis=axis, largest=largest))
+
+
+@exports("sort")
+def _write_sort(x: Value, *, axis: int, descending: bool) -> Value:
+    return ordering.top_k(x, x.shape[axis], axis, largest=descending)[0]
+
+
+@exports("argsort")
+def _write_argsort(x: Value, *, axis: int, descending: bool, dtype: str) -> Value:
+    return cast(ordering.top_k(x, x.shape[axis], axis, largest=descending)[1], dtype)

@@ -1,0 +1,14 @@
+"""The ONNX ops that are out of scope, by reason."""
+
+_KINDS = {
+    "string ops": "RegexFullMatch StringConcat StringNormalizer StringSplit TfIdfVectorizer",
+    "sequences": "ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase "
+    "SequenceInsert SequenceLength SequenceMap SplitToSequence",
+    "optionals": "Optional OptionalGetElement OptionalHasElement",
+    "ops of run-time control flow": "If Loop Scan",
+    "random ops": "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike",
+    "shapes that depend on data": "Compress ImageDecoder NonMaxSuppression NonZero Unique",
+}
+REFUSED = {op_type: kind for kind, op_types in _KINDS.items() for op_type in op_types.split()}
+
+TRAINING = "training is out of scope. Export the model in evaluation mode"

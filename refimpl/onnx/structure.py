@@ -1,0 +1,88 @@
+"""Checks of a model's structure that need no types: opsets, the order of nodes, and the size once inlined."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+from typing import TypeAlias
+
+from onnx import FunctionProto, ModelProto, NodeProto, OperatorSetIdProto, defs
+
+from refimpl.errors import Error, Unsupported
+
+OLDEST_OPSET = 7
+MAX_NODES = 1_000_000  # with the model's functions inlined
+MAX_NESTING = 64  # of function calls
+
+Functions: TypeAlias = Mapping[tuple[str, str, str], FunctionProto]  # by domain, name and overload
+
+
+def in_default_domain(entry: NodeProto | OperatorSetIdProto) -> bool:
+    return entry.domain in ("", "ai.onnx")
+
+
+def default_opset(entries: Iterable[OperatorSetIdProto], inherited: int) -> int:
+    opset = next((entry.version for entry in entries if in_default_domain(entry)), inherited)
+    newest = defs.onnx_opset_version()
+    if not OLDEST_OPSET <= opset <= newest:
+        way_out = "Upgrade onnx." if opset > newest else "Convert it with onnx.version_converter."
+        raise Unsupported(f"it uses opset {opset}, and {OLDEST_OPSET} to {newest} are supported. {way_out}")
+    return opset
+
+
+def label(node: NodeProto) -> str:
+    """A node as messages show it: `Conv 'features'`."""
+    return f"{node.op_type} {next(filter(None, node.output), node.name)!r}"
+
+
+def callee(node: NodeProto, functions: Functions) -> FunctionProto | None:
+    return functions.get((node.domain, node.op_type, node.overload))
+
+
+def local_functions(model: ModelProto) -> Functions:
+    """The model's functions, once it is sure that inlining them ends, and within the limits."""
+    functions = {(each.domain, each.name, each.overload): each for each in model.functions}
+    measured: dict[tuple[str, str, str], tuple[int, int]] = {}
+
+    def measure(nodes: Sequence[NodeProto], callers: tuple[tuple[str, str, str], ...]) -> tuple[int, int]:
+        size, depth = len(nodes), 0
+        for node in nodes if functions else ():
+            key = (node.domain, node.op_type, node.overload)
+            if key in callers:
+                chain = " calls ".join(repr(each[1]) for each in (*callers[callers.index(key) :], key))
+                raise Error(f"functions may not be recursive, but {chain}.")
+            if key in functions:
+                if len(callers) + measured.get(key, (0, 0))[1] >= MAX_NESTING:
+                    raise Unsupported(f"its function calls nest deeper than the limit of {MAX_NESTING}.")
+                if key not in measured:
+                    measured[key] = measure(functions[key].node, (*callers, key))
+                size, depth = size + measured[key][0], max(depth, measured[key][1] + 1)
+        return size, depth
+
+    size, _ = measure(model.graph.node, ())
+    if size > MAX_NODES:
+        raise Unsupported(f"with its functions inlined it has {size} nodes, past the limit of {MAX_NODES}.")
+    return functions
+
+
+def in_order(nodes: Sequence[NodeProto], given: Collection[str], outputs: Iterable[str]) -> list[NodeProto]:
+    """The nodes, producers first. Every tensor must be defined just once, and not in terms of itself."""
+    producers: dict[str, int] = {}
+    for at, node in enumerate(nodes):
+        for name in filter(None, node.output):
+            if name in producers or name in given:
+                raise Error(f"tensor {name!r} is defined twice, the second time by a {node.op_type} node.")
+            producers[name] = at
+    for name in outputs:
+        if name not in producers and name not in given:
+            raise Error(f"output {name!r} is missing: no node, input or initializer defines it.")
+    needs = {}
+    for at, node in enumerate(nodes):
+        for name in node.input:
+            if name and name not in producers and name not in given:
+                raise Error(f"{label(node)} reads {name!r}, which no node, input or initializer defines.")
+        needs[at] = [producers[name] for name in node.input if name in producers]
+    try:
+        return [nodes[at] for at in TopologicalSorter(needs).static_order()]
+    except CycleError as error:
+        cycle = [label(nodes[at]) for at in error.args[1]]
+        shown = cycle if len(cycle) <= 8 else [*cycle[:6], "...", cycle[-1]]
+        raise Error(f"the graph has a cycle: {' feeds '.join(shown)}.") from None
