@@ -131,9 +131,10 @@ def _form(node: Node) -> Onnx | Program:
     form = EXPORTS[node.op](*inputs, **node.attrs)
     if isinstance(form, Onnx):
         schema = _schema(form)
-        widened = [_widened(value, schema, at) for at, value in enumerate(inputs)]
-        if widened == inputs:
+        lacking = {each.dtype: at for at, each in enumerate(inputs) if not schema.allows(at, each.dtype)}
+        if not lacking:
             return form
+        widened = [_widened(x, schema, lacking[x.dtype]) if x.dtype in lacking else x for x in inputs]
         pairs = zip(rebuild(node, widened), node.outputs, strict=True)
         form = [wide if wide.dtype == own.dtype else astype(wide, own.dtype) for wide, own in pairs]
     results = [form] if isinstance(form, Value) else form
@@ -143,8 +144,6 @@ def _form(node: Node) -> Onnx | Program:
 
 
 def _widened(value: Value, schema: Schema, position: int) -> Value:
-    if schema.allows(position, value.dtype):
-        return value
     for dtype in _WIDER:
         exact = np.can_cast(value.dtype, dtype) and (value.dtype in FLOATS) == (dtype in FLOATS)
         if exact and schema.allows(position, dtype):

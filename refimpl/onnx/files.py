@@ -29,7 +29,8 @@ def read_model(path: FilePath) -> ModelProto:
     if Path(path).suffix.lower() == TEXT_SUFFIX:
         return _parse(data)
     try:
-        return ModelProto.FromString(data)
+        model: ModelProto = ModelProto.FromString(data)
+        return model
     except DecodeError:
         raise Error(
             f"it is truncated, or not an ONNX model: it begins with {data[:24]!r}. "
@@ -109,7 +110,7 @@ class Source:
         return to_array(tensor) if held is None else held
 
     def __call__(self) -> ModelProto:
-        model = ModelProto.FromString(self._rest)
+        model: ModelProto = ModelProto.FromString(self._rest)
         for tensor in _tensors(model):
             if (held := self._held(tensor)) is not None:
                 tensor.ClearField("external_data")

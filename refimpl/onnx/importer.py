@@ -18,6 +18,8 @@ from refimpl.onnx.schemas import Schema, find_schema
 from refimpl.onnx.structure import Functions, callee, default_opset, in_default_domain, in_order, label
 from refimpl.onnx.tables import DOMAIN, Import, Results, import_row
 
+OLDEST_OPSET = 7  # an older model loads only if each of its ops still had the same version in this one
+
 # Stands for a tensor that could not be imported, so that the rest of the model can still be surveyed.
 FAILED = Value("<failed>", (), BOOL)
 
@@ -75,7 +77,7 @@ class Importer:
         read = {name for node in nodes for name in node.input}.union(outputs) - {""}
         for node in in_order(nodes, given, outputs):
             results = [FAILED] * len(node.output)
-            kind = node.op_type if in_default_domain(node) else f"{node.domain}.{node.op_type}"
+            kind = f"{node.op_type}" if in_default_domain(node) else f"{node.domain}.{node.op_type}"
             with self._problems.noted(kind, label(node)):
                 built = self._node(node, [values[name] for name in node.input], opset)
                 for at, name in enumerate(node.output):
@@ -102,6 +104,10 @@ class Importer:
         schema = find_schema(node.op_type, opset)
         if schema is None:
             raise Unsupported(f"opset {opset} has no such op")
+        if opset < OLDEST_OPSET and not schema.lasts_until(OLDEST_OPSET):
+            raise Unsupported(
+                f"its meaning before opset {OLDEST_OPSET} is not supported. Use onnx.version_converter"
+            )
         row = import_row(node.op_type, opset)
         if row is None and not schema.has_body:
             raise Unsupported("this op is not implemented")

@@ -17,7 +17,7 @@ from refimpl.onnx.files import Source, read_model
 from refimpl.onnx.folding import Folder
 from refimpl.onnx.importer import FAILED, Importer, Problems
 from refimpl.onnx.sizes import input_shapes
-from refimpl.onnx.structure import OLDEST_OPSET, default_opset, local_functions
+from refimpl.onnx.structure import default_opset, local_functions
 from refimpl.onnx.tables import PINNED_KEY
 from refimpl.onnx.tensors import FilePath, dtype_of
 
@@ -36,13 +36,12 @@ def load(
     for what, given in (("dims", dims), ("inputs", inputs)):
         if not isinstance(given, Mapping | None):
             raise Error(f"{what}= must be a mapping from names, not a {type(given).__name__}.")
-    examples = {name: _example(name, given) for name, given in (inputs or {}).items()}
     with _opened(model) as proto:
         if isinstance(model, ModelProto):
             proto = ModelProto()
             proto.CopyFrom(model)
         source = Source(proto, None if isinstance(model, ModelProto) else Path(model).absolute().parent)
-        return _program(proto, source, dims or {}, examples)
+        return _program(proto, source, dims or {}, inputs or {})
 
 
 def input_names(model: FilePath | ModelProto) -> list[str]:
@@ -56,6 +55,7 @@ def _opened(model: FilePath | ModelProto) -> Iterator[ModelProto]:
     """The model, with its path or name on every error of the block."""
     if not isinstance(model, ModelProto | str | os.PathLike):
         raise Error(f"a model is a path or an onnx.ModelProto, not a {type(model).__name__}.")
+    where = f"model {model.graph.name!r}" if isinstance(model, ModelProto) else os.fspath(model)
     try:
         proto = model if isinstance(model, ModelProto) else read_model(model)
         if not proto.graph.output or not proto.opset_import:
@@ -63,8 +63,9 @@ def _opened(model: FilePath | ModelProto) -> Iterator[ModelProto]:
             raise Error(f"it is truncated, or not an ONNX model: it has no {lacks}.")
         yield proto
     except Error as error:
-        where = f"model {model.graph.name!r}" if isinstance(model, ModelProto) else os.fspath(model)
         raise type(error)(f"{where}: {error}") from None
+    except UnicodeDecodeError as error:
+        raise Error(f"{where}: it is damaged: the name {error.object!r} is not UTF-8.") from None
 
 
 def _example(name: str, given: Any) -> Array:
@@ -81,21 +82,25 @@ def _inputs(model: ModelProto, given: Collection[str]) -> list[ValueInfoProto]:
 
 
 def _dtype(info: ValueInfoProto) -> DType:
-    kind = info.type.WhichOneof("value") or "tensor_type"
+    kind = info.type.WhichOneof("value")
+    if kind is None:
+        raise Error("it declares no type.")
     if kind != "tensor_type":
         raise Unsupported(f"{kind.removesuffix('_type').replace('_', ' ')}s are out of scope")
     return dtype_of(info.type.tensor_type.elem_type)
 
 
 def _program(
-    model: ModelProto, source: Source, dims: Mapping[str, int], examples: Mapping[str, Array]
+    model: ModelProto, source: Source, dims: Mapping[str, int], supplied: Mapping[str, Any]
 ) -> Program:
+    examples: dict[str, Array] = {}
     graph, problems, fold = model.graph, Problems(), Folder(examples)
-    opset, functions = default_opset(model.opset_import, OLDEST_OPSET), local_functions(model)
-    infos = _inputs(model, examples)
+    opset, functions = default_opset(model.opset_import, 0), local_functions(model)
+    infos = _inputs(model, supplied)
     values = dict.fromkeys((info.name for info in infos), FAILED)
     shapes: dict[str, Shape] = {}
     with problems.noted("inputs", "inputs"):
+        examples.update((name, _example(name, each)) for name, each in supplied.items())
         shapes = input_shapes(infos, dims, examples)
     for info in infos:
         with problems.noted("input", f"input {info.name!r}"):

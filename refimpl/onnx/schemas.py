@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto, TensorProto, TypeProto, defs, helper
@@ -16,7 +17,7 @@ from refimpl.onnx.tensors import type_code
 class Schema:
     """An op of the default domain in one opset. onnx builds these lists anew at every access."""
 
-    raw: defs.OpSchema
+    raw: Any  # the OpSchema, whose type stubs leave out its functions
     opset: int
     inputs: tuple[str, ...]  # in lower case
     optional: tuple[bool, ...]
@@ -56,6 +57,9 @@ class Schema:
             if all(attribute.name != name for attribute in node.attribute):
                 raise Error(f"its attribute {name!r} is required, but left out.")
 
+    def lasts_until(self, opset: int) -> bool:
+        return bool(defs.get_schema(self.raw.name, opset).since_version == self.raw.since_version)
+
     @property
     def has_body(self) -> bool:
         return bool(self.raw.has_function or self.raw.has_context_dependent_function)
@@ -77,7 +81,7 @@ class Schema:
                 )
             except (ValueError, RuntimeError, onnx.shape_inference.InferenceError) as error:
                 raise Error(f"ONNX gives it no meaning: {error}") from None
-        function = FunctionProto.FromString(data)
+        function: FunctionProto = FunctionProto.FromString(data)
         if not function.output:
             raise Error("ONNX gives it no meaning with these attributes and operand types.")
         function.attribute_proto.extend(self.defaults.values())
@@ -88,7 +92,7 @@ class Schema:
 def find_schema(op_type: str, opset: int) -> Schema | None:
     if not isinstance(op_type, str) or not defs.has(op_type, opset):
         return None
-    raw = defs.get_schema(op_type, opset)
+    raw: Any = defs.get_schema(op_type, opset)
     attributes = raw.attributes
     return Schema(
         raw,
@@ -96,7 +100,7 @@ def find_schema(op_type: str, opset: int) -> Schema | None:
         inputs=tuple(each.name.lower() for each in raw.inputs),
         optional=tuple(each.option == defs.OpSchema.FormalParameterOption.Optional for each in raw.inputs),
         input_types=tuple(frozenset(each.types) for each in raw.inputs),
-        attribute_types={name: each.type.value for name, each in attributes.items()},
+        attribute_types={name: int(each.type) for name, each in attributes.items()},
         required=tuple(name for name, each in attributes.items() if each.required),
         defaults={name: each.default_value for name, each in attributes.items() if each.default_value.type},
     )

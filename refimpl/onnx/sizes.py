@@ -54,9 +54,9 @@ def input_shapes(
             "or example inputs."
         )
     shapes = {name: array.shape for name, array in examples.items()}
-    for name, sizes in declared.items():
-        if sizes is not None:
-            shapes[name] = tuple(size if isinstance(size, int) else known[size] for size in sizes)
-        elif name not in shapes:
-            raise Error(f"input {name!r} declares no shape. Give an example of it in inputs=.")
+    for info in inputs:
+        if (sizes := declared[info.name]) is not None:
+            shapes[info.name] = tuple(size if isinstance(size, int) else known[size] for size in sizes)
+        elif info.name not in shapes and info.type.WhichOneof("value") == "tensor_type":
+            raise Error(f"input {info.name!r} declares no shape. Give an example of it in inputs=.")
     return shapes

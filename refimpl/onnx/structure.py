@@ -8,7 +8,6 @@ from onnx import FunctionProto, ModelProto, NodeProto, OperatorSetIdProto, defs
 
 from refimpl.errors import Error, Unsupported
 
-OLDEST_OPSET = 7
 MAX_NODES = 1_000_000  # with the model's functions inlined
 MAX_NESTING = 64  # of function calls
 
@@ -22,9 +21,8 @@ def in_default_domain(entry: NodeProto | OperatorSetIdProto) -> bool:
 def default_opset(entries: Iterable[OperatorSetIdProto], inherited: int) -> int:
     opset = next((entry.version for entry in entries if in_default_domain(entry)), inherited)
     newest = defs.onnx_opset_version()
-    if not OLDEST_OPSET <= opset <= newest:
-        way_out = "Upgrade onnx." if opset > newest else "Convert it with onnx.version_converter."
-        raise Unsupported(f"it uses opset {opset}, and {OLDEST_OPSET} to {newest} are supported. {way_out}")
+    if opset > newest:
+        raise Unsupported(f"it uses opset {opset}, but the installed onnx ends at {newest}. Upgrade onnx.")
     return opset
 
 

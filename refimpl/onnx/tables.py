@@ -81,7 +81,7 @@ def exports(op: str) -> Callable[[Exporter], Exporter]:
     return register
 
 
-def same(op_type: str, op: str, /, *, since: int = 1, **attributes: str) -> None:
+def same(op_type: str, op: str, /, **attributes: str) -> None:
     """Both rows of an op that maps one to one. `attributes` gives our name for each of ONNX's."""
 
     def read(*operands: Value | None, **settings: Any) -> Results:
@@ -92,7 +92,7 @@ def same(op_type: str, op: str, /, *, since: int = 1, **attributes: str) -> None
     def write(*_: Value, **attrs: Any) -> Onnx:
         return Onnx(op_type, **{theirs: attrs[ours] for theirs, ours in attributes.items()})
 
-    _add(IMPORTS.setdefault(op_type, {}), since, Import(read, dict.fromkeys(attributes)), op_type)
+    _add(IMPORTS.setdefault(op_type, {}), 1, Import(read, dict.fromkeys(attributes)), op_type)
     exports(op)(write)
 
 

@@ -7,8 +7,9 @@ import numpy as np
 from refimpl.errors import Error
 from refimpl.graph import Array, Value, constant
 from refimpl.graph.dtypes import FLOATS, HALVES, INT64
-from refimpl.graph.elementwise import astype
-from refimpl.graph.movement import broadcast_to
+from refimpl.graph.elementwise import astype, equal
+from refimpl.graph.movement import broadcast_to, expand_dims
+from refimpl.graph.values import described
 from refimpl.onnx.folding import check_foldable
 from refimpl.onnx.rows.elementwise import cast
 from refimpl.onnx.tables import imports
@@ -52,6 +53,24 @@ def _shape(x: Value, *, start: int = 0, end: int | None = None) -> Value:
 imports("Size")(lambda x: constant(x.size, INT64))
 
 
+def counting(count: float) -> Value:
+    """0, 1, 2 and so on, while below `count`."""
+    check_foldable(count)
+    return constant(np.arange(math.ceil(count), dtype=INT64))
+
+
+def diagonals(x: Value) -> Value:
+    """Column minus row, for the matrices in the last two axes of x."""
+    if x.ndim < 2:
+        raise Error(f"it takes matrices, but {described(x)}.")
+    return counting(x.shape[-1]) - expand_dims(counting(x.shape[-2]), 1)
+
+
+@imports("EyeLike")
+def _eye_like(x: Value, *, k: int, dtype: int | None = None) -> Value:
+    return astype(equal(diagonals(x), k), x.dtype if dtype is None else dtype_of(dtype))
+
+
 @imports("Range")
 def _range(*, start: Array, limit: Array, delta: Array, stash_type: int = 1) -> Value:
     if any(each.size != 1 or each.dtype != start.dtype for each in (start, limit, delta)):
@@ -59,10 +78,8 @@ def _range(*, start: Array, limit: Array, delta: Array, stash_type: int = 1) -> 
     first, end, step = start.item(), limit.item(), delta.item()
     if step == 0 or not all(map(math.isfinite, (first, end, step))):
         raise Error(f"it cannot count from {first} to {end} by {step}.")
-    count = max((end - first) / step if start.dtype in FLOATS else -((first - end) // step), 0)
-    check_foldable(count)
-    counter = np.arange(math.ceil(count), dtype=INT64)
     if start.dtype not in FLOATS:
-        return constant((first + counter * step).astype(start.dtype))
+        check_foldable(-((first - end) // step))
+        return constant(np.fromiter(range(first, end, step), start.dtype))
     wide = dtype_of(stash_type) if start.dtype in HALVES else start.dtype
-    return cast(first + astype(counter, wide) * step, start.dtype)
+    return cast(first + astype(counting(max((end - first) / step, 0)), wide) * step, start.dtype)

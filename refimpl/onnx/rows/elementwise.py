@@ -10,7 +10,7 @@ from refimpl.errors import Unsupported
 from refimpl.graph import Value
 from refimpl.graph import elementwise as ew
 from refimpl.graph.dtypes import BOOL, FLOATS, SIGNED, as_dtype
-from refimpl.graph.movement import full, identity
+from refimpl.graph.movement import broadcast_to, full, identity
 from refimpl.graph.signatures import as_choice
 from refimpl.onnx.rows.refused import TRAINING
 from refimpl.onnx.tables import Onnx, exports, imports, same
@@ -33,6 +33,8 @@ same("And", "logical_and")
 same("Or", "logical_or")
 same("Xor", "logical_xor")
 
+imports("LeakyRelu")(lambda x, *, alpha: ew.where(x < 0, x * alpha, x))
+imports("PRelu")(lambda x, slope: ew.where(x < 0, x * broadcast_to(slope, x.shape), x))
 imports("Reciprocal")(lambda x: 1 / x)
 exports("not_equal")(lambda a, b: ew.logical_not(ew.equal(a, b)))
 exports("isfinite")(lambda x: abs(x) < math.inf)

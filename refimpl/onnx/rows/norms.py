@@ -1,25 +1,39 @@
 """Rows of softmax and the normalisations."""
 
+from collections.abc import Callable
+
 from refimpl.errors import Unsupported
 from refimpl.graph import Value, norms, reductions
-from refimpl.graph.elementwise import sqrt
+from refimpl.graph.elementwise import exp, log, sqrt
 from refimpl.graph.movement import reshape
 from refimpl.graph.shapes import as_axis
 from refimpl.onnx.rows.elementwise import cast
 from refimpl.onnx.rows.movement import flatten
 from refimpl.onnx.rows.refused import TRAINING
-from refimpl.onnx.tables import Onnx, exports, imports, same
+from refimpl.onnx.tables import Onnx, exports, imports
 from refimpl.onnx.tensors import dtype_of
 
-same("Softmax", "softmax", since=13, axis="axis")
+
+def along_an_axis(op_type: str, lanes: Callable[[Value, int], Value]) -> None:
+    """The import of Softmax and its kin. Before opset 13 they take `axis` and all the later axes as one."""
+    imports(op_type, since=13)(lambda x, *, axis: lanes(x, axis))
+
+    @imports(op_type)
+    def flattened(x: Value, *, axis: int) -> Value:
+        if as_axis(axis, x.ndim) == x.ndim - 1:
+            return lanes(x, -1)
+        return reshape(lanes(flatten(x, axis=axis), -1), x.shape)
 
 
-@imports("Softmax")
-def _flattened_softmax(x: Value, *, axis: int) -> Value:
-    """Before opset 13 it works on `axis` and all the axes after it, as one."""
-    if as_axis(axis, x.ndim) == x.ndim - 1:
-        return norms.softmax(x)
-    return reshape(norms.softmax(flatten(x, axis=axis)), x.shape)
+def _log_softmax(x: Value, axis: int) -> Value:
+    """Step by step, as in ONNX's own function body."""
+    shifted = x - reductions.max(x, axis, keepdims=True)
+    return shifted - log(reductions.sum(exp(shifted), axis, keepdims=True))
+
+
+along_an_axis("Softmax", norms.softmax)
+along_an_axis("LogSoftmax", _log_softmax)
+exports("softmax")(lambda x, *, axis: Onnx("Softmax", axis=axis))
 
 
 @imports("BatchNormalization", ignoring=["momentum"])

@@ -2,10 +2,12 @@
 
 from refimpl.errors import Error
 from refimpl.graph import Value, movement, ordering
-from refimpl.graph.elementwise import astype
+from refimpl.graph.elementwise import astype, equal
 from refimpl.graph.shapes import as_axis
 from refimpl.graph.values import described
+from refimpl.onnx.rows.constants import counting
 from refimpl.onnx.rows.elementwise import cast
+from refimpl.onnx.rows.norms import along_an_axis
 from refimpl.onnx.tables import Onnx, exports, imports
 
 
@@ -28,6 +30,15 @@ _search("ArgMax", ordering.argmax)
 _search("ArgMin", ordering.argmin)
 
 
+def _hardmax(x: Value, axis: int) -> Value:
+    axis = as_axis(axis, x.ndim)
+    places = movement.reshape(counting(x.shape[axis]), (x.shape[axis],) + (1,) * (x.ndim - 1 - axis))
+    return astype(equal(places, ordering.argmax(x, axis, keepdims=True)), x.dtype)
+
+
+along_an_axis("Hardmax", _hardmax)
+
+
 @imports("TopK", ignoring=["sorted"])  # without it any order is right, ours included
 def _top_k(x: Value, *, k: int, axis: int, largest: int = 1) -> tuple[Value, Value]:
     if k > x.shape[as_axis(axis, x.ndim)]:
@@ -35,7 +46,12 @@ def _top_k(x: Value, *, k: int, axis: int, largest: int = 1) -> tuple[Value, Val
     return ordering.top_k(x, k, axis, largest=bool(largest))
 
 
-exports("top_k")(lambda x, *, k, axis, largest: Onnx("TopK", k=[k], axis=axis, largest=largest))
+@exports("top_k")
+def _write_top_k(x: Value, *, k: int, axis: int, largest: bool) -> Onnx | tuple[Value, Value]:
+    if k > 0:  # as TopK demands
+        return Onnx("TopK", k=[k], axis=axis, largest=largest)
+    nothing = movement.slice(x, [0], [0], axes=axis)
+    return nothing, astype(nothing, "int64")
 
 
 @exports("sort")

@@ -2,9 +2,13 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from refimpl.graph import Shape, Value, reductions
 from refimpl.graph import elementwise as ew
-from refimpl.graph.dtypes import FLOATS, UNSIGNED
+from refimpl.graph.dtypes import FLOATS, INTEGERS, UNSIGNED
+from refimpl.graph.movement import full
+from refimpl.graph.shapes import reduced
 from refimpl.onnx.rows.elementwise import cast
 from refimpl.onnx.tables import Onnx, exports, imports
 
@@ -18,7 +22,10 @@ def reduction(op_type: str, reduce: Callable[..., Value], op: str | None = None)
     ) -> Value:
         return reduce(x, axes or (() if noop_with_empty_axes else None), keepdims=bool(keepdims))
 
-    def write(x: Value, *, axis: Shape, keepdims: bool) -> Onnx:
+    def write(x: Value, *, axis: Shape, keepdims: bool) -> Onnx | Value:
+        if op in ("max", "min") and x.size == 0 and x.dtype in INTEGERS:  # a wider dtype has other extremes
+            extreme = np.iinfo(x.dtype).min if op == "max" else np.iinfo(x.dtype).max
+            return full(reduced(x.shape, axis, keepdims), extreme, x.dtype)
         return Onnx(op_type, axes=axis or None, keepdims=keepdims, noop_with_empty_axes=not axis)
 
     if op is not None:

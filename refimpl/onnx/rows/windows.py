@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from refimpl.errors import Error
-from refimpl.graph import Shape, Value, movement, reductions, windows
+from refimpl.graph import Shape, Value, constant, movement, reductions, windows
 from refimpl.graph.dtypes import FLOATS
 from refimpl.graph.elementwise import maximum
-from refimpl.graph.shapes import as_ints, resized
+from refimpl.graph.shapes import as_ints
 from refimpl.graph.signatures import as_choice
+from refimpl.onnx.rows.padding import pad_axis
 from refimpl.onnx.tables import Onnx, exports, imports
 
 Sizes = list[int] | None
@@ -110,10 +111,7 @@ def _write_max_pool(x: Value, *, kernel: Shape, ceil_mode: bool, **window: Shape
         axis, step, gap, before = at + 2, window["stride"][at], window["dilation"][at], window["padding"][at]
         reach = (count - 1) * step + 1
         after = max(reach + (kernel[at] - 1) * gap - before - x.shape[axis], 0)
-        ends = [
-            movement.full(resized(x.shape, axis, n), np.iinfo(x.dtype).min, x.dtype) for n in (before, after)
-        ]
-        padded = movement.concat([ends[0], x, ends[1]], axis)
+        padded = pad_axis(x, axis, before, after, constant(np.iinfo(x.dtype).min, x.dtype))
         starts = range(0, kernel[at] * gap, gap)
         x = functools.reduce(maximum, (movement.slice(padded, [n], [n + reach], step, axis) for n in starts))
     return x

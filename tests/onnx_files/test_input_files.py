@@ -1,0 +1,96 @@
+"""Inputs read from .npz, .npy and .pb files."""
+
+import pickle
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+import refimpl
+from refimpl import Error
+from refimpl.onnx import input_names, read_inputs, read_tensor
+from tests.onnx_files.models import model
+
+MODEL = model("(float[2, 3] a, int64[2] b) => (y) { y = Neg (a) }")
+A, B = np.arange(6, dtype="f4").reshape(2, 3), np.array([7, -8])
+
+
+@pytest.fixture(params=["program", "names"])
+def wanted(request):
+    return refimpl.load(MODEL) if request.param == "program" else input_names(MODEL)
+
+
+def assert_both(arrays):
+    assert list(arrays) == ["a", "b"]
+    for got, expected in zip(arrays.values(), (A, B), strict=True):
+        assert (got.dtype, got.shape, got.data.tobytes("A")) == (
+            expected.dtype,
+            expected.shape,
+            expected.tobytes(),
+        )
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, lambda x: x.astype(x.dtype.newbyteorder())])
+def test_numpy_files_in_any_order(form, wanted, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.savez_compressed("é named.npz", b=form(B), a=form(A))
+    np.savez("plain.npz", form(A), form(B))
+    for name, array in {"b": B, "first": A, "second": B}.items():
+        np.save(name, form(array))
+    for paths in ("é named.npz", ["plain.npz"], ["b.npy", "first.npy"], ["first.npy", "second.npy"]):
+        assert_both(read_inputs(paths, wanted))
+    assert list(read_inputs("b.npy", wanted)) == ["b"]
+
+
+def test_onnx_tensors_by_name_or_in_order(wanted, tmp_path):
+    for tensors in ([(B, "b"), (A, "a")], [(A, ""), (B, "")]):
+        for number, (array, name) in zip((2, 10), tensors, strict=True):
+            onnx.save_tensor(numpy_helper.from_array(array, name), tmp_path / f"input_{number}.pb")
+        assert_both(read_inputs(tmp_path, wanted))
+
+
+def test_bfloat16_scalars_and_odd_bools(tmp_path):
+    np.save(tmp_path / "x.npy", np.array(1.5, "bfloat16"))
+    array = read_tensor(tmp_path / "x.npy")
+    assert (array.dtype.name, array.shape, float(array)) == ("bfloat16", (), 1.5)
+    np.save(tmp_path / "x.npy", np.uint8([0, 255]).view(bool))
+    assert read_tensor(tmp_path / "x.npy").tobytes() == b"\0\1"
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "message"),
+    [
+        ("x.npy", lambda path: np.save(path, np.array([{}])), "Pickles can run code"),
+        ("x.npz", lambda path: np.savez(path, a=np.array([{}])), "Pickles can run code"),
+        ("x.npy", lambda path: path.write_bytes(pickle.dumps(A)), "Pickles can run code"),
+        ("x.npy", lambda path: np.save(path, np.array(["text"])), "dtype str128 is not supported"),
+        ("x.npy", lambda path: np.save(path, A.astype("f8")), r"must be float32\[2, 3\], but it is float64"),
+        ("x.npz", lambda path: np.savez(path, c=A), "holds 'c', but the inputs are 'a', 'b'"),
+        ("x.npz", lambda path: np.savez(path, A, B, A), "no input is left"),
+        ("x.csv", lambda path: path.write_text("1,2"), "read from .npz, .npy and .pb"),
+        ("x.pb", lambda path: None, "No such file"),
+    ],
+)
+def test_bad_files(name, write, message, tmp_path):
+    write(tmp_path / name)
+    with pytest.raises(Error, match=message):
+        read_inputs(tmp_path / name, refimpl.load(MODEL))
+
+
+def test_an_input_given_twice(tmp_path):
+    np.save(tmp_path / "a.npy", A)
+    with pytest.raises(Error, match="'a' is given twice"):
+        read_inputs([tmp_path / "a.npy"] * 2, ["a", "b"])
+
+
+@pytest.mark.parametrize("name", ["x.npy", "x.npz", "x.pb"])
+def test_truncated_files(name, tmp_path):
+    np.save(tmp_path / "x.npy", A)
+    np.savez_compressed(tmp_path / "x.npz", a=A)
+    onnx.save_tensor(numpy_helper.from_array(A), tmp_path / "x.pb")
+    whole = (tmp_path / name).read_bytes()
+    for size in range(0, len(whole), 3):
+        (tmp_path / name).write_bytes(whole[:size])
+        with pytest.raises(Error, match=name):
+            read_tensor(tmp_path / name)
