@@ -145,6 +145,11 @@ def estimate(dot: Dot) -> Array:
     return dot.divided(dot.with_specials(dot.finite_part().total()))
 
 
+def magnitude(dot: Dot) -> Array:
+    """The kernel that adds up the magnitudes of the finite terms."""
+    return dot.divided(dot.finite_part().total(np.abs))
+
+
 def exact(dot: Dot) -> Array:
     """The kernel that gives exact results: integers wrap, and floats are rounded once."""
     dtype = dot.a.dtype

@@ -56,6 +56,12 @@ def _conv(
     return assemble((len(x), groups, filters, *space), boxes, block).reshape(len(x), len(weight), *space)
 
 
+def _spoils_padding(x: Array, weight: Array, *_: Array, padding: tuple[int, ...], **attrs: Any) -> Any:
+    """The filters whose infinity or NaN meets the padding, which some libraries skip."""
+    finite = np.isfinite(weight).all(tuple(range(1, x.ndim)), keepdims=True)
+    return any(padding) and ~finite.swapaxes(0, 1)
+
+
 define_sum(
     "matmul",
     _matmul,
@@ -112,4 +118,5 @@ define_sum(
         Case("no_channels", (1, 0, 3, 3), (2, 0, 2, 2), (2,)),
         Case("empty", (0, 2, 4, 4), (3, 2, 3, 3)),
     ],
+    unspecified=_spoils_padding,
 )

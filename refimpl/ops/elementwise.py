@@ -14,7 +14,7 @@ from refimpl.exact.functions import Scalar, correctly_rounded, formula, native
 from refimpl.exact.rounding import FORMATS, convert, round_to, wide
 from refimpl.graph.dtypes import ALL, HALVES, Array
 from refimpl.ops.models import Pointwise, Selection
-from refimpl.ops.records import Case, Given, Range, define, fixed, is_nan
+from refimpl.ops.records import Case, Given, Range, beyond, define, fixed, is_nan
 
 Function = Callable[..., Any]
 
@@ -47,6 +47,7 @@ def _basic(
     integers: Function | None = None,
     unspecified: Function | None = None,
     domain: dict[int, Range] | None = None,
+    traps: bool = False,
     **model: Any,
 ) -> None:
     """An op that numpy rounds correctly. The 16-bit types go through float64, which is wide enough."""
@@ -61,7 +62,8 @@ def _basic(
     def evaluate(*operands: Array, **attrs: Any) -> Array:
         return in_chunks(functools.partial(piece, **attrs), operands)
 
-    define(name, evaluate, Pointwise(function, **model), cases, unspecified=unspecified, domain=domain or {})
+    more = {"unspecified": unspecified, "domain": domain or {}, "traps": traps}
+    define(name, evaluate, Pointwise(function, **model), cases, **more)
 
 
 def _library(
@@ -116,13 +118,12 @@ def _any_nan(*operands: Array) -> Any:
 
 
 def _wraps(function: Function) -> Function:
-    """Where an integer result is out of range, or so near the end of a 64-bit one that floats cannot tell."""
+    """Where an integer result is out of range."""
 
     def overflows(*operands: Array) -> Any:
         if operands[0].dtype in FORMATS:
             return False
-        limits, y = np.iinfo(operands[0].dtype), function(*map(wide, operands))
-        return ~((y >= limits.min * (1 - 2.0**-50) - 0.5) & (y <= limits.max * (1 - 2.0**-50) + 0.5))
+        return beyond(function(*map(wide, operands)), operands[0].dtype)
 
     return overflows
 
@@ -187,10 +188,20 @@ def _side(a: Array, b: Array) -> Array:
 
 _basic("add", np.add, BINARY, accuracy="rounded", unspecified=_wraps(np.add))
 _basic("subtract", np.subtract, BINARY, accuracy="rounded", unspecified=_wraps(np.subtract))
-_basic("multiply", np.multiply, BINARY, accuracy="rounded", unspecified=_wraps(np.multiply))
-_basic("divide", np.divide, BINARY, integers=_truncating, accuracy="quotient", unspecified=_wraps(np.divide))
-_basic("remainder", np.remainder, BINARY, continuous=False, piece=_turns, unspecified=_signless_zero)
-_basic("fmod", np.fmod, BINARY, continuous=False, piece=_turns, unspecified=_by_zero)
+_basic("multiply", np.multiply, BINARY, accuracy="product", unspecified=_wraps(np.multiply))
+_basic(
+    "divide",
+    np.divide,
+    BINARY,
+    integers=_truncating,
+    accuracy="quotient",
+    unspecified=_wraps(np.divide),
+    traps=True,
+)
+_basic(
+    "remainder", np.remainder, BINARY, continuous=False, piece=_turns, unspecified=_signless_zero, traps=True
+)
+_basic("fmod", np.fmod, BINARY, continuous=False, piece=_turns, unspecified=_by_zero, traps=True)
 define(
     "pow",
     lambda a, b: in_chunks(_power, [a, b]),

@@ -7,8 +7,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+import numpy as np
+
 from refimpl.exact.rounding import Format
-from refimpl.graph.dtypes import Array, DType
+from refimpl.graph.dtypes import Array
+
+FUNCTION_NOISE = (
+    16  # the deviation, in rounding units, given to a library function: the same for all elements
+)
+
+
+def sum_noise(unit: float, terms: Array | int, total: Array, squares: Array) -> Array:
+    """The typical error of a sum taken in order, from its non-zero terms' count, sum and sum of squares."""
+    return np.asarray(unit * np.sqrt(terms * (total * total / 3 + squares / 2) + squares))
 
 
 @dataclass(frozen=True)
@@ -16,12 +27,11 @@ class Selection:
     """Each result is an element of an operand, and never falls when the operands rise.
 
     Movement, `max` and `sort` are of this kind. `selectors` are the operands that only say which element to
-    take, and `doubted(masks of the operands, arrays, attrs)` which results a mask of unknown elements spoils,
-    if the op run on those masks does not say so.
+    take. An op that picks by value has `reach(mask, **attrs)`: the results that the marked elements bear on.
     """
 
     selectors: tuple[int, ...] = ()
-    compares: bool = False  # it picks by value: `max`, not `reshape`
+    reach: Callable[..., Array] | None = None
     either_zero: bool = False
 
 
@@ -29,13 +39,14 @@ class Selection:
 class Pointwise:
     """An elementwise op that is monotonic in each operand on either side of zero, within each `piece`.
 
-    `accuracy` is "exact" if every backend must give the same bits, "rounded" for IEEE 754's + - ×,
-    "quotient" for its ÷ and sqrt, which some backends approximate, and "library" for all others.
+    `accuracy` is "exact" if every backend must give the same bits, "rounded" for IEEE 754's + and -, "product"
+    for its ×, which some backends fuse into a sum, "quotient" for its ÷ and sqrt, which some approximate, and
+    "library" for all others.
     `floor(x)` is an absolute error, in rounding units, that ordinary libraries need besides their ULPs.
     """
 
     estimate: Callable[..., Array]
-    accuracy: Literal["exact", "rounded", "quotient", "library"] = "exact"
+    accuracy: Literal["exact", "rounded", "product", "quotient", "library"] = "exact"
     continuous: bool = True
     either_zero: bool = False
     piece: Callable[..., Array] | None = None
@@ -51,7 +62,7 @@ class Summation:
 
 @dataclass(frozen=True)
 class Ranking:
-    """The last result holds the indices of the first elements in order; any before it, their values."""
+    """The last result holds the indices of the first elements in order along `axis`; any other, their values."""
 
     descending: Callable[..., bool]
 
@@ -60,7 +71,6 @@ class Ranking:
 class Arithmetic:
     """How a backend works on one node."""
 
-    dtype: DType  # of the result
     format: Format  # that it computes in
     ulps: float  # the error of a library function
     underflow: float  # the absolute error of a result too small to be normal

@@ -12,7 +12,7 @@ from refimpl.exact import norms
 from refimpl.exact.chunks import in_chunks
 from refimpl.exact.rounding import wide
 from refimpl.graph import Array, Shape
-from refimpl.ops.models import Arithmetic, Composite
+from refimpl.ops.models import FUNCTION_NOISE, Arithmetic, Composite, sum_noise
 from refimpl.ops.records import Case, define, fixed
 
 Noise = Callable[[Generator], Array]
@@ -23,9 +23,7 @@ def _total(x: Array) -> Any:
 
 
 def _sum_noise(terms: Array, unit: float) -> Any:
-    """The typical error of each lane's sum."""
-    n, squares = terms.shape[-1], _total(terms * terms)
-    return unit * np.sqrt(n * (_total(terms) ** 2 / 3 + squares / 2) + squares)
+    return sum_noise(unit, terms.shape[-1], _total(terms), _total(terms * terms))
 
 
 def _along(function: Callable[[Array], Array], x: Array, axis: int) -> Array:
@@ -38,8 +36,8 @@ def _softmax_bound(on: Arithmetic, arrays: Sequence[Array], radii: Sequence[Arra
     y = norms.softmax_estimate(x)
     top = (x - radius).max(-1, keepdims=True, initial=-np.inf)
     live = x + radius - top > math.log(on.format.least) - 2  # the others' exponentials are zero
-    shift = np.where(live, np.abs(x - top) + 2 * radius.max(-1, keepdims=True, initial=0), 0)
-    each = np.where(live, radius + u * (2 * on.ulps + (1 if on.textbook else 2) * shift), 0)  # of log exp
+    shift = np.abs(x - top) + 2 * radius.max(-1, keepdims=True, initial=0, where=live)
+    each = np.where(live, radius + u * (2 * on.ulps + 1 + (1 if on.textbook else 2) * shift), 0)  # of log exp
     spread = each.max(-1, keepdims=True, initial=0)
     below = np.where(spread < 1, -np.log1p(_total(y * np.expm1(-each))), spread)
     above = np.log1p(_total(y * np.expm1(each)))
@@ -56,7 +54,9 @@ def _softmax_noise(on: Arithmetic, x: Array, axis: int) -> Noise:
     adding = _sum_noise(y, u)
 
     def draw(random: Generator) -> Array:
-        relative = 16 * u * random.standard_normal() + adding * random.standard_normal(adding.shape)
+        relative = FUNCTION_NOISE * u * random.standard_normal() + adding * random.standard_normal(
+            adding.shape
+        )
         return np.asarray((y * relative).swapaxes(axis, -1))
 
     return draw
@@ -137,7 +137,7 @@ def _batch_norm_bound(
 
 def _batch_norm_noise(on: Arithmetic, *arrays: Array, epsilon: float) -> Noise:
     scaled = _batch_norm_estimate(*arrays, epsilon=epsilon) - _per_channel(*arrays)[2]
-    return lambda random: scaled * (16 * on.format.unit * random.standard_normal())
+    return lambda random: scaled * (FUNCTION_NOISE * on.format.unit * random.standard_normal())
 
 
 define(
@@ -207,7 +207,7 @@ def _layer_norm_noise(on: Arithmetic, *arrays: Array, axis: int, epsilon: float)
 
     def draw(random: Generator) -> Array:
         shift, stretch = random.standard_normal((2, *mean.shape))
-        relative = 16 * u * random.standard_normal() + of_root * stretch
+        relative = FUNCTION_NOISE * u * random.standard_normal() + of_root * stretch
         return wide(gain * ((x - mean) * relative + of_mean * shift)).reshape(arrays[0].shape)
 
     return draw

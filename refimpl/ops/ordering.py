@@ -42,8 +42,12 @@ def _search(find: Callable[..., Any]) -> Callable[..., Array]:
     return lambda x, axis, keepdims, dtype: np.asarray(find(_comparable(x), axis, keepdims=keepdims), dtype)
 
 
-def _nan_in_lane(x: Array, axis: int, keepdims: bool = True, **_: Any) -> Any:
-    return is_nan(x).any(axis, keepdims=keepdims)
+def _whole_lane(mask: Array, axis: int, keepdims: bool = True, **_: Any) -> Array:
+    return np.asarray(mask.any(axis, keepdims=keepdims))
+
+
+def _nan_in_lane(x: Array, **attrs: Any) -> Array:
+    return _whole_lane(is_nan(x), **attrs)
 
 
 SEARCHES = [
@@ -69,7 +73,7 @@ define("argmin", _search(np.argmin), Ranking(lambda **_: False), SEARCHES, unspe
 define(
     "sort",
     lambda x, axis, descending: np.take_along_axis(x, order(x, axis, descending), axis),
-    Selection(compares=True),
+    Selection(reach=_whole_lane),
     SORTS,
     unspecified=_nan_in_lane,
 )

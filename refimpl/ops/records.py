@@ -53,6 +53,7 @@ class Record:
     domain: Mapping[int, Range] = field(default_factory=dict)
     indexes: Callable[[Node], Mapping[int, int]] | None = None
     unspecified: Callable[..., Any] | None = None
+    traps: bool = False  # on integers, other backends may stop the process at an unspecified case
 
 
 RECORDS: dict[str, Record] = {}
@@ -62,9 +63,23 @@ def define(name: str, evaluate: Callable[..., Any], model: Model, cases: Sequenc
     RECORDS[name] = Record(name, evaluate, model, cases, **more)
 
 
-def define_sum(name: str, layout: Callable[..., Array], cases: Sequence[Case]) -> None:
+def define_sum(name: str, layout: Callable[..., Array], cases: Sequence[Case], **more: Any) -> None:
     """An op that adds terms up. Its layout gives both its evaluation and its error model."""
-    define(name, functools.partial(layout, sums.exact), Summation(layout), cases)
+
+    def may_wrap(*arrays: Array, **attrs: Any) -> Any:
+        if arrays[0].dtype in FORMATS:
+            return False
+        y, size = (layout(kernel, *arrays, **attrs) for kernel in (sums.estimate, sums.magnitude))
+        return beyond((size + np.abs(y)) / 2, arrays[0].dtype)  # the greatest that a partial sum can be
+
+    more = {"unspecified": may_wrap, **more}
+    define(name, functools.partial(layout, sums.exact), Summation(layout), cases, **more)
+
+
+def beyond(y: Array, dtype: DType) -> Array:
+    """Where y is outside an integer type, or so near the end of a 64-bit one that floats cannot tell."""
+    limits, margin = np.iinfo(dtype), 1 - 2.0**-40
+    return np.asarray(~((y >= limits.min * margin - 0.5) & (y <= limits.max * margin + 0.5)))
 
 
 def extreme(dtype: DType, *, greatest: bool) -> Any:

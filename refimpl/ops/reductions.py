@@ -49,7 +49,7 @@ for _name in ("max", "min"):
     define(
         _name,
         functools.partial(extremum, greatest=_name == "max"),
-        Selection(compares=True, either_zero=True),
+        Selection(reach=np.any, either_zero=True),
         CASES,
         unspecified=lambda x, axis, keepdims: is_nan(x).any(axis, keepdims=keepdims),
     )

@@ -57,7 +57,7 @@ def _max_pool(x: Array, kernel: Shape, **geometry: Any) -> Array:
 
 
 def _avg_pool(add: Kernel, x: Array, kernel: Shape, count_include_pad: bool, **geometry: Any) -> Array:
-    view, rank = windows(x, -0.0, kernel, **geometry), len(kernel)
+    view, rank = windows(x, 0.0 if count_include_pad else -0.0, kernel, **geometry), len(kernel)
     shape, count = view.shape[:-rank], np.ones((), np.int64)
     for axis, size in enumerate(x.shape[2:]):
         before, after = geometry["padding"][axis::rank]
@@ -101,7 +101,7 @@ COUNTING_PADDING = [
 define(
     "max_pool",
     _max_pool,
-    Selection(compares=True, either_zero=True),
+    Selection(reach=_max_pool, either_zero=True),
     CASES,
     unspecified=lambda x, **attrs: (
         _max_pool(is_nan(x), **attrs) | ~_max_pool(np.ones(x.shape, bool), **attrs)

@@ -1,0 +1,268 @@
+"""Derived bounds: from the spans of a node's operands to the spans of its results, by its error model."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from refimpl.exact import sums
+from refimpl.exact.rounding import FLOAT64, FORMATS, skeleton, wide
+from refimpl.exact.sums import Dot
+from refimpl.graph import Array, DType, Node
+from refimpl.graph.dtypes import HALVES
+from refimpl.ops.evaluation import evaluate_node, record_of
+from refimpl.ops.models import Arithmetic, Composite, Pointwise, Ranking, Selection, Summation
+from refimpl.ops.ordering import order
+from refimpl.oracle.profiles import Profile
+from refimpl.oracle.spans import Span, around, hull
+
+
+@dataclass(frozen=True)
+class Step:
+    """A node as some backend runs it."""
+
+    node: Node
+    profile: Profile
+    feeds_others: bool  # so a backend that fuses ops may never round its result
+
+    @property
+    def dtype(self) -> DType:
+        return self.node.outputs[0].dtype
+
+    @property
+    def fusable(self) -> bool:
+        return self.feeds_others and not self.profile.rounds_each_op
+
+    @property
+    def kept_wide(self) -> bool:
+        return self.fusable and self.dtype in HALVES
+
+    def exact(self, arrays: Sequence[Array]) -> Array:
+        return evaluate_node(self.node, arrays)[0]
+
+
+def enclose(step: Step, operands: Sequence[Span]) -> list[Span]:
+    """What a backend may give for a node, if its operands lie within these spans."""
+    record = record_of(step.node.op)
+    match record.model:
+        case Selection() as model:
+            results = [_selection(step, model, operands)]
+        case Pointwise() as model:
+            results = [_pointwise(step, model, operands)]
+        case Summation() as model:
+            results = [_summation(step, model, operands)]
+        case Composite() as model:
+            results = [_composite(step, model, operands)]
+        case Ranking() as model:
+            results = _ranking(step, model, operands[0])
+    if record.unspecified is None or step.profile.every_edge:
+        return results
+    masks = (record.unspecified(*arrays, **step.node.attrs) for arrays in _ends(operands))
+    unspecified = functools.reduce(np.logical_or, masks)
+    return [_excused(span, unspecified) for span in results]
+
+
+def _excused(span: Span, mask: Any) -> Span:
+    admits = span.admits
+    return replace(span.freed(mask), admits=admits and (lambda got: admits(got) | mask))
+
+
+def _ends(operands: Sequence[Span]) -> list[list[Array]]:
+    """All the low ends, and then all the high ends if they differ."""
+    lows, highs = [span.low for span in operands], [span.high for span in operands]
+    return [lows] if all(span.low is span.high for span in operands) else [lows, highs]
+
+
+def _selection(step: Step, model: Selection, operands: Sequence[Span]) -> Span:
+    doubts = {at: operands[at].doubtful for at in model.selectors if not operands[at].is_point}
+
+    def picked(data: Sequence[Array], guess: int = 0) -> Array:
+        """The op on other data, with a guess for each selector that is in doubt."""
+        arrays = [operands[at].low if at in model.selectors else each for at, each in enumerate(data)]
+        for at, doubt in doubts.items():
+            arrays[at] = np.where(doubt, np.array(guess).astype(arrays[at].dtype), arrays[at])
+        return step.exact(arrays)
+
+    results = [picked(arrays) for arrays in _ends(operands)]
+    span = Span(results[0], results[-1])
+    if any(operand.free is not None for operand in operands):
+        masks = [operand.unknown for operand in operands]
+        span = span.freed(model.reach(*masks, **step.node.attrs) if model.reach else picked(masks))
+    if doubts:  # number the elements, and see which results change with the guess
+        numbers = [
+            np.arange(each.low.size).reshape(each.low.shape) * len(operands) + at
+            for at, each in enumerate(operands)
+        ]
+        span = span.freed(picked(numbers) != picked(numbers, -1))
+    return span.with_either_zero() if model.either_zero or (model.reach and len(results) > 1) else span
+
+
+def _corners(span: Span) -> list[Array]:
+    """The ends of a span and, where it holds them, the two zeros."""
+    if span.low is span.high or span.low.dtype not in FORMATS:
+        return [span.low]
+    across = np.signbit(span.low) & ~np.signbit(span.high) & (span.low <= span.high)
+    zeros = [np.where(across, span.low.dtype.type(zero), span.low) for zero in (-0.0, 0.0) if across.any()]
+    return [span.low, span.high, *zeros]
+
+
+def _pointwise(step: Step, model: Pointwise, operands: Sequence[Span]) -> Span:
+    corners = list(itertools.product(*map(_corners, operands)))
+    fused = step.kept_wide or (step.fusable and model.accuracy == "product")
+    ulps = {"library": step.profile.ulps, "quotient": step.profile.quotient_ulps}.get(model.accuracy, 0)
+    if step.dtype in FORMATS and model.accuracy != "exact" and (ulps or fused):
+        span = _approximate(step, model, corners, ulps, fused)
+    else:
+        span = hull([step.exact(corner) for corner in corners])
+    if model.piece and len(corners) > 1:
+        first, *others = (model.piece(*map(wide, corner)) for corner in corners)
+        jumps = functools.reduce(np.logical_or, (other != first for other in others))
+        span = span.freed(jumps & functools.reduce(np.logical_or, (each.doubtful for each in operands)))
+    for operand in operands:
+        if not operand.is_point:
+            span = span.freed(operand.unknown if operand.low.dtype in FORMATS else operand.doubtful)
+    return span.with_either_zero() if model.either_zero else span
+
+
+def _approximate(
+    step: Step, model: Pointwise, corners: Sequence[Sequence[Array]], ulps: float, fused: bool
+) -> Span:
+    on = step.profile.arithmetic(step.dtype)
+    if step.dtype == FLOAT64:  # there is nothing wider to hold an unrounded result
+        real, ulps = hull([step.exact(corner) for corner in corners]), ulps + fused
+    else:
+        real = hull([wide(model.estimate(*map(wide, corner), **step.node.attrs)) for corner in corners])
+    sizes = [np.where(np.isfinite(end), np.abs(end), 0.0) for end in (real.low, real.high)]
+    error: Any = ulps * on.format.ulp(np.maximum(*sizes))
+    if model.accuracy == "library" and not step.profile.gradual:
+        floors = [model.floor(*map(wide, corner)) for corner in corners] if model.floor else [0.0]
+        error = error + on.underflow + on.format.unit * functools.reduce(np.maximum, floors)
+    elif len(corners) == 1:  # a function that takes zero to zero has the sign of that zero defined
+        error = np.where((corners[0][0] == 0) & (real.low == 0), 0.0, error)
+    return around(real.low, real.high, error, step.dtype, outward=fused).freed(real.unknown)
+
+
+def _sum_error(on: Arithmetic, stored: float, exact_operands: bool, given: Dot) -> Array:
+    """The kernel that bounds the error of sums taken in any order, with or without fused multiply-adds.
+
+    `stored` is the relative error with which a sum may be kept before it is scaled or added to.
+    """
+    dot, u = given.finite_part(), on.format.unit
+    y, size, terms = np.abs(dot.total()), dot.total(np.abs), dot.total(lambda x: wide(x != 0))
+    peak = (size + y) / 2  # no partial sum exceeds this
+    reach = peak + np.expm1((terms + 2) * u) * size
+    uneven = dot.count is not None and dot.count & (dot.count - 1) != 0  # dividing by the count rounds
+    prescaled = uneven & (not on.textbook)  # each term may be divided before it is added
+    half_step = np.where(prescaled | (dot.alpha != 1), u * reach, on.format.ulp(reach) / 2)
+    scalings = (dot.b is not None) + (dot.alpha != 1) + 2 * prescaled
+    error = np.maximum(terms - 1, 0) * half_step + scalings * 1.01 * u * size
+    count = 1 if dot.count is None else dot.count
+    floor = on.underflow * count * max(1.0, abs(dot.alpha))
+    error = error + 2 * terms * floor
+    if exact_operands:
+        quantum = dot.quantum()
+        lossless = (peak <= quantum / u) & (quantum >= floor) & ~np.asarray(prescaled)
+        error = np.where(lossless, 0.0, error)
+    error = error + uneven * 3.01 * u * (y + error)
+    if stored and (dot.c is not None or dot.count is not None or dot.alpha != 1):
+        error = error + stored * (y + error + (0 if dot.c is None else 2 * np.abs(dot.beta * wide(dot.c))))
+    safe = np.maximum(reach, size) < on.format.greatest * min(1.0, abs(dot.alpha) or 1.0)
+    return np.where(safe, dot.divided(error), np.inf)
+
+
+def _with_own_error(on: Arithmetic, error: Array) -> Array:
+    """The float64 estimate that a bound is centred on keeps to the same bound at its own precision."""
+    return error * (1 + FORMATS[FLOAT64].unit / on.format.unit)
+
+
+def _summation(step: Step, model: Summation, operands: Sequence[Span]) -> Span:
+    layout = functools.partial(model.layout, **step.node.attrs)
+
+    def spoiled(masks: Sequence[Array]) -> Any:
+        marked = [np.where(mask, np.nan, 0.0) for mask in masks]
+        return any(mask.any() for mask in masks) and np.isnan(layout(sums.estimate, *marked))
+
+    if step.dtype not in FORMATS:
+        span = Span.of(step.exact([operand.low for operand in operands]))
+        return span.freed(spoiled([operand.doubtful for operand in operands]))
+
+    on = step.profile.arithmetic(step.dtype)
+    stored = FORMATS[step.dtype].unit if step.dtype in HALVES and not on.textbook else 0.0
+    middles, radii = zip(*(operand.centred() for operand in operands), strict=True)
+    y = layout(sums.estimate, *middles)
+    if not any(radius.any() for radius in radii):
+        error = _with_own_error(on, layout(functools.partial(_sum_error, on, stored, True), *middles))
+        return around(y, y, error, step.dtype, outward=step.kept_wide).with_either_zero()
+
+    unknown = [np.isinf(radius) for radius in radii]
+
+    def grown(times: float) -> list[Array]:
+        return [
+            np.abs(m) + times * np.where(mask, 0, r)
+            for m, r, mask in zip(middles, radii, unknown, strict=True)
+        ]
+
+    # The sum of magnitudes is convex in the radii, so a longer step overstates its growth. Float64 needs one.
+    lever = 2.0**16 if step.dtype == FLOAT64 else 1.0
+    carried = (layout(sums.magnitude, *grown(lever)) - layout(sums.magnitude, *grown(0))) / lever
+    rounding = layout(functools.partial(_sum_error, on, stored, False), *grown(1))
+    span = around(y, y, np.abs(carried) + _with_own_error(on, rounding), step.dtype, outward=step.kept_wide)
+    return span.freed(spoiled(unknown) | ~np.isfinite(y)).with_either_zero()
+
+
+def _composite(step: Step, model: Composite, operands: Sequence[Span]) -> Span:
+    on, attrs = step.profile.arithmetic(step.dtype), step.node.attrs
+    middles, radii = zip(*(operand.centred() for operand in operands), strict=True)
+    y = model.estimate(*middles, **attrs)
+    error = _with_own_error(on, model.bound(on, middles, radii, **attrs))
+    span = around(y, y, error, step.dtype, outward=step.kept_wide).freed(np.isinf(y))
+    if np.isnan(y).any():  # it is required only if no overflow or rounding can have made it
+        certain = not any(radius.any() for radius in radii)
+        span = span.freed(
+            np.isnan(y) & ~(certain & np.isnan(model.estimate(*map(skeleton, middles), **attrs)))
+        )
+    return span.with_either_zero()
+
+
+def _ranking(step: Step, model: Ranking, x: Span) -> list[Span]:
+    """An index may stand at any place that its element can take in a stable sort."""
+    results = evaluate_node(step.node, [x.low])
+    if x.is_point or not results[-1].size:
+        return [Span.of(result) for result in results]
+    axis, descending = step.node.attrs["axis"], model.descending(**step.node.attrs)
+
+    def lanes(array: Array) -> Array:
+        return np.moveaxis(array if array.ndim == x.low.ndim else np.expand_dims(array, axis), axis, -1)
+
+    def result(array: Array) -> Array:
+        return np.moveaxis(array, -1, axis).reshape(results[-1].shape)
+
+    # Sort both ends of every element together. Even entries are the ends that come first.
+    early, late = (x.high, x.low) if descending else (x.low, x.high)
+    length = x.low.shape[axis]
+    merged = order(
+        np.stack([lanes(early), lanes(late)], -1).reshape(*lanes(early).shape[:-1], -1), -1, descending
+    )
+    position, ended = np.argsort(merged), np.cumsum(merged & 1, -1)
+    first = np.take_along_axis(ended, position[..., 0::2], -1)
+    last = position[..., 1::2] - np.take_along_axis(ended, position[..., 1::2], -1)
+    indices = lanes(results[-1])
+    places = np.arange(indices.shape[-1])
+    lost = np.broadcast_to(lanes(x.unknown | (x.low != x.low)).any(-1, keepdims=True), indices.shape)
+
+    def admits(got: Array) -> Array:
+        at = np.clip(lanes(got), 0, length - 1)
+        fits = (np.take_along_axis(first, at, -1) <= places) & (places <= np.take_along_axis(last, at, -1))
+        by_index, repeated = np.argsort(at, stable=True), np.zeros(at.shape, bool)
+        np.put_along_axis(repeated, by_index[..., 1:], np.diff(np.sort(at)) == 0, -1)
+        return result((at == lanes(got)) & ~repeated & (fits | lost))
+
+    movable = np.take_along_axis(first != last, indices, -1)
+    values = [
+        Span(low, high).freed(result(lost)).with_either_zero()
+        for low, high in zip(results[:-1], evaluate_node(step.node, [x.high]), strict=False)
+    ]
+    return [*values, Span(results[-1], results[-1], admits=admits).freed(result(lost | movable))]

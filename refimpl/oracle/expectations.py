@@ -1,0 +1,96 @@
+"""What a whole program's outputs may be on one set of inputs, and whether that says anything."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from refimpl.exact.rounding import FORMATS, wide
+from refimpl.graph import Array, Node, Program, Value
+from refimpl.ops.evaluation import interpret, record_of
+from refimpl.ops.models import Composite, Summation
+from refimpl.oracle.bounds import Step, enclose
+from refimpl.oracle.noise import State, as_span, simulate
+from refimpl.oracle.profiles import Profile
+from refimpl.oracle.spans import Span
+
+SHALLOW = 2  # the most sums and norms in a row that bounds are carried through
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """One output's span, how it was found, and how many elements it pins down usefully."""
+
+    span: Span
+    statistical: bool
+    decided: int
+
+    @property
+    def meaningful(self) -> bool:
+        return 2 * self.decided >= self.span.low.size
+
+
+def depths(program: Program) -> dict[Value, int]:
+    """For each result, the most float sums and norms on a path to it."""
+    depth: dict[Value, int] = {}
+    for node in program.nodes:
+        adds = (
+            isinstance(record_of(node.op).model, Summation | Composite) and node.outputs[0].dtype in FORMATS
+        )
+        before = max((depth.get(value, 0) for value in node.inputs), default=0)
+        depth.update(dict.fromkeys(node.outputs, before + adds))
+    return depth
+
+
+def is_deep(program: Program) -> bool:
+    return max(depths(program).values(), default=0) > SHALLOW
+
+
+def expect(program: Program, inputs: Mapping[str, Array], profile: Profile) -> dict[str, Expectation]:
+    """Derived bounds for each shallow output, and the statistical judgement for each deep one."""
+    depth = depths(program)
+    consumed = {value.name for node in program.nodes for value in node.inputs}
+    types = {value.dtype for node in program.nodes for value in node.outputs}
+    coarsest = max((FORMATS[dtype].unit for dtype in types if dtype in FORMATS), default=0.0)
+
+    def step(node: Node) -> Step:
+        return Step(node, profile, node.outputs[0].name in consumed)
+
+    def only(outputs: list[Value]) -> Program:
+        whole = len(outputs) == len(program.outputs)
+        return (
+            program if whole else Program(program.name, program.inputs, {each.name: each for each in outputs})
+        )
+
+    def rated(span: Span, statistical: bool) -> Expectation:
+        return Expectation(span, statistical, _decided(span, coarsest**0.25))
+
+    found: dict[str, Expectation] = {}
+    with np.errstate(all="ignore"):
+        if shallow := [value for value in program.outputs if depth.get(value, 0) <= SHALLOW]:
+            spans = interpret(only(shallow), inputs, Span.of, lambda node, given: enclose(step(node), given))
+            found = {name: rated(span, False) for name, span in spans.items()}
+        if deep := [value for value in program.outputs if value.name not in found]:
+            random = np.random.default_rng(0)
+            states: dict[str, State] = interpret(
+                only(deep), inputs, Span.of, lambda node, given: simulate(step(node), given, random)
+            )
+            found |= {name: rated(as_span(state, profile), True) for name, state in states.items()}
+    return {value.name: found[value.name] for value in program.outputs}
+
+
+def _decided(span: Span, share: float) -> int:
+    """How many elements are known to within a share of their own size, or of the tensor's typical one."""
+    if span.is_point:
+        return span.low.size
+    if span.low.dtype not in FORMATS:
+        return int(np.count_nonzero(~span.doubtful))
+    low, high = wide(span.low), wide(span.high)
+    size = np.abs(low / 2 + high / 2)
+    usable = np.isfinite(size) & ~span.unknown
+    typical = np.sum(size / max(np.count_nonzero(usable), 1), where=usable)
+    radius = high / 2 - low / 2
+    narrow = usable & (
+        radius <= np.maximum(share * np.maximum(size, typical), 16 * FORMATS[span.low.dtype].tiny)
+    )
+    return int(np.count_nonzero(narrow | ~span.doubtful))

@@ -1,0 +1,160 @@
+"""Reports: a verdict, and for a failure where it is, how far off, and how to see it again."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from refimpl.exact.rounding import FORMATS, wide
+from refimpl.graph import Array
+from refimpl.oracle.spans import Span, ordinal
+
+Verdict: TypeAlias = Literal["pass", "wrong", "crashed", "timeout", "unsupported", "inconclusive"]
+
+SHOWN = 5  # the worst elements kept of each output
+
+
+@dataclass(frozen=True)
+class Element:
+    """A wrong element. `low` and `high` are None for an index that is judged by its element's rank."""
+
+    index: tuple[int, ...]
+    got: float
+    exact: float
+    low: float | None
+    high: float | None
+    ulps: int | None  # from the exact value, for finite floats
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The elements of one output that are outside their bounds."""
+
+    output: str
+    dtype: str
+    count: int
+    size: int
+    worst: tuple[Element, ...]
+    pattern: str
+
+    @staticmethod
+    def of(output: str, got: Array, exact: Array, span: Span, wrong: Array) -> "Finding":
+        places, floats = np.argwhere(wrong), got.dtype in FORMATS
+        distance = np.nan_to_num(np.abs(wide(got[wrong]) - wide(exact[wrong])), nan=np.inf)
+        worst = []
+        for place in places[np.argsort(-distance, stable=True)[:SHOWN]]:
+            at = tuple(place.tolist())
+            mine, true, low, high = (
+                float(x[at]) if floats else int(ordinal(x)[at]) for x in (got, exact, span.low, span.high)
+            )
+            finite = floats and math.isfinite(mine) and math.isfinite(true)
+            ulps = abs(int(ordinal(got)[at]) - int(ordinal(exact)[at])) if finite else None
+            ends = (None, None) if span.admits and span.unknown[at] else (low, high)
+            worst.append(Element(at, mine, true, *ends, ulps))
+        return Finding(
+            output, got.dtype.name, len(places), got.size, tuple(worst), _pattern(places, got, wrong)
+        )
+
+    @property
+    def headline(self) -> str:
+        verb = "is outside its bound" if self.count == 1 else "are outside their bounds"
+        return f"{self.count} of {self.size} elements of {self.output!r} {verb}"
+
+    def lines(self) -> list[str]:
+        return [self._line(element) for element in self.worst] + [self.pattern] * bool(self.pattern)
+
+    def _line(self, element: Element) -> str:
+        def shown(number: float) -> str:
+            short = isinstance(number, float) and self.dtype != "float64"
+            return str(np.float32(number) if short else number)
+
+        if element.low is None or element.high is None:
+            allowed = "any other index whose element can rank there"
+        elif element.low == element.high or math.isnan(element.low):
+            allowed = (
+                "±0" if shown(element.low) == shown(element.exact) or not element.low else shown(element.low)
+            )
+        else:
+            allowed = f"{shown(element.low)} to {shown(element.high)}"
+        place = f"{self.output}[{', '.join(map(str, element.index))}]"
+        off = f"  ({element.ulps} ULP off)" if element.ulps else ""
+        return f"{place}  got {shown(element.got)}  exact {shown(element.exact)}  allowed {allowed}{off}"
+
+
+def _pattern(places: Array, got: Array, wrong: Array) -> str:
+    """What the wrong elements have in common, if anything."""
+    if len(places) < 2:
+        return ""
+    names = {got.ndim - 1: "column", got.ndim - 2: "row"} if got.ndim > 1 else {}
+    shared = []
+    for axis, size in enumerate(got.shape):
+        low, high = int(places[:, axis].min()), int(places[:, axis].max())
+        what = names.get(axis, "position")
+        along = "" if axis in names or got.ndim == 1 else f" of axis {axis}"
+        if low == high and size > 1:
+            which = {0: f"the first {what}", size - 1: f"the last {what}"}.get(low, f"{what} {low}")
+            shared.append(f"lie in {which}{along}")
+        elif high - low < size // 2:
+            shared.append(f"lie in {what}s {low} to {high}{along}")
+    if np.all(got[wrong] != got[wrong]):
+        shared.append("are NaN")
+    elif not np.any(got[wrong]):
+        shared.append("are zero")
+    return f"all {len(places)} {' and '.join(shared)}" if shared else ""
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """The outcome of `check` or `compare`. `inputs` are those on which the backend failed, if it did."""
+
+    verdict: Verdict
+    summary: str
+    program: str
+    profile: str
+    seed: int | None = None  # None if nothing was drawn
+    tried: tuple[str, ...] = ()  # the input families, in order: a failure is on the last
+    statistical: bool = False
+    findings: tuple[Finding, ...] = ()
+    notes: tuple[str, ...] = ()
+    inputs: Mapping[str, Array] | None = field(default=None, compare=False)
+
+    @property
+    def ok(self) -> bool:
+        return self.verdict == "pass"
+
+    def __bool__(self) -> bool:
+        """So that `assert check(...)` can fail."""
+        return self.ok
+
+    def __repr__(self) -> str:
+        failed = self.inputs is not None
+        context = [f"inputs: {self.tried[-1]}"] if failed else []
+        context += [] if self.seed is None else [f"seed {self.seed}"]
+        lines = [f"{self.verdict}: {self.summary} ({', '.join([*context, f'{self.profile} profile'])})"]
+        for at, finding in enumerate(self.findings):
+            lines += [finding.headline] * (at > 0) + finding.lines()
+        lines += self.notes
+        if failed:
+            lines.append(
+                f"reproduce: refimpl.check(backend, program, inputs=report.inputs, profile={self.profile!r})"
+            )
+        return "\n  ".join(lines)
+
+    def to_json(self) -> str:
+        """All but the inputs, as JSON text. Infinities and NaN are the strings "inf", "-inf" and "nan"."""
+        fields = {name: value for name, value in vars(self).items() if name != "inputs"}
+        fields |= {"ok": self.ok, "findings": [asdict(finding) for finding in self.findings]}
+        fields["versions"] = {name: version(name) for name in ("exactop", "numpy")}
+        return json.dumps(_plain(fields), indent=2, allow_nan=False)
+
+
+def _plain(item: Any) -> Any:
+    if isinstance(item, dict):
+        return {key: _plain(value) for key, value in item.items()}
+    if isinstance(item, list | tuple):
+        return [_plain(each) for each in item]
+    return str(item) if isinstance(item, float) and not math.isfinite(item) else item
