@@ -85,7 +85,7 @@ class Runner(ABC):
         where = f"out= for output {value.name!r} of {self.program.name!r}"
         if not isinstance(given, np.ndarray):
             raise Error(f"{where} must be a numpy array, not a {type(given).__name__}.")
-        if given.dtype.name != value.dtype.name or given.shape != value.shape:
+        if given.dtype.newbyteorder("=") != value.dtype or given.shape != value.shape:
             expected, got = type_text(value.dtype, value.shape), type_text(given.dtype, given.shape)
             raise Error(f"{where} must be {expected}, but it is {got}.")
         if flaw := "read-only" if not given.flags.writeable else _flaw(given):

@@ -61,7 +61,9 @@ def read_plan(unit: Unit) -> Plan:
     pointers = {name: Pointer(at) for name, at in places.items()}
     bounds = {
         kernel: int(threads)
-        for threads, kernel in re.findall(r"__launch_bounds__\s*\(\s*(\d+)\s*(?:,[^)]*)?\)[\w\s]*?(\w+)\s*\(", code)
+        for threads, kernel in re.findall(
+            r"__launch_bounds__\s*\(\s*(\d+)\s*(?:,[^)]*)?\)[\w\s]*?(\w+)\s*\(", code
+        )
     }
 
     launches, line = [], code.count("\n", 0, entry.body_start) + 1
@@ -93,7 +95,8 @@ def _workspace_bytes(entry: str, code: str) -> int:
 def _unreadable() -> Error:
     return Error(
         "a CUDA entry may hold only pointers, as in `float *t = (float *)(workspace + 256);`, and launches, "
-        "as in `LAUNCH(kernel, dim3(32, 1, 1), dim3(256, 1, 1), x, t);`, with sizes made of numbers and + - * /."
+        "as in `LAUNCH(kernel, dim3(32, 1, 1), dim3(256, 1, 1), x, t);`. "
+        "Sizes must be made of numbers and + - * /."
     )
 
 

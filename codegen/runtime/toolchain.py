@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 
 from codegen.runtime import cache, host
@@ -58,7 +59,7 @@ class Compiler:
         return cache.fetch(self.key(files, arguments), lambda folder: self.run(folder, files, arguments)[0])
 
     def accepts(self, files: Mapping[str, str], arguments: Sequence[str]) -> bool:
-        """Whether this builds. Either answer is cached."""
+        """Whether this builds. A no is cached only for the day, as the user may install what is missing."""
 
         def attempt(folder: Path) -> bytes:
             try:
@@ -67,7 +68,9 @@ class Compiler:
                 return b"no"
             return b"yes"
 
-        return cache.content(cache.fetch(("accepts", self.key(files, arguments)), attempt)) == b"yes"
+        key = self.key(files, arguments)
+        answers = (cache.fetch(("accepts", key, day), attempt) for day in (None, date.today()))
+        return any(cache.content(answer) == b"yes" for answer in answers)
 
 
 def find(what: str, variable: str, usual: Sequence[str], advice: str) -> Compiler:

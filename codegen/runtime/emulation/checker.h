@@ -56,17 +56,21 @@ enum Distance { ORDERED, OTHER_LANE, OTHER_WARP, OTHER_BLOCK };
 
 enum Kind { INPUT, OUTPUT, CONSTANT, WORKSPACE, FAULT, SHARED, VARIABLE };  // the first five are Python's too
 
+#define FORMATS(at) __attribute__((format(printf, at, at + 1)))
 struct Text { char chars[256]; };
-Text format(const char *pattern, ...) __attribute__((format(printf, 1, 2)));
+Text format(const char *pattern, ...) FORMATS(1);
 Text line(Code code);  // a mark that Python turns into a line of the text
 Text who(int thread, Time time);
 Text who();
 
-// `fail` reports and ends the process. `suspect` keeps an unset read back, as the write that it missed may yet
-// come and show a race; `fail_on_suspicion` reports it, and so does any later fault but a race.
-[[noreturn]] void fail(const char *fault, const char *pattern, ...) __attribute__((format(printf, 2, 3)));
-void suspect(const char *fault, const char *pattern, ...) __attribute__((format(printf, 2, 3)));
-void fail_on_suspicion();
+// One fault often hides the one that caused it: a read finds nothing as it raced with a write, and they raced as
+// a thread skipped a barrier. So `suspect` only holds a report back, and a graver one may replace it. `settle`
+// ends the process with that report if it is at least so grave. `fail` ends it with that report, or else this one.
+enum Gravity { NOTHING, UNSET, RACE, DIVERGENCE };
+extern Gravity suspected;
+void suspect(Gravity gravity, const char *fault, const char *pattern, ...) FORMATS(3);
+void settle(Gravity least);
+[[noreturn]] void fail(const char *fault, const char *pattern, ...) FORMATS(2);
 void *zeroed(size_t bytes);
 
 void add_region(Kind kind, const char *name, char *start, size_t size, size_t item_size);

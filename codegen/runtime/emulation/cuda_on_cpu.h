@@ -48,6 +48,8 @@ struct AnyPointer {
 };
 
 template <class T> struct Same { using Type = T; };
+template <class T> struct IfFloat {};
+template <> struct IfFloat<float> : Same<float> {};
 
 template <class To, class From> inline To bits_as(From from) {
   union { uint64_t zero; From from; To to; } bits = {0};
@@ -122,9 +124,18 @@ inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 inline int __ffs(int x) { return __builtin_ffs(x); }
 inline int __ffsll(long long x) { return __builtin_ffsll(x); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t(a) * b >> 32; }
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
+  return (unsigned __int128)a * b >> 64;
+}
 
-inline int abs(int x) { return x < 0 ? -x : x; }
-inline long long llabs(long long x) { return x < 0 ? -x : x; }
+// CUDA overloads these, so that a float stays a float.
+#define __EMULATOR_OVERLOAD(name) \
+  template <class T, class = typename __emulator::IfFloat<T>::Type> inline T name(T x) { return name##f(x); }
+__EMULATOR_OVERLOAD(exp) __EMULATOR_OVERLOAD(log) __EMULATOR_OVERLOAD(sqrt) __EMULATOR_OVERLOAD(fabs)
+__EMULATOR_OVERLOAD(sin) __EMULATOR_OVERLOAD(cos) __EMULATOR_OVERLOAD(tanh) __EMULATOR_OVERLOAD(erf)
+__EMULATOR_OVERLOAD(floor) __EMULATOR_OVERLOAD(ceil) __EMULATOR_OVERLOAD(rint) __EMULATOR_OVERLOAD(trunc)
+template <class T> inline T abs(T x) { return x <= 0 ? 0 - x : x; }
+inline long long llabs(long long x) { return abs(x); }
 template <class A, class B> inline auto min(A a, B b) -> decltype(a + b) { return b < a || a != a ? b : a; }
 template <class A, class B> inline auto max(A a, B b) -> decltype(a + b) { return b > a || a != a ? b : a; }
 

@@ -23,7 +23,7 @@ _TEXT = (
 )
 # The checker must see every access that the text makes, and none that the optimiser has moved out of an `if`.
 _GCC = (
-    *("-fsanitize=bounds-strict", "--param=tsan-instrument-func-entry-exit=0"),
+    *("-fsanitize=bounds-strict", "--param=tsan-instrument-func-entry-exit=0", "-fwhole-program"),
     *("-fno-tree-loop-im", "-fno-tree-sink", "-fno-tree-cselim", "-fno-ipa-modref"),
 )
 _CLANG = (
@@ -47,23 +47,38 @@ def _checker(compiler: Compiler) -> Path:
 
 def _main_file(unit: Unit, plan: Plan) -> str:
     tensors, buffers = len(plan.entry.tensors), len(plan.sizes)
-    extras = {"constants": f"__at + {tensors}", "workspace": f"__at[{buffers - 2}]", "fault": f"__at[{buffers - 1}]"}
+    extras = {
+        "constants": f"__at + {tensors}",
+        "workspace": f"__at[{buffers - 2}]",
+        "fault": f"__at[{buffers - 1}]",
+    }
     pointers = [f"__at[{at}]" for at in range(tensors)] + [extras[name] for name in plan.entry.extras]
     arguments = ", ".join(f"AnyPointer{{{pointer}}}" for pointer in pointers)
     return (
         '#include "cuda_on_cpu.h"\n'
-        f"#pragma redefine_extname {unit.entry} __emulator_entry\n"  # or an entry `open` would replace libc's
+        # An entry named `open` must not replace libc's. This sees to it in clang, and -fwhole-program in gcc.
+        f"#pragma redefine_extname {unit.entry} __emulator_entry\n"
         f'#include "{SOURCE_NAME}"\n'
         f"void __emulator::enter(void **__at) {{ ::{unit.entry}({arguments}); }}\n"
     )
 
 
-def build_executable(unit: Unit, plan: Plan) -> Path:
-    compiler = cxx_compiler()
+def _link(compiler: Compiler, sources: dict[str, str]) -> Path:
     is_clang = compiler.accepts({"probe.cpp": "int version = __clang_major__;\n"}, ["-c", "probe.cpp"])
-    sources = _sources("device.h", "cuda_on_cpu.h") | unit.files(SOURCE_NAME) | {"main.cpp": _main_file(unit, plan)}
     flags = [*_COMMON, *_TEXT, *(_CLANG if is_clang else _GCC), *(["-mfma"] if host.runs("avx2") else [])]
-    return compiler.build(sources, [*flags, str(_checker(compiler)), "main.cpp", *_LINK])
+    arguments = [*flags, str(_checker(compiler)), "main.cpp", *_LINK]
+    return compiler.build(_sources("device.h", "cuda_on_cpu.h") | sources, arguments)
+
+
+def build_executable(unit: Unit, plan: Plan) -> Path:
+    return _link(cxx_compiler(), unit.files(SOURCE_NAME) | {"main.cpp": _main_file(unit, plan)})
+
+
+def try_compiler() -> Compiler:
+    """The C++ compiler, once it has built the checker around an empty entry."""
+    compiler = cxx_compiler()
+    _link(compiler, {"main.cpp": '#include "cuda_on_cpu.h"\nvoid __emulator::enter(void **) {}\n'})
+    return compiler
 
 
 def with_lines(report: str, executable: Path, unit: Unit) -> str:
@@ -76,12 +91,17 @@ def with_lines(report: str, executable: Path, unit: Unit) -> str:
             found = subprocess.run(command, capture_output=True, errors="replace", text=True).stdout
         except FileNotFoundError:
             return "a line that addr2line (from binutils) would name"
-        for name, text, suffix in ((SOURCE_NAME, unit.text, ""), (HEADER_NAME, unit.header, f" of {HEADER_NAME}")):
+        for name, text, suffix in (
+            (SOURCE_NAME, unit.text, ""),
+            (HEADER_NAME, unit.header, f" of {HEADER_NAME}"),
+        ):
             # The innermost place comes first, and then the calls that it was inlined into.
             if numbers := re.findall(rf"{re.escape(name)}:([1-9]\d*)", found):
                 lines = text.split("\n")
                 for number in numbers:
-                    quoted[f"\n  line {number}{suffix}: {''.join(lines[int(number) - 1 :][:1]).strip()}"] = None
+                    quoted[f"\n  line {number}{suffix}: {''.join(lines[int(number) - 1 :][:1]).strip()}"] = (
+                        None
+                    )
                 return f"line {numbers[0]}{suffix}" + "".join(f", called from line {n}" for n in numbers[1:])
         return "an unknown line"
 

@@ -71,24 +71,24 @@ static bool on_stack(const char *address) { return size_t(address - current->sta
        region->item_size == 1 ? "bytes" : "elements");
 }
 
-[[noreturn]] static void race(const Region *region, const char *address, Action action, Code code,
-                              Action earlier_action, Access earlier) {
+__attribute__((cold)) static void race(const Region *region, const char *address, Action action, Code code,
+                                       Action earlier_action, Access earlier) {
+  if (suspected >= RACE) return;
   const char *advice[] = {"", "No __syncwarp or __syncthreads lies between them",
                           "No __syncthreads lies between them", "Nothing orders two blocks of one launch"};
   bool shared = region->kind == SHARED;
-  fail(shared ? "race on shared memory" : "race on global memory", "%s %s %s at %s, and %s %s it at %s. %s",
-       who().chars, verbs[action], place(region, address).chars, line(code).chars,
-       who(earlier.thread, earlier.time).chars, verbs[earlier_action], line(earlier.code).chars,
-       advice[distance(earlier, shared)]);
+  suspect(RACE, shared ? "race on shared memory" : "race on global memory",
+          "%s %s %s at %s, and %s %s it at %s. %s", who().chars, verbs[action], place(region, address).chars,
+          line(code).chars, who(earlier.thread, earlier.time).chars, verbs[earlier_action],
+          line(earlier.code).chars, advice[distance(earlier, shared)]);
 }
 
-static void unset(const Region *region, const char *address, Action action, Code code) {
-  static bool seen;
-  if (seen) return;
-  seen = true;
+__attribute__((cold)) static void unset(const Region *region, const char *address, Action action, Code code) {
+  if (suspected) return;
   bool shared = region->kind == SHARED;
-  suspect(shared ? "unset shared memory" : "unset global memory", "%s %s %s at %s, which no thread%s has written",
-          who().chars, verbs[action], place(region, address).chars, line(code).chars, shared ? " of its block" : "");
+  suspect(UNSET, shared ? "unset shared memory" : "unset global memory",
+          "%s %s %s at %s, which no thread%s has written", who().chars, verbs[action],
+          place(region, address).chars, line(code).chars, shared ? " of its block" : "");
 }
 
 static void count_shared(Region *region, Code code) {

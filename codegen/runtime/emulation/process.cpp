@@ -21,7 +21,8 @@ struct Buffer {
 };
 
 static FILE *answer;
-static char suspicion[2048];
+static char report[2048];
+Gravity suspected;
 
 Text format(const char *pattern, ...) {
   Text text;
@@ -35,32 +36,33 @@ Text format(const char *pattern, ...) {
 Text line(Code code) { return format("\1%x\1", code << 2); }
 
 static void write_report(const char *fault, const char *pattern, va_list arguments) {
-  int used = snprintf(suspicion, 512, "%s in kernel '%.400s': ", fault, kernel_name);
-  vsnprintf(suspicion + used, sizeof suspicion - used, pattern, arguments);
+  int used = snprintf(report, 512, "%s in kernel '%.400s': ", fault, kernel_name);
+  vsnprintf(report + used, sizeof report - used, pattern, arguments);
 }
 
-void suspect(const char *fault, const char *pattern, ...) {
-  va_list arguments;
-  va_start(arguments, pattern);
-  write_report(fault, pattern, arguments);
-  va_end(arguments);
-}
-
-void fail_on_suspicion() {
-  if (!suspicion[0]) return;
-  fprintf(answer, "-%s.", suspicion);
+[[noreturn]] static void send_report() {
+  fprintf(answer, "-%s.", report);
   fflush(nullptr);
   _exit(0);
 }
 
-void fail(const char *fault, const char *pattern, ...) {
-  if (strncmp(fault, "race", 4)) fail_on_suspicion();
+void suspect(Gravity gravity, const char *fault, const char *pattern, ...) {
   va_list arguments;
   va_start(arguments, pattern);
-  write_report(fault, pattern, arguments);
+  if (gravity > suspected) suspected = gravity, write_report(fault, pattern, arguments);
   va_end(arguments);
-  fail_on_suspicion();
-  abort();
+}
+
+void settle(Gravity least) {
+  if (suspected >= least) send_report();
+}
+
+void fail(const char *fault, const char *pattern, ...) {
+  va_list arguments;
+  va_start(arguments, pattern);
+  if (!suspected) write_report(fault, pattern, arguments);
+  va_end(arguments);
+  send_report();
 }
 
 void *zeroed(size_t bytes) {

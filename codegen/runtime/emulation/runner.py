@@ -46,8 +46,14 @@ class _EmulatedRunner(Runner):
         self._executable = build_executable(unit, self._plan)
         buffers = [
             *((_Kind.INPUT, f"input {value.name!r}", value.dtype.itemsize) for value in self.program.inputs),
-            *((_Kind.OUTPUT, f"output {value.name!r}", value.dtype.itemsize) for value in self.program.outputs),
-            *((_Kind.CONSTANT, f"constants[{at}]", array.itemsize) for at, array in enumerate(unit.constants)),
+            *(
+                (_Kind.OUTPUT, f"output {value.name!r}", value.dtype.itemsize)
+                for value in self.program.outputs
+            ),
+            *(
+                (_Kind.CONSTANT, f"constants[{at}]", array.itemsize)
+                for at, array in enumerate(unit.constants)
+            ),
             (_Kind.WORKSPACE, "the workspace", 1),
             (_Kind.FAULT, "fault", 8),
         ]
@@ -87,8 +93,8 @@ class _EmulatedRunner(Runner):
         whole = all(answer.readinto(_bytes(array)) == array.nbytes for array in (*tensors[count:], fault))
         if process.wait() or not whole:
             raise Error(
-                f"the emulation of {self.program.name!r} ended with status {process.returncode} and no report. "
-                "It may have run out of memory."
+                f"the emulation of {self.program.name!r} ended with status {process.returncode} "
+                "and no report. It may have run out of memory."
             )
         if fault[0]:
             raise self._unit.fault(*fault.tolist())

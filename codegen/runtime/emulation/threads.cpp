@@ -166,10 +166,12 @@ static Text whereabouts(const Thread &thread) {
   return format("%s waits in %s at %s%s", name.chars, call_name(thread.state), line(thread.code).chars, mask.chars);
 }
 
-[[noreturn]] static void diverged(const Thread &waiting, const Thread &other) {
+static void diverged(const Thread &waiting, const Thread &other) {
   const char *rule = waiting.state == AT_BARRIER ? "All threads of a block must reach the same barrier"
                                                  : "All lanes in a mask must make the same call with that mask";
-  fail(divergence(waiting.state), "%s, but %s. %s", whereabouts(waiting).chars, whereabouts(other).chars, rule);
+  suspect(DIVERGENCE, divergence(waiting.state), "%s, but %s. %s", whereabouts(waiting).chars,
+          whereabouts(other).chars, rule);
+  settle(DIVERGENCE);
 }
 
 #define EACH_LANE(lane, lanes) \
@@ -239,6 +241,7 @@ static void run_block() {
       if (other.site != first.site) first.state == EXITED ? diverged(other, first) : diverged(first, other);
       result += other.value;
     }
+    settle(RACE);
     barrier_time = tick();
   } while (threads[0].state != EXITED);
 }
@@ -261,7 +264,7 @@ void run_grid(const char *kernel, uint3 grid, uint3 block, void (*body)(void *),
     acquired = false;
     run_block();
   }
-  fail_on_suspicion();
+  settle(UNSET);
   free(blocks);
 }
 
