@@ -96,4 +96,4 @@ def c_compiler() -> Compiler:
 
 def cxx_compiler() -> Compiler:
     advice = "Install g++ or clang++ (`apt install g++`, `dnf install gcc-c++`)"
-    return find("the C++ compiler", "CXX", ("c++", "g++", "clang++"), advice)
+    return find("the C++ compiler", "CXX", ("g++", "c++", "clang++"), advice)  # g++ lets us check more

@@ -200,16 +200,22 @@ struct Type { uint16_t kind, info; char name[1]; };  // an integer's info is 2 *
 struct BadIndex { Location location; const Type *array, *index; };
 struct BadPointer { Location location; const Type *type; unsigned char log_alignment; };
 
-#define SIZED_HOOKS(prefix, size)                                                   \
-  void prefix##read##size(char *address) { touch<READ>(address, size, CALLER); } \
-  void prefix##write##size(char *address) { touch<WRITE>(address, size, CALLER); }
-#define HOOKS(prefix) \
-  SIZED_HOOKS(prefix, 1) SIZED_HOOKS(prefix, 2) SIZED_HOOKS(prefix, 4) SIZED_HOOKS(prefix, 8) SIZED_HOOKS(prefix, 16)
+// The compiler calls a sized hook only if the address should be a multiple of that size, or of 8.
+template <Action action, size_t size> static inline void touch_aligned(const char *address, Code code) {
+  size_t alignment = size < 8 ? size : 8;
+  if (uintptr_t(address) % alignment) misaligned(address, alignment, code);
+  touch<action>(address, size, code);
+}
+
+#define HOOKS(size)                                                                     \
+  void __tsan_read##size(char *address) { touch_aligned<READ, size>(address, CALLER); }   \
+  void __tsan_write##size(char *address) { touch_aligned<WRITE, size>(address, CALLER); } \
+  void __tsan_unaligned_read##size(char *address) { touch<READ>(address, size, CALLER); } \
+  void __tsan_unaligned_write##size(char *address) { touch<WRITE>(address, size, CALLER); }
 
 extern "C" {
 
-HOOKS(__tsan_)
-HOOKS(__tsan_unaligned_)
+HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16)
 void __tsan_read_range(char *address, size_t size) { touch<READ>(address, size, CALLER); }
 void __tsan_write_range(char *address, size_t size) { touch<WRITE>(address, size, CALLER); }
 void __tsan_init() {}
