@@ -14,7 +14,7 @@ Index = tuple[slice, ...]
 
 
 def tiles(shape: Shape, limit: int) -> Iterator[Index]:
-    """Boxes of about `limit` elements or fewer that cover a shape in row-major order. An empty one has one."""
+    """Boxes of about `limit` elements or fewer that cover a shape in order. An empty shape has one."""
     steps = [max(1, limit // max(1, math.prod(shape[axis + 1 :]))) for axis in range(len(shape))]
     if 0 in shape:
         steps = [size or 1 for size in shape]
@@ -29,7 +29,8 @@ def tiles(shape: Shape, limit: int) -> Iterator[Index]:
 def part(x: Array, index: Index) -> Array:
     """What an operand that broadcasts gives to one box of the result."""
     own = index[len(index) - x.ndim :]
-    return x[(*(slice(None) if size == 1 else cut for size, cut in zip(x.shape, own, strict=True)), ...)]
+    cuts = tuple(slice(None) if size == 1 else cut for size, cut in zip(x.shape, own, strict=True))
+    return np.asarray(x[cuts])
 
 
 def assemble(shape: Shape, boxes: Iterator[Index], compute: Callable[[Index], Array]) -> Array:

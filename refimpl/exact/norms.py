@@ -70,7 +70,7 @@ def layer_norm(given: Array, scale: Array, bias: Array, epsilon: float) -> Array
     relative = np.where((spread >= 0) & (spread < 0.25), spread + slack, 2.0**100)
     error = np.abs(scaled) * relative + 2 * drift * np.abs(gain) + 4 * _UNIT * np.abs(bias)
     out, doubt = decide(scaled + bias, error, given.dtype)
-    doubt |= ~(variance + epsilon > 2 * slack * variance)
+    doubt |= ~(variance + epsilon > 2 * slack * variance) | ~np.isfinite(scale)
     doubt &= np.isfinite(x).all(-1, keepdims=True)
     for lane in _lanes(doubt):
         exact = [mpq(each) for each in x[lane].tolist()]

@@ -62,7 +62,7 @@ class Format:
 
 
 def _format(dtype: DType) -> Format:
-    info = ml_dtypes.finfo(dtype)
+    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     return Format(int(info.nmant) + 1, int(info.minexp), int(info.maxexp) - 1)
 
 
@@ -120,7 +120,7 @@ def convert(x: Array, dtype: DType) -> Array:
         x = wide(x)
         if dtype in FORMATS:
             return round_to(x, dtype)
-        return x != 0 if dtype.kind == "b" else _saturated(x, dtype)
+        return np.asarray(x != 0) if dtype.kind == "b" else _saturated(x, dtype)
     if dtype in FORMATS and dtype != FLOAT64:
         return round_to(_rounded_to_odd(x) if x.itemsize == 8 else wide(x), dtype)
     return x.astype(dtype)

@@ -237,13 +237,13 @@ def _dyadic(number: float) -> tuple[int, int]:
     return numerator, 1 - denominator.bit_length()
 
 
-def _gathered(dot: Dot, at: tuple[Array, ...]) -> Iterator[tuple[Array, Array | None]]:
+def _gathered(dot: Dot, at: tuple[Any, ...]) -> Iterator[tuple[Array, Array | None]]:
     """Strips like `Dot.strips`, of a stack that has one row and one column for each chosen sum."""
     batch, step = dot.shape[:-2], max(_STRIP, CHUNK // len(at[0]))
     a = np.broadcast_to(dot.a, batch + dot.a.shape[-2:])
     b = None if dot.b is None else np.broadcast_to(dot.b, batch + dot.b.shape[-2:]).swapaxes(-1, -2)
     for start in range(0, dot.length or 1, step):
-        cut = slice(start, start + step)
+        cut: Any = slice(start, start + step)
         row = wide(a[(*at[:-1], cut)])[:, None, :]
         yield row, None if b is None else wide(b[(*at[:-2], at[-1], cut)])[:, :, None]
 

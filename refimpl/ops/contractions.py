@@ -59,7 +59,7 @@ def _conv(
 def _spoils_padding(x: Array, weight: Array, *_: Array, padding: tuple[int, ...], **attrs: Any) -> Any:
     """The filters whose infinity or NaN meets the padding, which some libraries skip."""
     finite = np.isfinite(weight).all(tuple(range(1, x.ndim)), keepdims=True)
-    return any(padding) and ~finite.swapaxes(0, 1)
+    return any(padding) and ~np.swapaxes(finite, 0, 1)
 
 
 define_sum(

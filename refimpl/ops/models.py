@@ -39,9 +39,9 @@ class Selection:
 class Pointwise:
     """An elementwise op that is monotonic in each operand on either side of zero, within each `piece`.
 
-    `accuracy` is "exact" if every backend must give the same bits, "rounded" for IEEE 754's + and -, "product"
-    for its ×, which some backends fuse into a sum, "quotient" for its ÷ and sqrt, which some approximate, and
-    "library" for all others.
+    `accuracy` is "exact" if all backends must give the same bits, "rounded" for IEEE 754's + and -, "product"
+    for its ×, which some backends fuse into a sum, "quotient" for its ÷ and sqrt, which some approximate,
+    and "library" for all others.
     `floor(x)` is an absolute error, in rounding units, that ordinary libraries need besides their ULPs.
     """
 
@@ -62,7 +62,7 @@ class Summation:
 
 @dataclass(frozen=True)
 class Ranking:
-    """The last result holds the indices of the first elements in order along `axis`; any other, their values."""
+    """The last result indexes the first elements in order along `axis`. Any other holds their values."""
 
     descending: Callable[..., bool]
 

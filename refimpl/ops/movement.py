@@ -13,7 +13,7 @@ MOVES = Selection()
 
 
 def _slice(x: Array, starts: Shape, stops: Sequence[int | None], steps: Shape) -> Array:
-    return x[(*map(slice, starts, stops, steps), ...)]
+    return np.asarray(x[tuple(map(slice, starts, stops, steps))])
 
 
 def _take(x: Array, indices: Array, axis: int) -> Array:

@@ -29,7 +29,7 @@ def fixed(*shape: int, dtype: str | None = None) -> Given:
 
 
 class Case:
-    """A sample: a label, the operands and the attributes. A bare shape is an input of the dtype under test."""
+    """A sample: its label, operands and attributes. A bare shape is an input of the dtype under test."""
 
     def __init__(self, label: str, *operands: Shape | Given, only: str | None = None, **attrs: Any) -> None:
         self.label, self.attrs = label, attrs

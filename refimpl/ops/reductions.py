@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -35,7 +36,7 @@ def _sum(kernel: Kernel, x: Array, axis: Shape, keepdims: bool, mean: bool = Fal
 
 def extremum(x: Array, axis: Shape, keepdims: bool = False, greatest: bool = True) -> Array:
     """The max or the min. numpy's pick between -0 and +0 depends on the machine: here -0 is the lesser."""
-    pick = np.maximum if greatest else np.minimum
+    pick: Any = np.maximum if greatest else np.minimum
     y = np.asarray(pick.reduce(x, axis, keepdims=keepdims, initial=extreme(x.dtype, greatest=not greatest)))
     if x.dtype not in FORMATS or y.all():
         return y
@@ -44,7 +45,7 @@ def extremum(x: Array, axis: Shape, keepdims: bool = False, greatest: bool = Tru
 
 
 define_sum("sum", _sum, CASES)
-define_sum("mean", functools.partial(_sum, mean=True), CASES)
+define_sum("mean", functools.partial(_sum, mean=True), CASES, unspecified=lambda x, **_: x.size == 0)
 for _name in ("max", "min"):
     define(
         _name,

@@ -34,9 +34,9 @@ def windows(
     )
     if space != x.shape[2:]:
         padded = np.full(x.shape[:2] + space, fill, x.dtype)
-        padded[(..., *inside)] = x
+        padded[(slice(None), slice(None), *inside)] = x
         x = padded
-    view = sliding_window_view(x, spans, tuple(range(2, x.ndim)))  # type: ignore[call-overload]
+    view: Any = sliding_window_view(x, spans, tuple(range(2, x.ndim)))
     positions = [slice(0, count * step, step) for count, step in zip(counts, stride, strict=True)]
     return np.asarray(view[(..., *positions, *(slice(None, None, gap) for gap in dilation))])
 
@@ -97,6 +97,11 @@ COUNTING_PADDING = [
         count_include_pad=True,
     ),
 ]
+
+
+def _padding_alone(x: Array, count_include_pad: bool = False, **attrs: Any) -> Any:
+    return not count_include_pad and ~_max_pool(np.ones(x.shape, bool), **attrs)
+
 
 define(
     "max_pool",

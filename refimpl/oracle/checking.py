@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from refimpl.errors import Error, Unsupported
-from refimpl.graph import Array, Program
+from refimpl.graph import Program
 from refimpl.graph.dtypes import type_text
 from refimpl.ops.evaluation import evaluate
 from refimpl.ops.records import Range
@@ -96,7 +96,7 @@ class _Hearing:
             return None
         exact = evaluate(self.program, trial.inputs)
         with np.errstate(all="ignore"):
-            findings = [Finding.of(name, got, exact[name], *rest) for name, (got, *rest) in wrong.items()]
+            findings = [Finding.of(name, exact[name], *failure) for name, failure in wrong.items()]
         return self.report("wrong", findings[0].headline, trial, findings)
 
     def conclude(self) -> Report:
@@ -140,7 +140,8 @@ def check(
     hearing = _Hearing(
         program, as_profile(getattr(resolved, "profile", None) if profile is None else profile)
     )
-    names, run, refusal = [value.name for value in program.outputs], None, None
+    names = [value.name for value in program.outputs]
+    run = refusal = declined = None
     for trial in trials(program, inputs, ranges, seed, gentle=not hearing.profile.every_edge):
         hearing.seed = int(seed) if trial.drawn else None
         try:
@@ -159,6 +160,9 @@ def check(
             returned = run(*(array.copy() for array in trial.inputs.values()))
             many = returned if isinstance(returned, tuple | list) else [returned]
             results = [np.asarray(each) for each in many]
+        except Unsupported as error:  # other inputs may still show it wrong
+            declined = error
+            continue
         except Exception as error:
             return hearing.failure(error, trial)
         if len(results) != len(names):
@@ -169,7 +173,7 @@ def check(
     if refusal and not hearing.tried:
         hint = "" if hearing.seed is None else " No drawn inputs were valid: give inputs= or ranges=."
         raise Error(f"{refusal}{hint}")
-    return hearing.conclude()
+    return hearing.conclude() if declined is None else hearing.failure(declined, None)
 
 
 def compare(

@@ -48,11 +48,8 @@ class Slot:
 
     def pick(self, choices: Array) -> Array:
         """Each of the choices, as often as any other."""
-        return np.asarray(
-            choices[
-                self.random.permutation(max(self.value.size, len(choices)))[: self.value.size] % len(choices)
-            ]
-        ).reshape(self.shape)
+        turns = self.random.permutation(max(self.value.size, len(choices)))[: self.value.size]
+        return np.asarray(choices[turns % len(choices)]).reshape(self.shape)
 
 
 Family: TypeAlias = Callable[[Slot], Any]
@@ -81,6 +78,8 @@ def _ordinary(slot: Slot) -> Any:
 
 
 def _integers(most: int, slot: Slot) -> Any:
+    if slot.dtype.kind == "b":
+        return slot.random.random(slot.shape) < 0.5
     return slot.signs() * slot.random.integers(1, most + 1, slot.shape)
 
 
@@ -103,6 +102,8 @@ def _sparse(position: int, terms: int, slot: Slot) -> Any:
 
 def _sweep(whole: bool, slot: Slot) -> Any:
     """Magnitudes spread evenly over the exponents: all of them, or those near 1."""
+    if slot.dtype.kind == "b":
+        return _ordinary(slot)
     if slot.dtype not in FORMATS:
         width = 8 * slot.dtype.itemsize
         patterns = np.frombuffer(slot.random.bytes(slot.value.size * slot.dtype.itemsize), slot.dtype)
@@ -134,6 +135,8 @@ def edge_values(dtype: DType) -> Array:
         sizes += [0.5 / to.unit + 1, 88.5, 104, 128, 256, 65520, 2.0**31, 2.0**32, 2.0**63, 2.0**64]
         chief = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1, -1, to.greatest]
         return round_to(wide(chief + sizes + [-size for size in sizes]), dtype)
+    if dtype.kind == "b":
+        return np.array([False, True] * 4)
     limits = np.iinfo(dtype)
     chief = [
         limits.min,
@@ -239,15 +242,16 @@ def _between(slot: Slot, limits: Range) -> Array:
         x = round_to(wide(low * (1 - share) + high * share), slot.dtype)
         x = np.where(wide(x) < low, np.nextafter(x, slot.dtype.type(np.inf)), x)
         return np.where(wide(x) > high, np.nextafter(x, slot.dtype.type(-np.inf)), x)
-    low, high = (
-        max(low, int(extreme(slot.dtype, greatest=False))),
-        min(high, int(extreme(slot.dtype, greatest=True))),
-    )
-    if math.ceil(low) > math.floor(high):
+    return np.asarray(slot.random.integers(*_whole(slot, limits), slot.shape, slot.dtype, endpoint=True))
+
+
+def _whole(slot: Slot, limits: Range) -> tuple[int, int]:
+    """The least and the greatest integer of an input's dtype within limits."""
+    low = max(limits[0], int(extreme(slot.dtype, greatest=False)))
+    high = min(limits[1], int(extreme(slot.dtype, greatest=True)))
+    if low > high or math.ceil(low) > math.floor(high):
         raise Error(f"no {slot.dtype.name} from {limits[0]} to {limits[1]} is valid for {slot.value.name!r}.")
-    return np.asarray(
-        slot.random.integers(math.ceil(low), math.floor(high), slot.shape, slot.dtype, endpoint=True)
-    )
+    return math.ceil(low), math.floor(high)
 
 
 def _fitted(slot: Slot, values: Any) -> Array:
@@ -257,20 +261,20 @@ def _fitted(slot: Slot, values: Any) -> Array:
 
 def _drawn(slot: Slot, family: Family) -> Array:
     """A family's values for one input, kept within its limits."""
-    if slot.role.mask and slot.role.limits == ANYWHERE:  # ones, and then some padding
+    low, high = slot.role.limits
+    if slot.role.mask and low <= 0 < high:  # ones, and then some padding
         length = slot.shape[-1] if slot.shape else 1
         kept = slot.random.integers((length + 1) // 2, length + 1, (*slot.shape[:-1], 1))
         return (np.arange(length) < kept).astype(slot.dtype).reshape(slot.shape)
-    if slot.dtype.kind == "b":
-        if isinstance(family, functools.partial) and family.func is _extreme and slot.role.limits == ANYWHERE:
-            return np.asarray(family(slot))
-        return _between(slot, slot.role.limits)
     array = _fitted(slot, family(slot))
-    if slot.gentle and slot.dtype not in FORMATS:
+    if slot.gentle and slot.dtype.kind in "iu":
         array = array + ((array == 0) | (array == extreme(slot.dtype, greatest=False)))
     if slot.role.limits != ANYWHERE and array.size:
-        (low, high), exact = slot.role.limits, wide(array) if slot.dtype in FORMATS else array
-        array = np.where((exact >= low) & (exact <= high), array, _between(slot, slot.role.limits))
+        exact, valid = wide(array) if slot.dtype in FORMATS else array, _between(slot, slot.role.limits)
+        if slot.dtype not in FORMATS:  # the two ends themselves are the likeliest to be mishandled
+            ends = np.array(_whole(slot, slot.role.limits), slot.dtype)
+            valid = np.where(slot.random.random(slot.shape) < 0.25, slot.pick(ends), valid)
+        array = np.where((exact >= low) & (exact <= high), array, valid)
     return np.asarray(array)
 
 

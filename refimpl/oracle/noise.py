@@ -1,4 +1,4 @@
-"""The statistical judgement of deep programs: several runs in float64, each with a backend's typical errors."""
+"""The statistical judgement of deep programs: runs in float64, each with a backend's typical errors."""
 
 import functools
 from collections.abc import Callable, Sequence

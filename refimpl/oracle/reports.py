@@ -42,7 +42,7 @@ class Finding:
     pattern: str
 
     @staticmethod
-    def of(output: str, got: Array, exact: Array, span: Span, wrong: Array) -> "Finding":
+    def of(output: str, exact: Array, got: Array, span: Span, wrong: Array) -> "Finding":
         places, floats = np.argwhere(wrong), got.dtype in FORMATS
         distance = np.nan_to_num(np.abs(wide(got[wrong]) - wide(exact[wrong])), nan=np.inf)
         worst = []
@@ -53,8 +53,8 @@ class Finding:
             )
             finite = floats and math.isfinite(mine) and math.isfinite(true)
             ulps = abs(int(ordinal(got)[at]) - int(ordinal(exact)[at])) if finite else None
-            ends = (None, None) if span.admits and span.unknown[at] else (low, high)
-            worst.append(Element(at, mine, true, *ends, ulps))
+            ranked = span.admits and span.unknown[at]
+            worst.append(Element(at, mine, true, None if ranked else low, None if ranked else high, ulps))
         return Finding(
             output, got.dtype.name, len(places), got.size, tuple(worst), _pattern(places, got, wrong)
         )
