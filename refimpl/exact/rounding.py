@@ -111,7 +111,7 @@ def redo(out: Array, doubt: Array, scalar: Callable[..., float], *operands: Arra
 
 def skeleton(x: Any) -> Array:
     """x with each finite non-zero number cut to ±1: all that matters to an infinite or NaN result."""
-    return np.where(np.isfinite(x), np.copysign(np.sign(x), x), x)
+    return np.asarray(np.where(np.isfinite(x), np.copysign(np.sign(x), x), x))
 
 
 def convert(x: Array, dtype: DType) -> Array:

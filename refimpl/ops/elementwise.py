@@ -155,8 +155,9 @@ def _truncating(a: Array, b: Array) -> Array:
 
 
 def _turns(a: Array, b: Array) -> Array:
-    """How many times b goes into a. It comes from the exact fmod, as a / b may round up to an integer."""
-    return np.asarray(np.copysign(np.rint((a - np.fmod(a, b)) / b) + np.copysign(0.5, a / b), a / b))
+    """How many times b goes into a, or NaN if too many to count. a / b itself may round up to an integer."""
+    turns = np.rint((a - np.fmod(a, b)) / b) + np.copysign(0.5, a / b)
+    return np.where(np.abs(turns) < 2.0**48, turns, np.nan)
 
 
 def _signless_zero(a: Array, b: Array) -> Any:
@@ -205,7 +206,7 @@ _basic("fmod", np.fmod, BINARY, continuous=False, piece=_turns, unspecified=_by_
 define(
     "pow",
     lambda a, b: in_chunks(_power, [a, b]),
-    Pointwise(np.power, "library"),
+    Pointwise(np.power, "library", piece=lambda a, b: np.where(a < 0, b, 0.0)),
     BINARY,
     domain={0: POSITIVE},
     unspecified=_wraps(np.power),

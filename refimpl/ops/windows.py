@@ -108,8 +108,6 @@ define(
     _max_pool,
     Selection(reach=_max_pool, either_zero=True),
     CASES,
-    unspecified=lambda x, **attrs: (
-        _max_pool(is_nan(x), **attrs) | ~_max_pool(np.ones(x.shape, bool), **attrs)
-    ),
+    unspecified=lambda x, **attrs: _max_pool(is_nan(x), **attrs) | _padding_alone(x, **attrs),
 )
-define_sum("avg_pool", _avg_pool, CASES + COUNTING_PADDING)
+define_sum("avg_pool", _avg_pool, CASES + COUNTING_PADDING, unspecified=_padding_alone)

@@ -117,10 +117,12 @@ def _pointwise(step: Step, model: Pointwise, operands: Sequence[Span]) -> Span:
         span = _approximate(step, model, corners, ulps, fused)
     else:
         span = hull([step.exact(corner) for corner in corners])
-    if model.piece and len(corners) > 1:
-        first, *others = (model.piece(*map(wide, corner)) for corner in corners)
-        jumps = functools.reduce(np.logical_or, (other != first for other in others))
-        span = span.freed(jumps & functools.reduce(np.logical_or, (each.doubtful for each in operands)))
+    if len(corners) > 1:
+        unsure = span.low != span.low  # NaN at every corner need not be NaN between them: pow(1, NaN) is 1
+        if model.piece:
+            first, *others = (model.piece(*map(wide, corner)) for corner in corners)
+            unsure = functools.reduce(np.logical_or, (other != first for other in others), unsure)
+        span = span.freed(unsure & functools.reduce(np.logical_or, (each.doubtful for each in operands)))
     for operand in operands:
         if not operand.is_point:
             span = span.freed(operand.unknown if operand.low.dtype in FORMATS else operand.doubtful)

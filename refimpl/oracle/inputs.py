@@ -180,6 +180,14 @@ def _scattered(slot: Slot) -> Any:
     return np.where(rare, slot.pick(edge_values(slot.dtype)[:5]), _fitted(slot, _ordinary(slot)))
 
 
+def _ramp(rising: bool, slot: Slot) -> Any:
+    """Values in order along every axis, so that the extremes lie at the ends."""
+    x = np.sort(_fitted(slot, _ordinary(slot)), axis=None)
+    if slot.role.domain == ANYWHERE:
+        x[:1], x[-1:] = 0 if slot.dtype.kind in "bu" else -120, 120
+    return (x if rising else x[::-1]).reshape(slot.shape)
+
+
 def _zeros(slot: Slot) -> Any:
     return slot.pick(np.array([0.0, -0.0] if slot.dtype in FORMATS else [0, 1]))
 
@@ -226,6 +234,8 @@ def _families(program: Program, slots: list[Slot], random: Generator) -> dict[st
                     "a sweep of the whole range": functools.partial(_sweep, True),
                 }
             case Selection() | Ranking():
+                probes["rising values"] = functools.partial(_ramp, True)
+                probes["falling values"] = functools.partial(_ramp, False)
                 edges |= {"edge values": _edges, "scattered edge values": _scattered, "tied zeros": _zeros}
                 edges["only the least value"] = functools.partial(_extreme, False)
                 edges["only the greatest value"] = functools.partial(_extreme, True)

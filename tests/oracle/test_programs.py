@@ -1,0 +1,158 @@
+"""Programs of several ops: bounds carried through short ones, and the statistical judgement of deep ones."""
+
+import random
+
+import numpy as np
+import pytest
+
+import refimpl
+from refimpl import ops
+from tests.oracle import kernels as k
+from tests.oracle.kernels import f32, program, quiet
+
+WIDTH = 64
+WEIGHTS = np.random.default_rng(1).standard_normal((6, WIDTH, WIDTH)) / 8
+
+
+def network(dtype="float32", head=lambda y: y):
+    def build(y):
+        for weight in WEIGHTS.astype(dtype):
+            y = ops.layer_norm(y + ops.tanh(y @ weight), 1.0, 0.0)
+        return head(y)
+
+    return program(build, (16, WIDTH), dtype=dtype)
+
+
+def run_network(y, product=np.matmul, epsilon=1e-5, tanh=np.tanh):
+    for layer, weight in enumerate(WEIGHTS.astype(y.dtype)):
+        y = k.layer_norm(
+            y + tanh((product if layer == 2 else np.matmul)(y, weight)), 1, 0, float(f32(epsilon))
+        )
+    return y
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("product", [np.matmul, k.matmul_in_order])
+def test_a_deep_program_passes_and_the_report_says_how(dtype, product):
+    report = refimpl.assert_matches(lambda x: run_network(x, product), network(dtype))
+    assert report.statistical
+    assert "judged statistically" in str(report)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fault"),
+    [
+        ("float32", {"product": lambda a, b: k.tf32(a) @ b}),
+        ("float32", {"product": lambda a, b: a[:, 1:] @ b[1:]}),
+        ("float32", {"epsilon": 1e-3}),
+        ("float32", {"tanh": lambda x: f32(np.float16(np.tanh(x)))}),
+        ("float64", {"product": lambda a, b: f32(a) @ b}),
+    ],
+)
+def test_a_fault_in_a_deep_program_is_caught(dtype, fault):
+    assert refimpl.check(lambda x: run_network(x, **fault), network(dtype)).verdict == "wrong"
+
+
+def test_a_ranking_at_the_end_of_a_deep_program():
+    subject = network(head=lambda y: ops.argmax(y, 1))
+    refimpl.assert_matches(lambda x: run_network(x).argmax(1), subject)
+    assert refimpl.check(lambda x: np.argsort(run_network(x))[:, -2], subject).verdict == "wrong"
+
+
+def test_a_shallow_output_of_a_deep_program_keeps_its_exact_bound():
+    deep = network()
+    subject = refimpl.Program("p", deep.inputs, {"y": deep.outputs[0], "z": deep.inputs[0] * 3.0})
+    refimpl.assert_matches(lambda x: (run_network(x), x * 3), subject, profile="strict")
+    report = refimpl.check(lambda x: (run_network(x), k.nudged(x * 3, 1)), subject, profile="strict")
+    assert [finding.output for finding in report.findings] == ["z"]
+
+
+def test_a_16_bit_intermediate_may_be_kept_wide_only_by_default():
+    subject = program(lambda a, b, c: (a * b) @ c, (8, 32), (32,), (32, 8), dtype="bfloat16")
+    fused = quiet(lambda a, b, c: k.matmul_in_order(f32(a) * f32(b), f32(c)).astype(a.dtype))
+    refimpl.assert_matches(fused, subject)
+    assert refimpl.check(fused, subject, profile="strict").verdict == "wrong"
+
+
+def test_either_zero_carries_on_into_a_division():
+    subject = program(lambda x: 1.0 / ops.relu(x), (3,))
+    verdicts = [
+        refimpl.compare(subject, {"a": f32([-0.0, 2, 4])}, {"y": f32([y, 0.5, 0.25])}, "strict").verdict
+        for y in (np.inf, -np.inf, np.nan)
+    ]
+    assert verdicts == ["pass", "pass", "wrong"]
+
+
+def test_an_exception_inside_a_span_is_no_false_alarm():
+    subject = program(lambda a, b: ops.pow(ops.exp(a), b), (2,), (2,))
+    refimpl.assert_matches(subject, {"a": f32([0, 0]), "b": f32([np.nan, 2])}, {"y": f32([1, 1])})
+    subject = program(lambda a, b: ops.fmod(ops.exp(a), b), (9,), (9,), dtype="float64")
+    inputs = {"a": np.arange(600.0, 609), "b": np.full(9, 3e-300)}
+    assert refimpl.check("reference", subject, inputs=inputs).verdict == "inconclusive"
+
+
+def row(x):
+    return np.broadcast_to(x, (5, 5))
+
+
+# Each link of a chain: the op, and a correct kernel for it in the working precision.
+LINKS = [
+    *[(getattr(ops, name), getattr(np, name)) for name in ("add", "subtract", "multiply", "divide", "fmod")],
+    *[(getattr(ops, name), getattr(np, name)) for name in ("maximum", "minimum", "remainder")],
+    (ops.matmul, k.matmul_in_order),
+    *[
+        (
+            lambda a, b, name=name: getattr(ops, name)(a),
+            lambda a, b, name=name: getattr(np, name)(a.astype(float)),
+        )
+        for name in ("exp", "log", "sin", "tan", "cosh", "tanh", "sqrt", "abs", "floor", "sign", "round")
+    ],
+    (ops.pow, lambda a, b: a.astype(float) ** b.astype(float)),
+    (lambda a, b: ops.relu(a), lambda a, b: np.where(a < 0, 0, a)),
+    (lambda a, b: ops.where(a < b, a, b * 2.0), lambda a, b: np.where(a < b, a, b * 2)),
+    (lambda a, b: ops.where(ops.equal(a, b), a, -b), lambda a, b: np.where(a == b, a, -b)),
+    (lambda a, b: ops.softmax(a), lambda a, b: k.softmax(a)),
+    (lambda a, b: ops.layer_norm(a, b, b), lambda a, b: k.layer_norm(a, b, b, float(f32(1e-5)))),
+    (lambda a, b: ops.sort(a), lambda a, b: np.sort(a, stable=True)),
+    (lambda a, b: ops.take(b, ops.argmin(a, 1)), lambda a, b: b[a.argmin(1)]),
+    (lambda a, b: ops.broadcast_to(ops.mean(a, 1), (5, 5)), lambda a, b: row(k.in_order(a) / 5)),
+    (lambda a, b: ops.broadcast_to(ops.min(a, 0), (5, 5)), lambda a, b: row(a.min(0))),
+]
+
+
+def check_chain(seed):
+    draw = random.Random(seed)
+    dtype, profile = (
+        draw.choice(["float16", "bfloat16", "float32", "float64"]),
+        draw.choice(["strict", "default"]),
+    )
+    working = "float64" if dtype == "float64" else "float32"
+    links = [(draw.choice(LINKS), draw.randrange(at + 2)) for at in range(draw.randint(2, 4))]
+
+    def build(*values):
+        for (op, _), other in links:
+            values += (op(values[-1], values[other]),)
+        return values[-1]
+
+    def kernel(*values):
+        for (_, function), other in links:
+            values += (
+                function(values[-1].astype(working), values[other].astype(working))
+                .astype(working)
+                .astype(dtype),
+            )
+        return values[-1]
+
+    subject = program(build, (5, 5), (5, 5), dtype=dtype)
+    report = refimpl.check(quiet(kernel), subject, profile=profile, seed=seed)
+    assert report.verdict in ("pass", "inconclusive"), f"{subject}\n{report}"
+    return report.ok
+
+
+def test_no_false_alarm_on_random_chains():
+    assert sum(map(check_chain, range(150))) > 130
+
+
+@pytest.mark.slow
+def test_no_false_alarm_on_many_random_chains():
+    assert sum(map(check_chain, range(150, 6150))) > 5200
