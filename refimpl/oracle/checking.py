@@ -48,7 +48,7 @@ class _Hearing:
         notes = list(self.notes)
         if self.statistical:
             notes.append(
-                f"judged statistically, as the program is too deep for derived bounds: within {MARGIN} times "
+                f"judged statistically, as derived bounds grow too wide here: within {MARGIN} times "
                 f"the deviation of {RUNS} runs with simulated rounding errors"
             )
         if self.undecided and failed is None:
@@ -90,7 +90,7 @@ class _Hearing:
             self.statistical |= expectation.statistical
             self.elements += got.size
             self.undecided += got.size - expectation.decided
-            if expectation.meaningful and not trial.edge:
+            if expectation.meaningful and trial.kind != "edge":
                 self.convincing.add(value.name)
         if not wrong:
             return None
@@ -143,13 +143,13 @@ def check(
     names = [value.name for value in program.outputs]
     run = refusal = declined = None
     for trial in trials(program, inputs, ranges, seed, gentle=not hearing.profile.every_edge):
-        hearing.seed = int(seed) if trial.drawn else None
+        hearing.seed = None if trial.kind == "given" else int(seed)
         try:
             run = resolved.prepare(program) if run is None else run
         except Exception as error:
             return hearing.failure(error, None)
         try:
-            expected = expect(program, trial.inputs, hearing.profile)
+            expected = expect(program, trial.inputs, hearing.profile, trial.kind in ("given", "ordinary"))
         except Unsupported:
             raise
         except Error as error:  # an index, computed from drawn values, that is out of range
@@ -185,7 +185,7 @@ def compare(
     if not isinstance(outputs, Mapping) or set(outputs) != set(names):
         given = list(outputs) if isinstance(outputs, Mapping) else f"a {type(outputs).__name__}"
         raise Error(f"outputs must map the names {names} to arrays, but it is {given}.")
-    trial = Trial("as given", program.accept(inputs), drawn=False)
+    trial = Trial("as given", program.accept(inputs), "given")
     hearing.tried.append(trial.label)
     failure = hearing.judge(trial, expect(program, trial.inputs, hearing.profile), outputs)
     return hearing.conclude() if failure is None else failure

@@ -46,8 +46,13 @@ def is_deep(program: Program) -> bool:
     return max(depths(program).values(), default=0) > SHALLOW
 
 
-def expect(program: Program, inputs: Mapping[str, Array], profile: Profile) -> dict[str, Expectation]:
-    """Derived bounds for each shallow output, and the statistical judgement for each deep one."""
+def expect(
+    program: Program, inputs: Mapping[str, Array], profile: Profile, typical: bool = True
+) -> dict[str, Expectation]:
+    """Derived bounds for each shallow output, and the statistical judgement for each deep one.
+
+    On `typical` inputs, an output whose bounds grow useless from one sum to the next counts as deep.
+    """
     depth = depths(program)
     consumed = {value.name for node in program.nodes for value in node.inputs}
     types = {value.dtype for node in program.nodes for value in node.outputs}
@@ -70,7 +75,13 @@ def expect(program: Program, inputs: Mapping[str, Array], profile: Profile) -> d
         if shallow := [value for value in program.outputs if depth.get(value, 0) <= SHALLOW]:
             spans = interpret(only(shallow), inputs, Span.of, lambda node, given: enclose(step(node), given))
             found = {name: rated(span, False) for name, span in spans.items()}
-        if deep := [value for value in program.outputs if value.name not in found]:
+        vague = {name for name, each in found.items() if typical and not each.meaningful}
+        deep = [
+            value
+            for value in program.outputs
+            if depth.get(value, 0) > (1 if value.name in vague else SHALLOW)
+        ]
+        if deep:
             random = np.random.default_rng(0)
             states: dict[str, State] = interpret(
                 only(deep), inputs, Span.of, lambda node, given: simulate(step(node), given, random)
@@ -81,10 +92,9 @@ def expect(program: Program, inputs: Mapping[str, Array], profile: Profile) -> d
 
 def _decided(span: Span, share: float) -> int:
     """How many elements are known to within a share of their own size, or of the tensor's typical one."""
-    if span.is_point:
-        return span.low.size
-    if span.low.dtype not in FORMATS:
-        return int(np.count_nonzero(~span.doubtful))
+    certain = ~span.doubtful
+    if span.low.dtype not in FORMATS or certain.all():
+        return int(np.count_nonzero(certain))
     low, high = wide(span.low), wide(span.high)
     size = np.abs(low / 2 + high / 2)
     usable = np.isfinite(size) & ~span.unknown
@@ -93,4 +103,4 @@ def _decided(span: Span, share: float) -> int:
     narrow = usable & (
         radius <= np.maximum(share * np.maximum(size, typical), 16 * FORMATS[span.low.dtype].tiny)
     )
-    return int(np.count_nonzero(narrow | ~span.doubtful))
+    return int(np.count_nonzero(narrow | certain))

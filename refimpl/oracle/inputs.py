@@ -5,7 +5,7 @@ import math
 import numbers
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.random import Generator
@@ -53,6 +53,7 @@ class Slot:
 
 
 Family: TypeAlias = Callable[[Slot], Any]
+Kind: TypeAlias = Literal["given", "ordinary", "probe", "edge"]
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,7 @@ class Trial:
 
     label: str
     inputs: dict[str, Array]
-    drawn: bool = True
-    edge: bool = False
+    kind: Kind
 
 
 def _ordinary(slot: Slot) -> Any:
@@ -201,12 +201,12 @@ def _probe(target: Value, values: Array, slot: Slot) -> Any:
     return values.reshape(slot.shape) if alike and (slot.value is target or target.node) else _ordinary(slot)
 
 
-def _families(program: Program, slots: list[Slot], random: Generator) -> dict[str, tuple[Family, bool]]:
-    """The families that suit a program's ops, and whether each is of edge values."""
+def _families(program: Program, slots: list[Slot], random: Generator) -> dict[str, tuple[Family, Kind]]:
+    """The families that suit a program's ops, by label."""
+    found: dict[str, tuple[Family, Kind]] = {"ordinary values": (_ordinary, "ordinary")}
     if is_deep(program):
-        return {"ordinary values": (_ordinary, False), "more ordinary values": (_ordinary, False)}
+        return found | {"more ordinary values": (_ordinary, "ordinary")}
     probes: dict[str, Family] = {
-        "ordinary values": _ordinary,
         "small integers": functools.partial(_integers, 3),
     }
     edges: dict[str, Family] = {}
@@ -239,7 +239,8 @@ def _families(program: Program, slots: list[Slot], random: Generator) -> dict[st
                 edges |= {"edge values": _edges, "scattered edge values": _scattered, "tied zeros": _zeros}
                 edges["only the least value"] = functools.partial(_extreme, False)
                 edges["only the greatest value"] = functools.partial(_extreme, True)
-    return {label: (family, label in edges) for label, family in (probes | edges).items()}
+    found |= {label: (family, "probe") for label, family in probes.items()}
+    return found | {label: (family, "edge") for label, family in edges.items()}
 
 
 def _between(slot: Slot, limits: Range) -> Array:
@@ -324,12 +325,12 @@ def trials(
         if value.name not in given:
             slots.append(Slot(value, role, len(slots), random, gentle and traps))
     if not slots:
-        yield Trial("as given", {name: given[name] for name in by_name}, drawn=False)
+        yield Trial("as given", {name: given[name] for name in by_name}, "given")
         return
-    for label, (family, edge) in _families(program, slots, random).items():
+    for label, (family, kind) in _families(program, slots, random).items():
         with np.errstate(all="ignore"):
             arrays = given | {slot.value.name: _drawn(slot, family) for slot in slots}
-        yield Trial(label, {name: arrays[name] for name in by_name}, edge=edge)
+        yield Trial(label, {name: arrays[name] for name in by_name}, kind)
 
 
 def draw(

@@ -53,6 +53,16 @@ def test_a_fault_in_a_deep_program_is_caught(dtype, fault):
     assert refimpl.check(lambda x: run_network(x, **fault), network(dtype)).verdict == "wrong"
 
 
+def test_two_long_sums_in_a_row_are_judged_statistically():
+    first, second = (np.random.default_rng(0).standard_normal(shape, f32) for shape in [(4096, 64), (64, 8)])
+    subject, x = (
+        program(lambda x: x @ first @ second, (4, 4096)),
+        np.random.default_rng(1).standard_normal((4, 4096), f32),
+    )
+    assert refimpl.assert_matches(subject, {"a": x}, {"y": k.matmul_in_order(x, first) @ second}).statistical
+    assert refimpl.compare(subject, {"a": x}, {"y": k.tf32(x) @ first @ second}).verdict == "wrong"
+
+
 def test_a_ranking_at_the_end_of_a_deep_program():
     subject = network(head=lambda y: ops.argmax(y, 1))
     refimpl.assert_matches(lambda x: run_network(x).argmax(1), subject)
