@@ -45,23 +45,8 @@ def quotient(a, b):
 
 
 REAL = {
-    **{
-        name: getattr(gmpy2, name)
-        for name in [
-            "exp",
-            "log",
-            "log2",
-            "log10",
-            "sqrt",
-            "erf",
-            "sin",
-            "cos",
-            "tan",
-            "asin",
-            "acos",
-            "atan",
-        ]
-    },
+    **{name: getattr(gmpy2, name) for name in ("exp", "log", "log2", "log10", "sqrt", "erf")},
+    **{name: getattr(gmpy2, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan")},
     **{name: getattr(gmpy2, name) for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "fmod")},
     "sigmoid": lambda x: (1 + gmpy2.tanh(x / 2)) / 2 if x > -5 else gmpy2.exp(x) / (1 + gmpy2.exp(x)),
     "divide": operator.truediv,
