@@ -1,0 +1,19 @@
+"""What a tensor program compiles to: readable C and CUDA, and kernels that run them.
+
+`__all__` is the public interface. Deeper modules are internal.
+"""
+
+from typing import TYPE_CHECKING
+
+from refimpl.lazy import exports
+
+__all__ = ["Kernel", "Schedule", "compile", "emit", "schedule"]
+
+if TYPE_CHECKING:
+    from codegen.api import Kernel, Schedule, compile, emit, schedule
+else:
+    __getattr__ = exports(globals(), dict.fromkeys(__all__, "codegen.api"))
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,82 @@
+"""Checks that loop IR is well formed. It runs after every pass, so that a fault is laid at the right door."""
+
+from codegen.ir import build, stmt
+from codegen.ir.expr import Address, Expr, Load, Prim, Var
+from codegen.ir.module import Function
+from codegen.ir.stmt import Allocate, Block, Declare, For, If, Stmt, Store, While
+from codegen.ir.types import BOOL, INDEX
+from refimpl.errors import Error
+
+_MIXED = ("select", "when", "cast", "as_index", "ramp", "splat", "fold_", "load")
+
+
+class Malformed(Error):
+    """Loop IR that no correct pass makes."""
+
+
+def _check_node(node: Expr, known: set[tuple[str, ...]]) -> None:
+    if isinstance(node, Var) and node.key not in known:
+        raise Malformed(f"{node.name!r} is used outside its scope")
+    if isinstance(node, Load | Address):
+        buffer = node.buffer
+        if buffer.key not in known:
+            raise Malformed(f"buffer {buffer.name!r} is used outside its scope")
+        if len(buffer.shape) - len(node.indices) not in (0, buffer.lanes > 1):
+            raise Malformed(f"{buffer.name!r} has rank {len(buffer.shape)}, but {len(node.indices)} indices")
+        if any(each.type != INDEX for each in node.children):
+            raise Malformed(f"an index of {buffer.name!r} is not of the index type")
+    if isinstance(node, Prim):
+        alike = (
+            node.args[1:]
+            if node.op in ("select", "when")
+            else ()
+            if node.op.startswith(_MIXED)
+            else node.args
+        )
+        if len({each.type for each in alike}) > 1:
+            raise Malformed(f"{node.op} mixes the types {', '.join(str(each.type) for each in alike)}")
+
+
+def _check_statement(each: Stmt, known: set[tuple[str, ...]]) -> None:
+    found = build.nodes(stmt.expressions(each))
+    folds = [node for node in found if isinstance(node, Prim) and node.op.startswith("fold_")]
+    lanes = {lane.key for node in folds for lane in node.args[1:] if isinstance(lane, Var)}
+    for node in found:
+        _check_node(node, known | lanes if lanes else known)
+    match each:
+        case Store(buffer, _, value) if value.type != each.place.type or buffer.scope in (
+            "input",
+            "constant",
+        ):
+            raise Malformed(
+                f"a {value.type} is stored to the {buffer.scope} {buffer.name!r} of {buffer.dtype}"
+            )
+        case Declare(var, value) if var.type != value.type:
+            raise Malformed(f"{var.name!r} is a {var.type}, but its value is a {value.type}")
+        case If(condition) | While(condition) if condition.type != BOOL:
+            raise Malformed(f"a condition is a {condition.type}")
+
+
+def _check_block(block: Block, outer: set[tuple[str, ...]]) -> None:
+    known = set(outer)
+    for each in block:
+        _check_statement(each, known)
+        match each:
+            case Declare(var):
+                known.add(var.key)
+            case Allocate(buffer):
+                known.add(buffer.key)
+            case For(var=var, body=body):
+                _check_block(body, known | {var.key})
+            case While(body=body):
+                _check_block(body, known)
+            case If(_, body, otherwise):
+                _check_block(body, known)
+                _check_block(otherwise, known)
+
+
+def verify(function: Function, after: str) -> None:
+    try:
+        _check_block(function.body, {buffer.key for buffer in function.params})
+    except Malformed as error:
+        raise Malformed(f"a fault in exactop: in kernel {function.name!r} after {after}, {error}.") from None

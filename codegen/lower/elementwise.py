@@ -1,0 +1,65 @@
+"""Ops that work element by element: each is one map."""
+
+import math
+from collections.abc import Callable
+
+from codegen.ir.build import const, prim, select
+from codegen.ir.expr import Const, Expr
+from codegen.lower.lowering import Lowering, lowers
+
+
+def elementwise(op: str, formula: Callable[..., Expr]) -> None:
+    """Registers an op as a formula of its operands' elements. Its attributes come as keywords."""
+
+    @lowers(op)
+    def write(to: Lowering) -> None:
+        to.map(to.result, lambda at: formula(*(to.read(each, at) for each in to.inputs), **to.attrs))
+
+
+def _primitive(name: str) -> Callable[..., Expr]:
+    return lambda *operands: prim(name, *operands)
+
+
+def _pow(base: Expr, exponent: Expr) -> Expr:
+    squared = isinstance(exponent, Const) and exponent.value == 2  # one rounding either way
+    return base * base if squared else prim("pow", base, exponent)
+
+
+def _sign(x: Expr) -> Expr:
+    below = select(x < 0, const(-1, x.type), x) if x.type.least < 0 else x
+    return select(x > 0, const(1, x.type), below)
+
+
+_SAME_NAME = """
+    exp log log2 log10 sqrt erf sigmoid sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh
+    floor ceil trunc negative add subtract multiply divide remainder fmod maximum minimum
+    equal not_equal less less_equal greater greater_equal
+"""
+for _op in _SAME_NAME.split():
+    elementwise(_op, _primitive(_op))
+for _op in ("and", "or", "xor"):
+    elementwise(f"bitwise_{_op}", _primitive(_op))
+    elementwise(f"logical_{_op}", _primitive(_op))
+
+elementwise("bitwise_invert", _primitive("not"))
+elementwise("logical_not", _primitive("not"))
+elementwise("bitwise_left_shift", _primitive("shift_left"))
+elementwise("bitwise_right_shift", _primitive("shift_right"))
+elementwise("abs", lambda x: prim("abs", x) if x.type.least < 0 else x)
+elementwise("sign", _sign)
+elementwise("relu", _primitive("relu"))
+elementwise("pow", _pow)
+elementwise("round", lambda x, halves: prim("rint" if halves == "even" else "round", x))
+elementwise("isnan", lambda x: prim("not_equal", x, x))
+elementwise("isinf", lambda x: prim("equal", prim("abs", x), math.inf))
+elementwise("isfinite", lambda x: prim("abs", x) < math.inf)
+
+
+@lowers("where")
+def _where(to: Lowering) -> None:
+    to.map(to.result, lambda at: select(*(to.raw(each, at) for each in to.inputs)))
+
+
+@lowers("astype")
+def _astype(to: Lowering) -> None:
+    to.map(to.result, lambda at: to.raw(to.inputs[0], at))

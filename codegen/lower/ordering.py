@@ -1,0 +1,53 @@
+"""Ops that rank elements. Sorts find the order of each lane's indices, and then gather through it."""
+
+from collections.abc import Callable
+
+from codegen.ir import build
+from codegen.ir.combiners import Best
+from codegen.ir.expr import Expr
+from codegen.ir.types import position_type
+from codegen.lower import sorting
+from codegen.lower.lowering import At, Lowering, Tensor, lowers, spliced
+from codegen.lower.reductions import along
+
+SORTS = ("sort", "argsort", "top_k")
+
+
+@lowers("argmax", "argmin")
+def _search(to: Lowering) -> None:
+    (x,), axis = to.inputs, to.attrs["axis"]
+
+    def terms(at: At) -> list[Expr]:
+        return [to.read(x, at), build.cast(at[axis], position_type(x.shape[axis]))]
+
+    best = Best("maximum" if to.node.op == "argmax" else "minimum")
+    along(to, to.result, [axis], best, terms, lambda _, position: position)
+
+
+def _sort_with(to: Lowering, method: Callable[[sorting.Sort], None]) -> None:
+    (x,), axis = to.inputs, to.attrs["axis"]
+    length = x.shape[axis]
+    order: Tensor = to.node.outputs[-1]
+    if to.node.op == "sort":
+        order = to.temporary("order", x.shape, position_type(length))
+    if to.result.size == 0:
+        return
+
+    def element(at: At) -> Expr:
+        return to.raw(x, spliced(at, axis, build.as_index(to.raw(order, at), 0, length - 1)))
+
+    method(sorting.Sort(to, order, axis, to.attrs["largest" if to.node.op == "top_k" else "descending"]))
+    if to.node.op != "argsort":
+        to.map(to.result, element)
+
+
+@lowers(*SORTS, strategy="heap")
+def _heap(to: Lowering) -> None:
+    """A heap of the k best so far, held in the result: O(n log k) time, and no other memory."""
+    _sort_with(to, sorting.by_heap)
+
+
+@lowers(*SORTS, strategy="radix", c=1)
+def _radix(to: Lowering) -> None:
+    """Drops the chunks that cannot hold one of the k best, and sorts the rest by integer keys: O(n) time."""
+    _sort_with(to, sorting.by_radix)

@@ -1,0 +1,172 @@
+"""Builds the loop nest of a stage, with the stages that are computed inside it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from codegen.ir import build, index, stmt
+from codegen.ir.expr import Buffer, Expr, Guard, Load, Var
+from codegen.ir.stages import Loop, Place, Reduction, Stage, trips
+from codegen.ir.stmt import Allocate, Block, Call, Comment
+from codegen.scheduling.plan import Plan
+
+REGISTER_BYTES = 4096  # accumulators beyond this are an ordinary array
+Inside = Callable[[Loop, Block], Block]
+
+
+def nest(loops: Sequence[Loop], guard: Guard, body: Block, inside: Inside = lambda _, body: body) -> Block:
+    """Loops around a body. Each test goes as far out as it can, though not between parallel loops."""
+    if trips(loops) == 0:
+        return ()
+    waiting = list(guard)
+    for at in reversed(range(len(loops))):
+        loop = loops[at]
+        body = inside(loop, body)
+        band = at
+        while band and loop.kind == "parallel" == loops[band - 1].kind:
+            band -= 1
+        due = [test for test in waiting if any(each.var in test.vars for each in loops[band : at + 1])]
+        waiting = [test for test in waiting if test not in due]
+        body = stmt.loop(loop.var, stmt.when(index.inside(due), body), loop.kind)
+    return stmt.when(index.inside(waiting), body)
+
+
+@dataclass
+class _Accumulators:
+    """One buffer for each part of a reduction's state, with an element for each trip of `loops`."""
+
+    loops: list[Loop]
+    buffers: list[Buffer]
+
+    @staticmethod
+    def over(loops: Sequence[Loop], stage: Stage, suffix: str = "") -> "_Accumulators":
+        assert stage.reduction
+        kept = [loop for loop in loops if loop.role != "reduce" and loop.extent > 1]
+        shape = tuple(loop.extent for loop in kept)
+        lanes = shape[-1] if kept and kept[-1].kind == "vector" else 1
+        buffers = [
+            Buffer(var.name + suffix, var.type.dtype, shape, "register", lanes=lanes, owner=stage.name)
+            for var in stage.reduction.results
+        ]
+        if max(each.bytes for each in buffers) > REGISTER_BYTES or any(x.kind == "parallel" for x in kept):
+            buffers = [replace(each, scope="local", lanes=1) for each in buffers]
+        return _Accumulators(kept, buffers)
+
+    @property
+    def places(self) -> list[Expr]:
+        return [buffer[tuple(loop.at for loop in self.loops)] for buffer in self.buffers]
+
+    def starting_at(self, values: Sequence[Expr]) -> Block:
+        return *map(Allocate, self.buffers), *self.copy(self.places, values)
+
+    def copy(self, places: Sequence[Expr], values: Sequence[Expr]) -> Block:
+        return nest(self.loops, (), tuple(map(stmt.store, places, values)))
+
+
+class _Builder:
+    def __init__(self, plan: Plan, stage: Stage) -> None:
+        self.plan, self.stage = plan, stage
+
+    def placed(self, loop: Loop, body: Block) -> Block:
+        """What runs at the top of a loop: allocations, guests and prefetches."""
+        here = Place(self.stage.name, loop.name)
+        before: list[stmt.Stmt] = []
+        for guest in self.plan.guests(self.stage):
+            before += [
+                Allocate(each.outputs[0]) for each in _family(self.plan, guest) if each.stored_at == here
+            ]
+        for guest in self.plan.guests(self.stage):
+            if guest.computed_at == here:
+                before += (Comment(guest.name), *stage_nest(self.plan, guest))
+        if any(isinstance(each, Comment) for each in before):
+            before.append(Comment(self.stage.name))
+        before += [
+            Call("prefetch", (each.address,)) for each in self.stage.prefetches if each.loop == loop.name
+        ]
+        return (*before, *body)
+
+    def build(self) -> Block:
+        stage = self.stage
+        if stage.reduction is None:
+            return nest(stage.loops, stage.guard, stage.stores + stage.routine, self.placed)
+        first = next((at for at, loop in enumerate(stage.loops) if loop.role != "spatial"), len(stage.loops))
+        outer, inner = stage.loops[:first], stage.loops[first:]
+        inner_vars = {loop.var for loop in inner}
+        tails = tuple(test for test in stage.guard if not test.vars.isdisjoint(inner_vars))
+        state = _Accumulators.over(inner, stage)
+        identity = stage.reduction.combiner.identity([term.type for term in stage.reduction.terms])
+        body = (
+            *state.starting_at(identity),
+            *self.update(stage.reduction, inner, tails, state),
+            *self.finish(stage.reduction, tails, state, identity),
+        )
+        return nest(outer, tuple(test for test in stage.guard if test not in tails), body, self.placed)
+
+    def update(
+        self, reduction: Reduction, loops: Sequence[Loop], tails: Guard, state: _Accumulators
+    ) -> Block:
+        terms = reduction.terms
+        if loops and loops[-1].kind == "vector" and loops[-1].role == "spatial":
+            # Lanes past a tail may accumulate anything, as they are never stored. Only loads need the test.
+            lane = loops[-1].var
+            terms = tuple(
+                _speculated(term, lane, tuple(x for x in tails if lane in x.vars)) for term in terms
+            )
+            tails = tuple(index.at_best(test, [lane]) for test in tails)
+        names = [loop.name for loop in loops]
+        tile = None
+        if reduction.tile_at in names:
+            tile = _Accumulators.over(loops[names.index(reduction.tile_at) + 1 :], self.stage, "_tile")
+
+        def inside(loop: Loop, body: Block) -> Block:
+            if tile and loop.name == reduction.tile_at:
+                body = (*tile.starting_at(state.places), *body, *tile.copy(state.places, tile.places))
+            return self.placed(loop, body)
+
+        return nest(
+            loops, tails + reduction.guard, reduction.combiner.step((tile or state).places, terms), inside
+        )
+
+    def finish(
+        self, reduction: Reduction, tails: Guard, state: _Accumulators, identity: Sequence[Expr]
+    ) -> Block:
+        """Merges the partial results, if there are any, and stores."""
+        lanes = [loop for loop in state.loops if loop.kind == "vector"]
+        spatial = [loop for loop in state.loops if loop.role == "spatial" and loop not in lanes]
+        partial = [loop for loop in state.loops if loop.role == "partial" and loop not in lanes]
+        merge: Block = ()
+        values: Sequence[Expr] = state.places
+        if partial:
+            total = _Accumulators.over(lanes, self.stage, "_merged")
+            serial = [replace(loop, kind="serial") if loop.kind == "parallel" else loop for loop in partial]
+            merge = total.starting_at(identity) + nest(
+                serial + lanes, (), reduction.combiner.merge(total.places, values)
+            )
+            values = total.places
+        if lanes and lanes[0].role == "partial":
+            values, lanes = reduction.combiner.across(values, lanes[0].var), []
+        stores = stmt.rewrite(
+            self.stage.stores, build.substituter(dict(zip(reduction.results, values, strict=True)))
+        )
+        in_lanes = tuple(test for test in tails if lanes and lanes[0].var in test.vars)
+        others = tuple(test for test in tails if test not in in_lanes)
+        return nest(spatial, others, merge + nest(lanes, in_lanes, stores))
+
+
+def _speculated(term: Expr, lane: Var, guard: Guard) -> Expr:
+    def protect(node: Expr) -> Expr:
+        return build.speculated(node, guard) if isinstance(node, Load) and lane in node.vars else node
+
+    return build.rewriter(protect)(term) if guard else term
+
+
+def _family(plan: Plan, stage: Stage) -> list[Stage]:
+    return [*(each for guest in plan.guests(stage) for each in _family(plan, guest)), stage]
+
+
+def notes(plan: Plan, stage: Stage) -> tuple[str, ...]:
+    """The nodes that a kernel computes."""
+    return tuple(dict.fromkeys(note for each in _family(plan, stage) for note in each.notes))
+
+
+def stage_nest(plan: Plan, stage: Stage) -> Block:
+    return _Builder(plan, stage).build()

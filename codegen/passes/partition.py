@@ -1,0 +1,116 @@
+"""Splits loops at their borders and tails, so that the trips in between run with no tests."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+
+from codegen.ir import build, index, stmt
+from codegen.ir.expr import Const, Expr, Guard, Load, Span, Var
+from codegen.ir.stmt import Block, For, If, Stmt
+
+MAX_COPIES = 9  # of any statement
+_EXPANDED = ("unrolled", "vector")
+
+
+def _tests_in(stmt_: Stmt) -> Iterator[Expr]:
+    for node in build.nodes(stmt.expressions(stmt_)):
+        yield from node.guard if isinstance(node, Load) else index.tests_of(node)
+
+
+def _hot_tests(block: Block, expanded: frozenset[Var] = frozenset()) -> Iterator[Expr]:
+    """The tests that would be repeated in unrolled or vector code."""
+    for each in block:
+        if expanded:
+            yield from _tests_in(each)
+        if isinstance(each, For):
+            yield from _hot_tests(each.body, expanded | {each.var} if each.kind in _EXPANDED else expanded)
+        elif isinstance(each, If):
+            yield from _hot_tests(each.body + each.otherwise, expanded)
+
+
+def _where(test: Expr, var: Var, surely: bool) -> Span:
+    """The values of a variable at which a test surely holds, or else those at which it may."""
+    low, high = var.span
+    step = index.stride(test, var)
+    if not step:
+        return (low, low - 1) if surely else var.span
+    rest = (test - step * var).span[not surely]
+    return (max(low, -(rest // step)), high) if step > 0 else (low, min(high, rest // -step))
+
+
+def _narrowed(loop: For, span: Span) -> tuple[Var, Block]:
+    var = Var(loop.var.name, loop.var.owner, loop.var.type, span)
+    return var, stmt.rewrite(loop.body, build.substituter({loop.var: index.settled(var)}))
+
+
+def _is_fixed(loop: Stmt) -> bool:
+    return isinstance(loop, For) and isinstance(loop.start, Const) and isinstance(loop.stop, Const)
+
+
+def _pieces(loop: For) -> list[Span]:
+    start, stop = loop.var.span[0], loop.var.span[1] + 1
+    first, last = start, stop
+    for test in dict.fromkeys(_hot_tests(loop.body)):
+        low, high = _where(test, loop.var, surely=True)
+        if max(first, low) < min(last, high + 1):
+            first, last = max(first, low), min(last, high + 1)
+    return [(low, high - 1) for low, high in pairwise(dict.fromkeys([start, first, last, stop]))]
+
+
+def _branched(loop: For, pieces: list[tuple[Span, Block]]) -> Block:
+    """The pieces as branches in one parallel loop, inside any parallel loops that it is joined with."""
+    inner = [body[0] for _, body in pieces if len(body) == 1 and isinstance(body[0], For)]
+    if len(inner) == len(pieces) and len({(each.var, each.kind) for each in inner}) == 1:
+        if inner[0].kind == "parallel":
+            bodies = [(span, each.body) for (span, _), each in zip(pieces, inner, strict=True)]
+            return (replace(inner[0], body=_branched(loop, bodies)),)
+    chain = pieces[-1][1]
+    for span, body in reversed(pieces[:-1]):
+        chain = stmt.when(loop.var <= span[1], body, chain)
+    return chain
+
+
+def partition(block: Block, copies: int = MAX_COPIES) -> Block:
+    result: list[Stmt] = []
+    for each in block:
+        spans = (
+            _pieces(each)
+            if isinstance(each, For) and _is_fixed(each) and each.kind in ("serial", "parallel")
+            else []
+        )
+        if not isinstance(each, For) or not 1 < len(spans) <= copies:
+            result += stmt.with_blocks(each, lambda body: partition(body, copies))
+            continue
+        pieces = [
+            (var, partition(body, copies // len(spans))) for var, body in (_narrowed(each, x) for x in spans)
+        ]
+        if each.kind == "serial":
+            result += (new for var, body in pieces for new in stmt.loop(var, body))
+        else:
+            result.append(replace(each, body=_branched(each, [(var.span, body) for var, body in pieces])))
+    return tuple(result)
+
+
+def _needed(block: Block) -> Guard:
+    """Tests without which a block does nothing."""
+    match block:
+        case (If(condition, body, ()),):
+            return index.tests_of(condition) + _needed(body)
+        case (For(body=body),):
+            return _needed(body)
+    return ()
+
+
+def tighten(block: Block) -> Block:
+    """Shortens each loop to the trips in which its body can do something."""
+    result: list[Stmt] = []
+    for each in block:
+        if isinstance(each, For) and _is_fixed(each) and each.kind in ("serial", "unrolled"):
+            spans = [each.var.span, *(_where(test, each.var, surely=False) for test in _needed(each.body))]
+            span = max(low for low, _ in spans), min(high for _, high in spans)
+            if span != each.var.span:
+                var, body = _narrowed(each, span) if span[0] <= span[1] else (each.var, ())
+                result += stmt.loop(var, tighten(body), each.kind)
+                continue
+        result += stmt.with_blocks(each, tighten)
+    return tuple(result)

@@ -1,0 +1,85 @@
+"""Declares, before each statement, the inlined tensors in it and the values that it uses twice."""
+
+from collections import Counter
+
+from codegen.ir import build, stmt
+from codegen.ir.expr import Expr, Load, Named, Prim, Var
+from codegen.ir.stmt import Block, Declare, For, Stmt, Store, While
+from codegen.ir.types import INDEX
+
+_NOUNS = {
+    "add": "total",
+    "subtract": "difference",
+    "multiply": "product",
+    "divide": "quotient",
+    "floordiv": "quotient",
+    "mod": "rest",
+    "not": "inverse",
+    "and": "both",
+    "or": "either",
+    "as_index": "position",
+}
+
+
+def _is_lazy(node: Expr) -> bool:
+    """What is inside it may not be safe to evaluate sooner."""
+    return isinstance(node, Prim) and node.op == "when"
+
+
+def _is_free(node: Expr) -> bool:
+    if isinstance(node, Prim) and node.op in ("splat", "as_index", "cast"):
+        return _is_free(node.args[0]) if node.op != "cast" else not node.vars and not build.loads([node])
+    return node.buffer.scope == "register" if isinstance(node, Load) else not isinstance(node, Prim | Named)
+
+
+def _name(node: Expr) -> str:
+    if isinstance(node, Named):
+        return node.name
+    read = node if isinstance(node, Load) else node.children[0]
+    if isinstance(node, Load) or (isinstance(node, Prim) and node.op.startswith("load")):
+        return f"{read.buffer.name}_value"  # type: ignore[attr-defined]
+    assert isinstance(node, Prim)
+    return _NOUNS.get(node.op, node.op)
+
+
+def share(block: Block) -> Block:
+    made = 0
+
+    def rule(each: Stmt) -> Block:
+        roots = stmt.expressions(each)
+        if isinstance(each, For | While):
+            return (each,)
+        uses: Counter[Expr] = Counter()
+
+        def count(node: Expr) -> None:
+            uses[node] += 1
+            if uses[node] == 1 and not _is_lazy(node):
+                for child in node.children:
+                    count(child)
+
+        for root in (*each.indices, each.value) if isinstance(each, Store) else roots:
+            count(root)
+        declared: list[Stmt] = []
+        done: dict[Expr, Expr] = {}
+
+        def shared(node: Expr, hoist: bool = True) -> Expr:
+            nonlocal made
+            if node in done and hoist:
+                return done[node]
+            children = node.children if _is_lazy(node) else tuple(map(shared, node.children))
+            new = node if children == node.children else build.rebuilt(node, children)
+            if hoist and not _is_free(new) and (isinstance(new, Named) or uses[node] > 1):
+                made += 1
+                var = Var(_name(new), f"shared {made}", new.type, new.span if new.type == INDEX else (0, 0))
+                declared.append(Declare(var, new.value if isinstance(new, Named) else new))
+                new = var
+            if hoist:
+                done[node] = new
+            return new
+
+        new_roots = [
+            shared(root, hoist=at > 0 or not isinstance(each, Store)) for at, root in enumerate(roots)
+        ]
+        return *declared, stmt.with_expressions(each, new_roots)
+
+    return stmt.transform(block, rule)

@@ -1,0 +1,127 @@
+"""The loops as the schedule leaves them, for people to read: indices keep their axes, and no pass has run."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from codegen.ir.expr import Address, Buffer, Const, Expr, Load, Prim, Var
+from codegen.ir.module import Function, Module
+from codegen.ir.stmt import Allocate, Block, Call, Comment, Declare, For, If, Stmt, Store, While
+from codegen.ir.types import BOOL, Type
+from codegen.printers.expressions import ATOM, PREFIX, Expressions, Text, call
+from codegen.printers.names import Names, comment
+
+
+class _Formulas(Expressions):
+    """As C, but with numbers and functions that do not spell out their types."""
+
+    def has_arithmetic(self, op: str, type: Type) -> bool:
+        return True
+
+    def constant(self, node: Const) -> Text:
+        if node.type.is_float and node.type.bits < 64:
+            text = super().constant(Const(node.value, Type("float32"))).text.removesuffix("f")
+        else:
+            text = str(node.value)
+        return Text(text.lower().replace("infinity", "inf"), PREFIX if text[0] == "-" else ATOM)
+
+    def element(self, node: Load | Address) -> Text:
+        indices = ", ".join(self(each).text for each in node.indices)
+        return Text(self.names[node.buffer.key] + (f"[{indices}]" if node.indices else ""))
+
+    def cast(self, value: Expr, to: Type) -> Text:
+        return (
+            self(value)
+            if "index" in (value.type.dtype, to.dtype) and not to.is_float
+            else call(str(to), [self(value)])
+        )
+
+    def primitive(self, node: Prim) -> Text:
+        op, args = node.op, node.args
+        if op in ("inside", "cast", "as_index") or (op in ("select", "when") and args[0].type == BOOL):
+            return super().primitive(node)
+        if op.startswith("fold_") and len(args) == 2 and isinstance(lane := args[1], Var):
+            with self.names.scope():
+                name = self.names.declare(lane.key, lane.name)
+                return Text(f"{op}({self(args[0]).text} for {name} in 0..{lane.span[1] + 1})")
+        return self._operator(op, args) or call(op, [*map(self, args)])
+
+
+def _type(buffer: Buffer) -> str:
+    order = f" in order {list(buffer.order)}" if buffer.order else ""
+    return buffer.dtype + (f"[{', '.join(map(str, buffer.shape))}]" if buffer.shape else "") + order
+
+
+class LoopsPrinter:
+    def __init__(self) -> None:
+        self.names, self.lines, self.indent = Names(), list[str](), ""
+        self.expr = _Formulas(self.names)
+
+    def line(self, text: str) -> None:
+        self.lines.append(text and self.indent + text)
+
+    def declared(self, buffer: Buffer) -> str:
+        return f"{self.names.declare(buffer.key, buffer.name)}: {_type(buffer)}"
+
+    @contextmanager
+    def nested(self, head: str) -> Iterator[None]:
+        self.line(f"{head}:")
+        self.indent += "  "
+        with self.names.scope():
+            yield
+        self.indent = self.indent[:-2]
+
+    def block(self, block: Block) -> None:
+        for each in block:
+            self.statement(each)
+
+    def statement(self, each: Stmt) -> None:
+        match each:
+            case For(var, start, stop, body, kind):
+                ends = f"{self.expr(start).at(PREFIX)}..{self.expr(stop).at(PREFIX)}"
+                with self.names.scope():
+                    head = f"for {self.names.declare(var.key, var.name)} in {ends}"
+                    with self.nested(head if kind == "serial" else f"{kind} {head}"):
+                        self.block(body)
+            case While(condition, body):
+                with self.nested(f"while {self.expr(condition).text}"):
+                    self.block(body)
+            case If(condition, body, otherwise):
+                with self.nested(f"if {self.expr(condition).text}"):
+                    self.block(body)
+                if otherwise:
+                    with self.nested("else"):
+                        self.block(otherwise)
+            case Declare(var, value):
+                text = self.expr(value).text
+                self.line(f"let {self.names.declare(var.key, var.name)} = {text}")
+            case Allocate(buffer):
+                self.line(f"{buffer.scope} {self.declared(buffer)}")
+            case Store(value=value):
+                self.line(f"{self.expr(each.place).text} = {self.expr(value).text}")
+            case Call(helper, args):
+                self.line(call(helper, [*map(self.expr, args)]).text)
+            case Comment(text):
+                self.lines += comment(text, self.indent, "#")
+
+    def function(self, function: Function, args: tuple[Buffer, ...]) -> None:
+        with self.names.scope():
+            given = [self.names[each.key] for each in args]
+            for param, name in zip(function.params, given, strict=True):
+                self.names.alias(param.key, name)
+            self.block(function.body)
+
+
+def print_loops(module: Module) -> str:
+    printer = LoopsPrinter()
+    inputs, outputs = (", ".join(map(printer.declared, group)) for group in (module.inputs, module.outputs))
+    with printer.nested(f"program {Names().declare(None, module.name)}({inputs}) -> ({outputs})"):
+        known = set(module.inputs + module.outputs)
+        for step, launch in enumerate(module.launches):
+            if step:
+                printer.line("")
+            printer.lines += [line for note in launch.notes for line in comment(note, printer.indent, "#")]
+            for buffer in (each for each in launch.args if each not in known):
+                printer.line(f"{buffer.scope} {printer.declared(buffer)}")
+            known.update(launch.args)
+            printer.function(launch.function, launch.args)
+    return "\n".join(printer.lines) + "\n"

@@ -1,0 +1,186 @@
+"""Statements and functions in C's syntax. A dialect says how loops and buffers look on its machine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from codegen.ir import index, stmt
+from codegen.ir.expr import Address, Buffer, Expr, Prim
+from codegen.ir.module import Function
+from codegen.ir.stmt import Allocate, Block, Call, Comment, Declare, For, If, Stmt, Store, While
+from codegen.ir.types import INT32, INT64, Type
+from codegen.printers.expressions import Expressions, call
+from codegen.printers.names import WIDTH, Names, comment
+
+_BREAK_BEFORE = ("? ", ": ", "&& ", "|| ", "+ ", "- ")
+
+
+def wrapped(line: str, indent: str) -> list[str]:
+    """A statement as lines that fit, broken at the shallowest commas and operators."""
+    lines, line, depth = [], indent + line, 0
+    while len(line) > WIDTH:
+        breaks, level = [], depth
+        for at, char in enumerate(line[: WIDTH + 1]):
+            level += (char in "([") - (char in ")]")
+            inside_index = line.count("[", 0, at) > line.count("]", 0, at)
+            if char == " " and at > len(indent) + 16:
+                if line[at - 1] in ",=;" and line[at - 2] not in "<>=!":
+                    breaks.append((level + (line[at - 1] == "=") * 2, -at, level))
+                elif line.startswith(_BREAK_BEFORE, at + 1):
+                    breaks.append((level + 3 * inside_index + (line[at + 1] in "+-"), -at, level))
+        if not breaks:
+            break
+        _, cut, depth = min(breaks)
+        lines.append(line[:-cut])
+        line = f"{indent}    {line[1 - cut :]}"
+    return [*lines, line]
+
+
+class Statements:
+    restrict = "restrict"
+
+    def __init__(self) -> None:
+        self.names, self.lines, self.indent = Names(), list[str](), ""
+        self.expr = Expressions(self.names)
+
+    def line(self, text: str) -> None:
+        self.lines += wrapped(text, self.indent) if text and text[0] != "#" else [text and self.indent + text]
+
+    def comment(self, *texts: str) -> None:
+        self.lines += [line for text in texts for line in comment(text, self.indent)]
+
+    @contextmanager
+    def braces(self, head: str) -> Iterator[None]:
+        self.line(f"{head} {{")
+        self.indent += "  "
+        yield
+        self.indent = self.indent[:-2]
+        self.line("}")
+
+    def pointer(self, buffer: Buffer, name: str, *, written: bool, restrict: bool = True) -> str:
+        qualifier = f"{self.restrict} " * restrict
+        return f"{'' if written else 'const '}{self.expr.type(Type(buffer.dtype))} *{qualifier}{name}"
+
+    def parameters(self, buffers: Sequence[Buffer], written: set[Buffer]) -> list[str]:
+        keys = {buffer.key for buffer in written}
+        return [self.pointer(each, self.declare_buffer(each), written=each.key in keys) for each in buffers]
+
+    def declare_buffer(self, buffer: Buffer) -> str:
+        if buffer.scope == "fault":
+            self.names.alias(buffer.key, "fault")
+            return "fault"
+        return self.names.declare(buffer.key, buffer.name)
+
+    def body(self, function: Function) -> None:
+        self.expr.index_type = INT64 if function.needs_wide_indices else INT32
+        self.block(function.body)
+
+    def block(self, block: Block) -> None:
+        with self.names.scope():
+            self.spliced(block)
+
+    def spliced(self, block: Block) -> None:
+        """Statements in the current scope. A variable is declared by its first store."""
+        waiting: list[Buffer] = []
+        for each in block:
+            if (
+                isinstance(each, Allocate)
+                and each.buffer.scope == "register"
+                and each.buffer.size == each.buffer.lanes
+            ):
+                waiting.append(each.buffer)
+            elif isinstance(each, Store) and each.buffer in waiting and not each.indices:
+                waiting.remove(each.buffer)
+                value = self.expr(each.value).text
+                self.line(f"{self.array(each.buffer)} = {value};")
+            else:
+                used = stmt.buffers((each,)) if waiting else []
+                for buffer in [buffer for buffer in waiting if buffer in used]:
+                    waiting.remove(buffer)
+                    self.allocate(buffer)
+                self.statement(each)
+
+    def statement(self, each: Stmt) -> None:
+        match each:
+            case For():
+                self.loop(each)
+            case While(condition, body):
+                with self.braces(f"while ({self.expr(condition).text})"):
+                    self.block(body)
+            case If():
+                self.branch(each, "")
+            case Declare(var, value):
+                text = self.expr(value).text
+                self.line(
+                    f"const {self.expr.type(var.type)} {self.names.declare(var.key, var.name)} = {text};"
+                )
+            case Allocate(buffer):
+                self.allocate(buffer)
+            case Store():
+                self.store(each)
+            case Call(helper, args):
+                self.line(f"{self.call(helper, args)};")
+            case Comment(text):
+                self.comment(text)
+
+    def call(self, helper: str, args: Sequence[Expr]) -> str:
+        if helper == "prefetch" and isinstance(at := args[0], Address):
+            return call(
+                helper, [self.expr(Address(at.buffer, (index.number(0),))), self.expr(at.indices[0])]
+            ).text
+        types = [Type(x.buffer.dtype, x.buffer.lanes) if isinstance(x, Address) else x.type for x in args]
+        suffix = next((f"_{type.suffix}" for type in types if type.lanes > 1), "")
+        return call(helper + suffix, [*map(self.expr, args)]).text
+
+    def store(self, each: Store) -> None:
+        place, value = self.expr(each.place).text, each.value
+        if (
+            isinstance(value, Prim)
+            and value.op == "add"
+            and value.type.is_float
+            and value.args[0] is each.place
+        ):
+            self.line(f"{place} += {self.expr(value.args[1]).text};")
+        else:
+            self.line(f"{place} = {self.expr(value).text};")
+
+    def branch(self, each: If, head: str) -> None:
+        with self.braces(f"{head}if ({self.expr(each.condition).text})"):
+            self.block(each.body)
+        if each.otherwise:
+            self.lines.pop()
+        match each.otherwise:
+            case (If() as chained,):
+                self.branch(chained, "} else ")
+            case (_, *_):
+                with self.braces("} else"):
+                    self.block(each.otherwise)
+
+    def loop(self, each: For) -> None:
+        start, stop = self.expr(each.start).text, self.expr(each.stop).text
+        with self.names.scope():
+            name = self.names.declare(each.var.key, each.var.name)
+            with self.braces(
+                f"for ({self.expr.type(each.var.type)} {name} = {start}; {name} < {stop}; {name}++)"
+            ):
+                self.block(each.body)
+
+    def array(self, buffer: Buffer) -> str:
+        """The declaration of a buffer on the stack, or in registers."""
+        shape = (
+            buffer.shape[: len(buffer.shape) - (buffer.lanes > 1)]
+            if buffer.scope == "register"
+            else [buffer.size]
+        )
+        sizes = "".join(f"[{max(size, 1)}]" for size in shape)
+        return f"{self.expr.type(Type(buffer.dtype, buffer.lanes))} {self.declare_buffer(buffer)}{sizes}"
+
+    def allocate(self, buffer: Buffer) -> None:
+        self.line(f"{self.array(buffer)};")
+
+    def unused(self, buffers: Sequence[Buffer], used: Sequence[Buffer]) -> None:
+        keys = {buffer.key for buffer in used}
+        for buffer in buffers:
+            if buffer.key not in keys:
+                self.line(f"(void){self.names[buffer.key]};")

@@ -1,0 +1,119 @@
+"""The helpers that emitted text calls, and the header that defines just those that one text uses.
+
+Each `.h` file here is a list of templates. A line `//: NAME TYPE` starts one, for the helpers `NAME_TYPE`
+that its two regular expressions match: `//: maximum f32|f64`. The first match wins. With no TYPE it matches
+a whole identifier. `_fields` lists what `$` stands for.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache
+from importlib.resources import files
+from string import Template
+
+from codegen.ir.types import SUFFIXES, Type
+from codegen.runtime.unit import code_of
+
+_FILES = {
+    "c": ("cpu.h", "scalars.h", "memory.h", "vector_math.h", "vectors.h"),
+    "cuda": ("gpu.h", "scalars.h"),
+}
+_DTYPES = {suffix: dtype for dtype, suffix in SUFFIXES.items()}
+TYPE_PATTERN = rf"({'|'.join(_DTYPES)})(?:x(2|4|8|16|32|64))?"
+_VECTOR_ABIS = {128: ("b", "__SSE2__"), 256: ("d", "__AVX2__"), 512: ("e", "__AVX512F__")}
+_C_TYPES = {"bool": "bool", "float32": "float", "float64": "double", "float16": "f16", "bfloat16": "bf16"}
+
+
+def c_type(type: Type) -> str:
+    return type.suffix if type.lanes > 1 else _C_TYPES.get(type.dtype, f"{type.dtype}_t")
+
+
+def _type(suffix: str) -> Type | None:
+    found = re.fullmatch(TYPE_PATTERN, suffix)
+    return Type(_DTYPES[found[1]], int(found[2] or 1)) if found else None
+
+
+def _fields(name: str, type: Type) -> dict[str, object]:
+    lanes, half = range(type.lanes), type.lanes // 2
+    result = _type(name.removesuffix("_from")) or type
+    related = {  # each gives a suffix, and in capitals a C type
+        "t": type,
+        "e": type.element,
+        "m": type.mask,
+        "u": Type(f"uint{type.bits}", type.lanes),
+        "ue": Type(f"uint{type.bits}"),
+        "w": Type(f"uint{max(type.bits, 32)}", type.lanes),  # arithmetic in it wraps, and is not promoted
+        "h": Type(type.dtype, max(half, 1)),
+        "r": result,  # of a conversion, `<r>_from_<t>`
+        "re": result.element,
+    }
+    width = type.bits * type.lanes
+    isa, feature = _VECTOR_ABIS.get(width, ("", ""))
+    orders: dict[str, Iterable[object]] = {
+        "LANES": lanes,
+        "EVEN": [2 * lane + (lane >= half) for lane in lanes],  # of two vectors that overlap by one lane
+        "REVERSED": lanes[::-1],
+        "STRIDED": [f"from[{lane} * stride]" for lane in lanes],
+        "COPIES": ["x"] * type.lanes,
+        "ZIP_LOW": [lane // 2 + lane % 2 * type.lanes for lane in lanes],
+        "ZIP_HIGH": [half + lane // 2 + lane % 2 * type.lanes for lane in lanes],
+    }
+    return {
+        **{key: each.suffix for key, each in related.items()},
+        **{key.upper(): c_type(each) for key, each in related.items()},
+        **{key: ", ".join(map(str, order)) for key, order in orders.items()},
+        "name": name,
+        "op": name.removeprefix("fold_"),
+        "N": type.lanes,
+        "BITS": type.bits,
+        "WIDTH": width,
+        "BYTES": width // 8,
+        "RMIN": f"{result.dtype.upper()}_MIN" if result.is_signed else 0,
+        "RMAX": f"{result.dtype.upper()}_MAX",
+        "f": "f" * (type.dtype == "float32"),
+        "p": "ps" if type.dtype == "float32" else "pd",
+        "x86": width if width > 128 else "",
+        "VECTOR_ABI": f"{isa}N{type.lanes}",
+        "VECTOR_ABI_NEEDS": feature,
+    }
+
+
+@cache
+def _templates(target: str) -> tuple[str, list[tuple[list[str], Template]]]:
+    """The text that every header starts with, and the templates with their patterns."""
+    split = [
+        re.split(r"^//: (.*)\n", (files(__name__) / name).read_text("utf-8"), flags=re.M)
+        for name in _FILES[target]
+    ]
+    pairs = [pair for parts in split for pair in zip(parts[1::2], parts[2::2], strict=True)]
+    return split[0][0], [(line.split(), Template(body.strip() + "\n")) for line, body in pairs]
+
+
+@cache
+def _definition(target: str, identifier: str) -> str:
+    name, _, suffix = identifier.rpartition("_")
+    type = _type(suffix)
+    for patterns, template in _templates(target)[1]:
+        given = [name, suffix] if len(patterns) == 2 else [identifier]
+        if (type or len(patterns) == 1) and all(map(re.fullmatch, patterns, given)):
+            return template.substitute(_fields(name, type) if type else {})
+    return ""
+
+
+def is_helper(identifier: str) -> bool:
+    """Whether the name is, or looks like, one that a header defines."""
+    return bool(_type(identifier.rpartition("_")[2])) or identifier in ("prefetch", "thread_number")
+
+
+def _needed(target: str, text: str, seen: set[str]) -> Iterator[str]:
+    for identifier in dict.fromkeys(re.findall(r"\b[a-z]\w*", code_of(text))):
+        if identifier not in seen and is_helper(identifier):
+            seen.add(identifier)
+            if definition := _definition(target, identifier):
+                yield from _needed(target, definition, seen)
+                yield definition
+
+
+def header(target: str, text: str) -> str:
+    """The content of "exactop.h" for a text: each helper that it needs, after those that the helper needs."""
+    return "\n".join([_templates(target)[0].strip() + "\n", *_needed(target, text, set())])

@@ -1,0 +1,124 @@
+// Moving vectors to and from memory. A `_part` helper takes lane l from array[at + l] for first <= l < last,
+// and touches nothing else. `at` alone may lie outside the array.
+
+//: boolx\d+
+typedef uint8_t $t __attribute__((vector_size($BYTES)));
+
+//: (b?f|[iu])\d+x\d+
+typedef $E $t __attribute__((vector_size($BYTES)));
+
+//: load .*x\d+
+HELPER $T load_$t(const $E *from) {
+  typedef $T unaligned __attribute__((aligned(1), may_alias));
+  return *(const unaligned *)from;
+}
+
+//: store .*x\d+
+HELPER void store_$t($E *to, $T value) {
+  typedef $T unaligned __attribute__((aligned(1), may_alias));
+  *(unaligned *)to = value;
+}
+
+//: bits_between i64
+HELPER uint64_t bits_between_i64(int64_t first, int64_t last) {
+  const uint64_t below_last = last <= 0 ? 0 : last >= 64 ? UINT64_MAX : ((uint64_t)1 << last) - 1;
+  return first <= 0 ? below_last : first >= 64 ? 0 : below_last >> first << first;
+}
+
+//: load_part .*x\d+
+HELPER $T load_part_$t(const $E *array, int64_t at, int64_t first, int64_t last, $T fill) {
+  if (first <= 0 && last >= $N) return load_$t(array + at);
+#if AVX512(loaddquqi${WIDTH}_mask)
+  typedef char bytes __attribute__((vector_size($BYTES)));
+  const void *from = (const void *)((uintptr_t)array + at * sizeof *array);
+  const uint64_t mask = bits_between_i64(first * ($BITS / 8), last * ($BITS / 8));
+  return ($T)__builtin_ia32_loaddquqi${WIDTH}_mask(from, (bytes)fill, mask);
+#elif AVX2(maskloadd$x86) && $BITS >= 32 && ($WIDTH == 128 || $WIDTH == 256)
+  typedef int words __attribute__((vector_size($BYTES)));
+  const void *from = (const void *)((uintptr_t)array + at * sizeof *array);
+  const $M mask = lanes_between_$m(first, last);
+  return ($T)(($M)__builtin_ia32_maskloadd$x86(from, (words)mask) | (($M)fill & ~mask));
+#else
+  UNROLLED for (int l = 0; l < $N; l++)
+    if (first <= l && l < last) fill[l] = array[at + l];
+  return fill;
+#endif
+}
+
+//: store_part .*x\d+
+HELPER void store_part_$t($E *array, int64_t at, int64_t first, int64_t last, $T value) {
+  if (first <= 0 && last >= $N) {
+    store_$t(array + at, value);
+    return;
+  }
+#if AVX512(storedquqi${WIDTH}_mask)
+  typedef char bytes __attribute__((vector_size($BYTES)));
+  void *to = (void *)((uintptr_t)array + at * sizeof *array);
+  __builtin_ia32_storedquqi${WIDTH}_mask(to, (bytes)value, bits_between_i64(first * ($BITS / 8), last * ($BITS / 8)));
+#else
+  UNROLLED for (int l = 0; l < $N; l++)
+    if (first <= l && l < last) array[at + l] = value[l];
+#endif
+}
+
+//: load_even .*x\d+
+HELPER $T load_even_$t(const $E *from) { return SHUFFLE($M, load_$t(from), load_$t(from + $N - 1), $EVEN); }
+
+//: load_even_part .*x\d+
+HELPER $T load_even_part_$t(const $E *array, int64_t at, int64_t first, int64_t last, $T fill) {
+  const $T low = load_part_$t(array, at, 2 * first, 2 * last - 1, fill);
+  const $T high = load_part_$t(array, at + $N - 1, 2 * first - $N + 1, 2 * last - $N, fill);
+  return SHUFFLE($M, low, high, $EVEN);
+}
+
+//: load_strided_part .*x\d+
+HELPER $T load_strided_part_$t(const $E *array, int64_t at, int64_t stride, int64_t first, int64_t last, $T fill) {
+  UNROLLED for (int l = 0; l < $N; l++)
+    if (first <= l && l < last) fill[l] = array[at + l * stride];
+  return fill;
+}
+
+//: load_strided .*x\d+
+HELPER $T load_strided_$t(const $E *from, int64_t stride) {
+  if (stride == -1) return SHUFFLE($M, load_$t(from - ($N - 1)), ($T){0}, $REVERSED);
+  return ($T){$STRIDED};
+}
+
+//: store_strided_part .*x\d+
+HELPER void store_strided_part_$t($E *array, int64_t at, int64_t stride, int64_t first, int64_t last, $T value) {
+  UNROLLED for (int l = 0; l < $N; l++)
+    if (first <= l && l < last) array[at + l * stride] = value[l];
+}
+
+//: store_strided .*x\d+
+HELPER void store_strided_$t($E *to, int64_t stride, $T value) { store_strided_part_$t(to, 0, stride, 0, $N, value); }
+
+//: transpose .*x\d+
+// Each round interleaves the upper half of the rows with the lower.
+HELPER void transpose_$t($T *tile) {
+  UNROLLED for (int done = 1; done < $N; done *= 2) {
+    $T zipped[$N];
+    UNROLLED for (int row = 0; row < $N / 2; row++) {
+      zipped[2 * row] = SHUFFLE($M, tile[row], tile[row + $N / 2], $ZIP_LOW);
+      zipped[2 * row + 1] = SHUFFLE($M, tile[row], tile[row + $N / 2], $ZIP_HIGH);
+    }
+    UNROLLED for (int row = 0; row < $N; row++) tile[row] = zipped[row];
+  }
+}
+
+//: load_transposed .*x\d+
+// tile[column][row] = array[at + row * stride + column], and 0 past the given rows and columns.
+HELPER void load_transposed_$t($T *tile, const $E *array, int64_t at, int64_t stride, int64_t rows, int columns) {
+  UNROLLED for (int row = 0; row < $N; row++)
+    tile[row] = row < rows ? load_part_$t(array, at + row * stride, 0, columns, ($T){0}) : ($T){0};
+  transpose_$t(tile);
+}
+
+//: store_transposed .*x\d+
+HELPER void store_transposed_$t($E *array, int64_t at, int64_t stride, int64_t rows, int columns, $T *tile) {
+  UNROLLED for (int column = 0; column < $N; column++)
+    if (column >= columns) tile[column] = ($T){0};
+  transpose_$t(tile);
+  UNROLLED for (int row = 0; row < $N; row++)
+    if (row < rows) store_part_$t(array, at + row * stride, 0, columns, tile[row]);
+}

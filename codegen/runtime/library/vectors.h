@@ -1,0 +1,214 @@
+// Arithmetic on vectors. What has no template of its own applies the scalar helper to each lane.
+
+//: splat .*x\d+
+HELPER $T splat_$t($E x) { return ($T){$COPIES}; }
+
+//: ramp i\d+x\d+
+HELPER $T ramp_$t(int64_t start, int64_t step) { return ($T)(($U){$LANES} * ($UE)step + ($UE)start); }
+
+//: lanes_between i\d+x\d+
+HELPER $T lanes_between_$t(int64_t first, int64_t last) {
+  const $T lanes = {$LANES};
+  return (lanes >= ($E)(first < 0 ? 0 : first > $N ? $N : first)) & (lanes < ($E)(last < 0 ? 0 : last > $N ? $N : last));
+}
+
+//: select .*x\d+
+HELPER $T select_$t($M mask, $T a, $T b) {
+#if AVX512(blendmd_${WIDTH}_mask)  // gcc makes a mask register and one blend of this form alone
+  EACH_LANE($N) b[l] = mask[l] ? a[l] : b[l];
+  return b;
+#else
+  return ($T)((mask & ($M)a) | (~mask & ($M)b));
+#endif
+}
+
+//: add [iu]\d+x\d+
+HELPER $T add_$t($T a, $T b) { return ($T)(($U)a + ($U)b); }
+
+//: subtract [iu]\d+x\d+
+HELPER $T subtract_$t($T a, $T b) { return ($T)(($U)a - ($U)b); }
+
+//: multiply [iu]\d+x\d+
+HELPER $T multiply_$t($T a, $T b) { return ($T)(($U)a * ($U)b); }
+
+//: negative [iu]\d+x\d+
+HELPER $T negative_$t($T x) { return ($T)(-($U)x); }
+
+//: add f\d+x\d+
+HELPER $T add_$t($T a, $T b) { return a + b; }
+
+//: shift_left [iu]\d+x\d+
+HELPER $T shift_left_$t($T a, $T b) { return select_$t(($U)b < $BITS, ($T)(($U)a << (($U)b & ($BITS - 1))), ($T){0}); }
+
+//: shift_right u\d+x\d+
+HELPER $T shift_right_$t($T a, $T b) { return select_$t(b < $BITS, a >> (b & ($BITS - 1)), ($T){0}); }
+
+//: shift_right i\d+x\d+
+HELPER $T shift_right_$t($T a, $T b) { return a >> ($T)minimum_$u(($U)b, splat_$u($BITS - 1)); }
+
+//: abs f\d+x\d+
+HELPER $T abs_$t($T x) { return ($T)(($U)x & ~($U)splat_$t(-0.0)); }
+
+//: with_sign f\d+x\d+
+HELPER $T with_sign_$t($T size, $T sign) { return ($T)(($U)size | (($U)sign & ($U)splat_$t(-0.0))); }
+
+//: larger f32x16|f64x8
+HELPER $T larger_$t($T a, $T b) {
+#if AVX512(max${p}512_mask)
+  return __builtin_ia32_max${p}512_mask(a, b, a, -1, 4);
+#else
+  return select_$t(a > b, a, b);
+#endif
+}
+
+//: smaller f32x16|f64x8
+HELPER $T smaller_$t($T a, $T b) {
+#if AVX512(min${p}512_mask)
+  return __builtin_ia32_min${p}512_mask(a, b, a, -1, 4);
+#else
+  return select_$t(a < b, a, b);
+#endif
+}
+
+//: larger f32x[48]|f64x[24]
+HELPER $T larger_$t($T a, $T b) {
+#if AVX2(max$p$x86)
+  return __builtin_ia32_max$p$x86(a, b);
+#else
+  return select_$t(a > b, a, b);
+#endif
+}
+
+//: smaller f32x[48]|f64x[24]
+HELPER $T smaller_$t($T a, $T b) {
+#if AVX2(min$p$x86)
+  return __builtin_ia32_min$p$x86(a, b);
+#else
+  return select_$t(a < b, a, b);
+#endif
+}
+
+//: maximum f32x16|f64x8
+HELPER $T maximum_$t($T a, $T b) {
+#if AVX512(max${p}512_mask)
+  return __builtin_ia32_max${p}512_mask(a, b, a, __builtin_ia32_cmp${p}512_mask(a, a, 7, -1, 4), 4);
+#else
+  return select_$t(a != a, a, larger_$t(a, b));
+#endif
+}
+
+//: maximum f\d+x\d+
+HELPER $T maximum_$t($T a, $T b) { return select_$t(a != a, a, larger_$t(a, b)); }
+
+//: minimum f\d+x\d+
+HELPER $T minimum_$t($T a, $T b) { return select_$t(a != a, a, smaller_$t(a, b)); }
+
+//: relu f\d+x\d+
+HELPER $T relu_$t($T x) { return larger_$t(($T){0}, x); }
+
+//: ranks_above f\d+x\d+
+HELPER $M ranks_above_$t($T a, $T b) { return ~(a <= b) & (b == b); }
+
+//: ranks_below f\d+x\d+
+HELPER $M ranks_below_$t($T a, $T b) { return ~(a >= b) & (b == b); }
+
+//: ranks_with f\d+x\d+
+HELPER $M ranks_with_$t($T a, $T b) { return (a == b) | ((a != a) & (b != b)); }
+
+//: ranks_above [iu]\d+x\d+
+HELPER $M ranks_above_$t($T a, $T b) { return a > b; }
+
+//: ranks_below [iu]\d+x\d+
+HELPER $M ranks_below_$t($T a, $T b) { return a < b; }
+
+//: ranks_with [iu]\d+x\d+
+HELPER $M ranks_with_$t($T a, $T b) { return a == b; }
+
+//: sort_key f\d+x\d+
+HELPER $U sort_key_$t($T x) {
+  const $U zero = ($U)splat_$t(-0.0), bits = ($U)x;
+  return select_$u(x != x, ~($U){0}, select_$u(($M)x < 0, -bits, bits | zero));
+}
+
+//: fma f32x16|f64x8
+HELPER $T fma_$t($T a, $T b, $T c) {
+#if AVX512(vfmadd${p}512_mask)
+  return __builtin_ia32_vfmadd${p}512_mask(a, b, c, -1, 4);
+#else
+  EACH_LANE($N) c[l] = fma_$e(a[l], b[l], c[l]);
+  return c;
+#endif
+}
+
+//: fma f\d+x\d+
+HELPER $T fma_$t($T a, $T b, $T c) {
+#if AVX2(vfmadd$p$x86) && ($WIDTH == 128 || $WIDTH == 256)
+  return __builtin_ia32_vfmadd$p$x86(a, b, c);
+#else
+  EACH_LANE($N) c[l] = fma_$e(a[l], b[l], c[l]);
+  return c;
+#endif
+}
+
+//: floor|ceil|trunc|rint f\d+x\d+
+HELPER $T ${name}_$t($T x) {
+  enum { rint_mode = 8, floor_mode, ceil_mode, trunc_mode };
+#if AVX512(rndscale${p}_mask) && $WIDTH == 512
+  return __builtin_ia32_rndscale${p}_mask(x, ${name}_mode, x, -1, 4);
+#elif AVX2(round$p$x86) && ($WIDTH == 128 || $WIDTH == 256)
+  return __builtin_ia32_round$p$x86(x, ${name}_mode);
+#else
+  EACH_LANE($N) x[l] = ${name}_$e(x[l]);
+  return x;
+#endif
+}
+
+//: round f\d+x\d+
+HELPER $T round_$t($T x) {
+  const $T just_under_half = ($T)(($U)splat_$t(0.5) - 1);
+  return trunc_$t(x + with_sign_$t(just_under_half, x));
+}
+
+//: fold_\w+ [fiu]\d+
+HELPER $T ${name}_$t($T x) { return x; }
+
+//: fold_\w+ .*x\d+
+HELPER $E ${name}_$t($T x) {
+  const union { $T whole; $H halves[2]; } both = {x};
+  return ${name}_$h(${op}_$h(both.halves[0], both.halves[1]));
+}
+
+//: boolx\d+_from i\d+x\d+
+HELPER $R ${name}_$t($T mask) {
+#if AVX512(pmovdb512_mask) && $BITS == 32 && $N == 16
+  typedef char bytes __attribute__((vector_size(16)));
+  return ($R)__builtin_ia32_pmovdb512_mask(mask, (bytes){0}, -1) & 1;
+#else
+  return __builtin_convertvector(mask, $R) & 1;
+#endif
+}
+
+//: [iu]\d+x\d+_from [iu]\d+x\d+
+HELPER $R ${name}_$t($T x) { return __builtin_convertvector(x, $R); }
+
+//: f(32|64)x\d+_from (f32|f64|[iu]\d+)x\d+
+HELPER $R ${name}_$t($T x) { return __builtin_convertvector(x, $R); }
+
+//: \w+_from .*x\d+
+HELPER $R ${name}_$t($T x) {
+  $R result = {0};
+  EACH_LANE($N) result[l] = ${re}_from_$e(x[l]);
+  return result;
+}
+
+//: maximum|minimum|larger|smaller|multiply|divide|remainder|fmod|pow|and|or|wrap_index .*x\d+
+HELPER $T ${name}_$t($T a, $T b) {
+  EACH_LANE($N) a[l] = ${name}_$e(a[l], b[l]);
+  return a;
+}
+
+//: \w+ .*x\d+
+HELPER $T ${name}_$t($T x) {
+  EACH_LANE($N) x[l] = ${name}_$e(x[l]);
+  return x;
+}

@@ -1,0 +1,1 @@
+"""Directives that rewrite stages' loops, and the recipes that choose them."""

@@ -1,0 +1,245 @@
+"""Directives that reshape one stage's loops, or say how a loop runs."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from codegen.ir import build, index
+from codegen.ir.expr import Expr, Var
+from codegen.ir.stages import Loop, Stage, trips
+from codegen.ir.stmt import GPU_AXES
+from codegen.ir.types import INDEX
+from codegen.scheduling.plan import Plan, directive, listed, position_of
+from refimpl.errors import Error
+from refimpl.graph.shapes import as_int
+
+MAX_UNROLLED = 1024  # copies of one stage's body
+MAX_LANES = 64
+
+
+def refusal(verb: str, stage: Stage, loop: str, reason: str) -> Error:
+    return Error(f"cannot {verb} loop {loop!r} of {stage.name!r}: {reason}")
+
+
+def pinned(plan: Plan, stage: Stage) -> int:
+    """How many of the outer loops have something placed inside them, and so must stay as they are."""
+    names = [guest.computed_at.loop for guest in plan.guests(stage) if guest.computed_at]
+    names += [each.loop for each in stage.prefetches]
+    if stage.reduction and stage.reduction.tile_at:
+        names.append(stage.reduction.tile_at)
+    return max((position_of(stage, name) + 1 for name in names), default=0)
+
+
+def serial(verb: str, stage: Stage, loop: str) -> int:
+    at = position_of(stage, loop)
+    if stage.loops[at].kind != "serial":
+        raise refusal(verb, stage, loop, f"it is already {stage.loops[at].kind}.")
+    return at
+
+
+def _free(plan: Plan, verb: str, stage: Stage, loop: str) -> int:
+    at = serial(verb, stage, loop)
+    if at < pinned(plan, stage):
+        raise refusal(verb, stage, loop, "something is placed inside it. Shape the outer loops first.")
+    return at
+
+
+def _replaced(stage: Stage, at: int, values: Mapping[Var, Expr], new: Sequence[Loop]) -> Stage:
+    """The stage with new loops in place of those that start at `at`, whose counters get the given values."""
+    loops = (*stage.loops[:at], *new, *stage.loops[at + len(values) :])
+    if len({loop.name for loop in loops}) < len(loops):
+        raise Error(
+            f"stage {stage.name!r} would have two loops of one name among {listed(x.name for x in new)}."
+        )
+    return replace(stage.rewritten(build.substituter(values)), loops=loops)
+
+
+def divided(plan: Plan, stage: Stage, loop: str, factor: int, names: tuple[str, str] | None = None) -> Stage:
+    at = _free(plan, "split", stage, loop)
+    old, factor = stage.loops[at], as_int(factor, f"the factor for loop {loop!r}", least=1)
+    if factor > max(2 * old.extent, 1024):
+        raise refusal("split", stage, loop, f"the factor {factor} is far above its {old.extent} trips.")
+    outer_name, inner_name = names or (f"{loop}_outer", f"{loop}_inner")
+    outer = Loop.over(outer_name, f"{old.var.owner} {loop}", -(-old.extent // factor), old.role)
+    inner = Loop.over(inner_name, outer.var.owner, factor, old.role)
+    value = factor * outer.at + inner.at
+    stage = _replaced(stage, at, {old.var: value}, [outer, inner])
+    tail = (old.extent - 1 - value,) if old.extent % factor else ()
+    if stage.reduction and old.role != "spatial":
+        return replace(stage, reduction=replace(stage.reduction, guard=stage.reduction.guard + tail))
+    return replace(stage, guard=stage.guard + tail)
+
+
+def changed(stage: Stage, at: int, *, kind: str = "", role: str = "") -> Stage:
+    old = stage.loops[at]
+    new = replace(old, kind=kind or old.kind, role=role or old.role)
+    return replace(stage, loops=(*stage.loops[:at], new, *stage.loops[at + 1 :]))
+
+
+def _independent(verb: str, stage: Stage, loop: str) -> int:
+    at = serial(verb, stage, loop)
+    if stage.loops[at].role == "reduce":
+        others = " or ".join(repr(each.name) for each in stage.loops if each.role != "reduce")
+        advice = f"Apply split_reduction first{f', or {verb} {others}' if others else ''}."
+        raise refusal(verb, stage, loop, f"it is a reduction. {advice}")
+    return at
+
+
+@directive
+def split(plan: Plan, stage: str, /, **factors: int) -> None:
+    """Splits each named loop into `<name>_outer` and `<name>_inner`, whose extent is the factor.
+
+    A factor need not divide the extent: the last trip is then cut short.
+
+        for i in 0..10:          split("y", i=4)       for i_outer in 0..3:
+          y[i] = x[i]                                    for i_inner in 0..4:
+                                                           if 4*i_outer + i_inner < 10: ...
+    """
+    for loop, factor in factors.items():
+        plan.put(divided(plan, plan[stage], loop, factor))
+
+
+@directive
+def fuse(plan: Plan, stage: str, /, *loops: str) -> None:
+    """Joins neighbouring loops into one, named by their names joined with `_`.
+
+    for i in 0..3:           fuse("y", "i", "j")   for i_j in 0..15:
+      for j in 0..5:                                 y[i_j / 5, i_j % 5] = ...
+        y[i, j] = ...
+    """
+    found = plan[stage]
+    places = [_free(plan, "fuse", found, loop) for loop in loops]
+    if len(loops) < 2 or places != list(range(places[0], places[0] + len(places))):
+        order = listed((loop.name for loop in found.loops), 32)
+        raise Error(f"cannot fuse {listed(loops)} of {stage!r}: name two neighbours or more, of {order}.")
+    old = found.loops[places[0] : places[-1] + 1]
+    if len({loop.role for loop in old}) > 1:
+        raise Error(f"cannot fuse {listed(loops)} of {stage!r}: only some of them belong to the reduction.")
+    new = Loop.over("_".join(loops), f"{old[0].var.owner} fused", trips(old), old[0].role)
+    values = index.reshaped([new.at], [new.extent], [loop.extent for loop in old])
+    plan.put(_replaced(found, places[0], dict(zip((loop.var for loop in old), values, strict=True)), [new]))
+
+
+@directive
+def reorder(plan: Plan, stage: str, /, *loops: str) -> None:
+    """Puts the named loops in the given order, outermost first. The others keep their places.
+
+    for i: for j: for k: ...     reorder("y", "k", "j")     for i: for k: for j: ...
+    """
+    found = plan[stage]
+    places = [position_of(found, loop) for loop in loops]
+    if len(set(places)) < len(places):
+        raise Error(f"cannot reorder {stage!r}: {listed(loops)} names a loop twice.")
+    order = list(found.loops)
+    for place, source in zip(sorted(places), places, strict=True):
+        order[place] = found.loops[source]
+    for at, (old, new) in enumerate(zip(found.loops, order, strict=True)):
+        if old != new and at < pinned(plan, found):
+            raise refusal("move", found, old.name, "something is placed inside it. Reorder first.")
+        if old != new and old.kind == "vector":
+            raise refusal("move", found, old.name, "a vector's lanes stay innermost.")
+    _check_term_order(found, order)
+    plan.put(replace(found, loops=tuple(order)))
+
+
+def _check_term_order(stage: Stage, order: Sequence[Loop]) -> None:
+    old, new = (
+        [x.name for x in loops if x.role == "reduce" and x.extent > 1] for loops in (stage.loops, order)
+    )
+    if old == new or not (reduction := stage.reduction) or reduction.any_order:
+        return
+    if not reduction.combiner.commutes([term.type for term in reduction.terms]):
+        raise Error(
+            f"cannot reorder {stage.name!r}: its terms would come in another order, which changes the result. "
+            f"Keep {listed(old)} in that order or, for a sum, apply use_fma or split_reduction first."
+        )
+
+
+@directive
+def unroll(plan: Plan, stage: str, /, *loops: str) -> None:
+    """Has the C compiler unroll loops in full. The text keeps them as loops, under a pragma.
+
+    for i in 0..4: ...           unroll("y", "i")           unrolled for i in 0..4: ...
+    """
+    found = plan[stage]
+    for loop in loops:
+        found = changed(found, serial("unroll", found, loop), kind="unrolled")
+        copies = trips(each for each in found.loops if each.kind == "unrolled")
+        if copies > MAX_UNROLLED:
+            reason = (
+                f"that makes {copies} copies of the body, and the limit is {MAX_UNROLLED}. Split it first."
+            )
+            raise refusal("unroll", found, loop, reason)
+    plan.put(found)
+
+
+def native_lanes(plan: Plan, stage: Stage) -> int:
+    """How many of the widest elements in a stage's inner loop fill one of the machine's vectors."""
+    roots = stage.reduction.terms if stage.reduction else [each.value for each in stage.stores]
+    found = [node.type.bits for node in build.nodes(roots) if node.type != INDEX and _is_data(node)]
+    return plan.machine.vector_bytes * 8 // max(found, default=32)
+
+
+def _is_data(node: Expr) -> bool:
+    return bool(node.vars) and not index.tests_of(node)
+
+
+@directive
+def vectorize(plan: Plan, stage: str, loop: str, /, lanes: int | None = None) -> None:
+    """Runs the innermost loop a vector at a time. By default `lanes` fill the machine's vector.
+
+    The loop then counts vectors, and is unrolled if they are few. Its lanes become `<name>_lane`.
+
+        for j in 0..64:          vectorize("y", "j")   unrolled for j in 0..4:
+          y[j] = x[j]                                    y[16*j : 16*j + 16] = x[16*j : 16*j + 16]
+    """
+    found = plan[stage]
+    at = _independent("vectorize", found, loop)
+    if found.routine:
+        raise refusal("vectorize", found, loop, "the stage has loops of its own inside it. Use parallel.")
+    if at != len(found.loops) - 1:
+        raise refusal(
+            "vectorize", found, loop, f"{found.loops[-1].name!r} is inside it. Reorder it innermost."
+        )
+    extent = found.loops[at].extent
+    if lanes is None:
+        widest = native_lanes(plan, found)
+        lanes = min(widest, max(widest // 4, 2, 2 ** math.ceil(math.log2(max(extent, 1)))))
+    if as_int(lanes, "lanes", least=2) > MAX_LANES or lanes & (lanes - 1):
+        raise refusal(
+            "vectorize", found, loop, f"lanes must be a power of two up to {MAX_LANES}, not {lanes}."
+        )
+    found = changed(divided(plan, found, loop, lanes, (loop, f"{loop}_lane")), at + 1, kind="vector")
+    plan.put(changed(found, at, kind="unrolled") if extent <= 8 * lanes else found)
+
+
+@directive
+def parallel(plan: Plan, stage: str, /, *loops: str) -> None:
+    """Shares the trips of loops among the CPU's threads. Neighbouring loops are shared as one.
+
+    for i in 0..64: ...          parallel("y", "i")         parallel for i in 0..64: ...
+    """
+    found = plan[stage]
+    for loop in loops:
+        if plan.machine.target != "c":
+            raise refusal("parallelize", found, loop, "parallel is for the CPU. On the GPU, use bind.")
+        found = changed(found, _independent("parallelize", found, loop), kind="parallel")
+    plan.put(found)
+
+
+@directive
+def bind(plan: Plan, stage: str, loop: str, axis: str, /) -> None:
+    """Gives each trip of a loop to a GPU block or thread. `axis` is "blockIdx.x", "threadIdx.y" or the like.
+
+    for i in 0..64: ...          bind("y", "i", "threadIdx.x")      i = threadIdx.x; ...
+    """
+    found = plan[stage]
+    at = _independent("bind", found, loop)
+    if plan.machine.target != "cuda":
+        raise refusal("bind", found, loop, "bind is for the GPU. On the CPU, use parallel.")
+    free = [each for each in GPU_AXES if all(other.kind != each for other in found.loops)]
+    if axis not in free:
+        raise refusal("bind", found, loop, f"the axis must be one of {listed(free)}, not {axis!r}.")
+    if any(each.role != "spatial" for each in found.loops[: at + 1]):
+        raise refusal("bind", found, loop, "it is inside the reduction. Reorder it outside first.")
+    plan.put(changed(found, at, kind=axis))

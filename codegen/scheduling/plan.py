@@ -1,0 +1,157 @@
+"""A program's stages while directives are applied to them, and the record of those directives."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, Concatenate, NamedTuple, ParamSpec
+
+from codegen.ir.expr import Buffer
+from codegen.ir.stages import Loop, Place, Stage
+from codegen.ir.stmt import Store
+from codegen.lower import STRATEGIES, Lowering, Tensors
+from codegen.scheduling.machines import Machine
+from refimpl.errors import Error, Unsupported
+from refimpl.graph import Node, Program
+
+P = ParamSpec("P")
+Rank = tuple[int, ...]  # a stage's place in the order of computing. It ends in 0, so another can go before
+
+
+class Directive(NamedTuple):
+    name: str
+    args: tuple[Any, ...]
+    keywords: dict[str, Any]
+
+    def __str__(self) -> str:
+        shown = [*map(repr, self.args), *(f"{key}={value!r}" for key, value in self.keywords.items())]
+        return f"{self.name}({', '.join(shown)})"
+
+
+DIRECTIVES: dict[str, Callable[..., None]] = {}
+
+
+def directive(apply: Callable[Concatenate[Plan, P], None]) -> Callable[Concatenate[Plan, P], None]:
+    """Registers a function as a directive, and has a plan record each call of it."""
+
+    @functools.wraps(apply)
+    def recorded(plan: Plan, /, *args: P.args, **keywords: P.kwargs) -> None:
+        apply(plan, *args, **keywords)
+        plan.directives.append(Directive(apply.__name__, args, keywords))
+
+    DIRECTIVES[apply.__name__] = recorded
+    return recorded
+
+
+def listed(names: Iterable[str], limit: int = 12) -> str:
+    quoted = [repr(name) for name in names]
+    return ", ".join(quoted[:limit] + ["..."] * (len(quoted) > limit)) or "none"
+
+
+class Plan:
+    """Starts as the plain schedule: each op's first strategy, nothing fused, loops as they were written."""
+
+    def __init__(self, program: Program, machine: Machine) -> None:
+        self.program, self.machine, self.tensors = program, machine, Tensors(program)
+        self.directives: list[Directive] = []
+        self.faults: list[str] = []
+        self.packed: dict[Buffer, Stage] = {}  # constants that are rearranged at build time, and how
+        self.lowered: dict[str, tuple[int, list[Stage]]] = {}  # by a node's first result: as first written
+        self._stages: dict[str, tuple[Rank, Stage]] = {}
+        self._readers: dict[Buffer, frozenset[str]] = {}
+        self._guests: dict[str, frozenset[str]] = {}
+        if missing := sorted({node.op for node in program.nodes} - STRATEGIES.keys()):
+            raise Unsupported(f"the compiler cannot lower {', '.join(missing)}.")
+        for position, node in enumerate(program.nodes):
+            if not self.tensors.is_view(node):
+                self.lower(position, node, next(iter(STRATEGIES[node.op])))
+        for position, value in enumerate(program.outputs):
+            if value.node is None and value.size:  # an input that is also an output
+                output = self.tensors.outputs[position]
+                loops = tuple(
+                    Loop.over(f"i{axis}", value.name, size) for axis, size in enumerate(value.shape)
+                )
+                at = tuple(loop.at for loop in loops)
+                copied = Store(output, at, self.tensors.read(value, at))
+                self.put(Stage(value.name, loops, (copied,)), (len(program.nodes), position, 0))
+
+    def lower(self, position: int, node: Node, strategy: str) -> None:
+        to = Lowering(node, self.tensors, self.machine.vector_bytes, self.faults, self.is_taken)
+        STRATEGIES[node.op][strategy].write(to)
+        stages = [stage for stage in to.stages if all(buffer.size for buffer in stage.outputs)]
+        self.lowered[node.outputs[0].name] = position, stages
+        for step, stage in enumerate(stages):
+            self.put(stage, (position, step, 0))
+
+    def copy(self) -> Plan:
+        other = copy.copy(self)
+        for name, held in vars(self).items():
+            if isinstance(held, list | dict):
+                setattr(other, name, held.copy())
+        return other
+
+    def is_taken(self, name: str) -> bool:
+        return name in self._stages or self.tensors.is_taken(name)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._stages
+
+    def __getitem__(self, name: str) -> Stage:
+        if not isinstance(name, str) or name not in self._stages:
+            raise Error(f"there is no stage {name!r}. The stages are {listed(self.names)}.")
+        return self._stages[name][1]
+
+    @property
+    def names(self) -> list[str]:
+        """Producers first."""
+        return sorted(self._stages, key=self.rank)
+
+    def rank(self, name: str) -> Rank:
+        return self._stages[name][0]
+
+    def put(self, stage: Stage, rank: Rank | None = None) -> None:
+        """Adds a stage, or replaces the one of that name."""
+        rank = rank or self.rank(stage.name)
+        if stage.name in self._stages:
+            self.remove(stage.name)
+        self._stages[stage.name] = rank, stage
+        for buffer in {each.buffer for each in stage.reads}:
+            self._readers[buffer] = self._readers.get(buffer, frozenset()) | {stage.name}
+        if place := stage.computed_at:
+            self._guests[place.stage] = self._guests.get(place.stage, frozenset()) | {stage.name}
+
+    def remove(self, name: str) -> None:
+        stage = self._stages.pop(name)[1]
+        for buffer in {each.buffer for each in stage.reads}:
+            self._readers[buffer] -= {name}
+        if place := stage.computed_at:
+            self._guests[place.stage] -= {name}
+
+    def _in_order(self, names: Iterable[str]) -> list[Stage]:
+        return [self[name] for name in sorted(names, key=self.rank)]
+
+    def readers(self, stage: Stage) -> list[Stage]:
+        return self._in_order({name for buffer in stage.outputs for name in self._readers.get(buffer, ())})
+
+    def guests(self, host: Stage) -> list[Stage]:
+        """The stages that are computed inside its own loops."""
+        return self._in_order(self._guests.get(host.name, ()))
+
+    def path(self, place: Place | None) -> list[tuple[Place, Loop]]:
+        """The loops around a place, outermost first."""
+        if place is None:
+            return []
+        host = self[place.stage]
+        own = host.loops[: position_of(host, place.loop) + 1]
+        return self.path(host.computed_at) + [(Place(host.name, loop.name), loop) for loop in own]
+
+    def root(self, stage: Stage) -> Stage:
+        return self.root(self[stage.computed_at.stage]) if stage.computed_at else stage
+
+
+def position_of(stage: Stage, loop: str) -> int:
+    names = [each.name for each in stage.loops]
+    if loop not in names:
+        raise Error(f"stage {stage.name!r} has no loop {loop!r}. Its loops are {listed(names, 32)}.")
+    return names.index(loop)

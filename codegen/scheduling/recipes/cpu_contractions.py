@@ -1,0 +1,252 @@
+"""The CPU's recipe for matrix products and convolutions: a tile of results held in registers.
+
+In the outer-product form one operand is packed into vectors, and the other is broadcast an element at a
+time. In the dot-product form the vectors run along the sum. A rough count of instructions picks the form,
+the operand and the tile.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from codegen.ir.stages import Loop, trips
+from codegen.scheduling import loops as directives
+from codegen.scheduling import reductions, storage
+from codegen.scheduling.plan import Plan
+from codegen.scheduling.recipes import cpu_loops
+from codegen.scheduling.recipes.patterns import (
+    IRREGULAR,
+    Side,
+    arrange,
+    even_size,
+    fuse_contiguous,
+    hot,
+    loop_named,
+    moving,
+    names,
+    sides,
+    stride,
+    tile,
+)
+
+LATENCY = 8  # multiply-adds that must be in flight to keep the units busy
+FROM_L2 = 5  # the cost, in multiply-adds, of a vector that is not in the first-level cache
+FOLD = 14  # the cost of adding up one vector's lanes
+
+
+@dataclass(frozen=True)
+class Form:
+    cost: float
+    wide: int  # the side along which the tile has `vectors`; the other has `rows`
+    rows: int
+    vectors: int
+    dots: bool = False
+
+
+def _sides(plan: Plan, name: str) -> tuple[Side, Side]:
+    pair = sides(plan[name])
+    assert pair
+    return pair
+
+
+def _tiles(extent: int, size: int) -> list[tuple[int, int]]:
+    """How many tiles there are of each size."""
+    return [(count, each) for count, each in ((extent // size, size), (1, extent % size)) if count and each]
+
+
+class _Costs:
+    def __init__(self, plan: Plan, name: str) -> None:
+        self.machine, self.stage, self.pair = plan.machine, plan[name], _sides(plan, name)
+        self.lanes = directives.native_lanes(plan, self.stage)
+        self.reduced = moving(self.stage.loops, "reduce")
+        self.terms, self.results = trips(self.reduced), trips(moving(self.stage.loops, "spatial"))
+
+    def copy(self, side: Side, along: Loop) -> float:
+        """Of packing an operand so that a loop is contiguous."""
+        if side.read.buffer.scope == "constant":
+            return 0
+        elements = trips(loop for loop in self.stage.loops if loop.var in side.read.vars)
+        run = min(along.extent, self.lanes) if stride(side.read, along) <= 2 else 0
+        transposable = any(stride(side.read, loop) == 1 for loop in moving(self.stage.loops))
+        return elements * (4 / run if run else 14 / self.lanes if transposable else 4)
+
+    def outer_products(self, wide: int) -> Iterator[Form]:
+        packed, other = self.pair[wide], self.pair[1 - wide]
+        columns, down, place = packed.loops[-1], other.loops[-1], self.stage.writes[0]
+        width = -(-columns.extent // self.lanes)
+        repeats = self.results // (columns.extent * down.extent)
+        in_place = stride(packed.read, columns) == 1 and trips(other.loops) <= 16
+        for vectors in range(1, min(width, 8) + 1):
+            most = min((self.machine.registers - vectors - 1 - (not self.machine.has_fma)) // vectors, 16)
+            far = FROM_L2 * (self.terms * vectors * self.machine.vector_bytes > self.machine.l1_bytes // 2)
+            for rows in range(1, min(down.extent, most) + 1):
+                steps = sum(
+                    across * count * (max(r * v, r + v, LATENCY, far * v) + (r + v + 2) / 8)
+                    for count, r in _tiles(down.extent, rows)
+                    for across, v in _tiles(width, vectors)
+                )
+                stores = self.results * (2 / self.lanes if stride(place, columns) == 1 else 3)
+                if stride(place, columns) > 1 and stride(place, down) == 1 and 3 <= rows <= self.lanes:
+                    stores = self.results * 10 / rows
+                copies = 0 if in_place else self.copy(packed, columns)
+                yield Form(repeats * steps * self.terms + stores + copies, wide, rows, vectors)
+
+    def dot_products(self) -> Iterator[Form]:
+        reduction = self.stage.reduction
+        if not self.reduced or (reduction and reduction.guard):
+            return
+        copies = sum(
+            self.copy(side, self.reduced[-1]) for side in self.pair if not _is_row(side, self.reduced)
+        )
+        wide = int(trips(self.pair[1].loops) < trips(self.pair[0].loops))  # the smaller, which is reused most
+        columns, down = self.pair[wide].loops[-1], self.pair[1 - wide].loops[-1]
+        repeats = self.results // (columns.extent * down.extent) * -(-self.terms // self.lanes)
+        far = FROM_L2 * (self.terms * self.machine.vector_bytes > self.machine.l1_bytes * self.lanes // 16)
+        for vectors in range(1, min(columns.extent, 6) + 1):
+            for rows in range(1, min(down.extent, (self.machine.registers - 2) // (vectors + 1), 6) + 1):
+                steps = sum(
+                    across * count * (max(r * v, r + v, LATENCY, far * (r + v) * 0.6) + (r + v + 2) / 8)
+                    for count, r in _tiles(down.extent, rows)
+                    for across, v in _tiles(columns.extent, vectors)
+                )
+                yield Form(repeats * steps + self.results * FOLD + copies, wide, rows, vectors, dots=True)
+
+    def best(self) -> Form:
+        return min(
+            [*self.outer_products(1), *self.outer_products(0), *self.dot_products()], key=lambda x: x.cost
+        )
+
+
+def _is_row(side: Side, reduced: list[Loop]) -> bool:
+    """Whether an operand's terms lie side by side."""
+    return all(stride(side.read, loop) == trips(reduced[at + 1 :]) for at, loop in enumerate(reduced))
+
+
+def _cache(plan: Plan, name: str, side: int, at: str | None = None) -> None:
+    """Copies an operand, unless the stage reads its tensor twice. The copy is scheduled as any map is."""
+    reads = [each.read.buffer.name for each in _sides(plan, name)]
+    if reads[0] != reads[1]:
+        storage.cache_read(plan, name, reads[side], **({"at": at} if at else {}))
+        if (copy := _read(plan, name, side)) in plan:
+            cpu_loops.schedule(plan, copy)
+
+
+def _read(plan: Plan, name: str, side: int) -> str:
+    return _sides(plan, name)[side].read.buffer.name
+
+
+def _grouped(plan: Plan, name: str) -> None:
+    """Orders the loops as batch, one side, the other side and the sum, and fuses what it can in each."""
+    place = plan[name].writes[0]
+    groups = [sorted(side.loops, key=lambda loop: -stride(place, loop)) for side in _sides(plan, name)]
+    groups.insert(0, [x for x in moving(plan[name].loops, "spatial") if x not in groups[0] + groups[1]])
+    groups.append(moving(plan[name].loops, "reduce"))
+    arrange(plan, name, names(loop for group in groups for loop in group))
+    for group in groups:
+        fuse_contiguous(plan, name, group)
+
+
+def contraction(plan: Plan, name: str) -> None:
+    if trips(plan[name].loops) == 0:
+        return
+    large = cpu_loops.is_large(plan, name)
+    if hot(plan[name])[0].type.is_float and plan.machine.has_fma:
+        reductions.use_fma(plan, name)
+    else:
+        reductions.split_reduction(plan, name)
+    for at, side in enumerate(_sides(plan, name)):
+        if any(stride(side.read, loop) == IRREGULAR for loop in moving(plan[name].loops)):
+            _cache(plan, name, at)
+    _grouped(plan, name)
+    form = _Costs(plan, name).best()
+    (_dot_products if form.dots else _outer_products)(plan, name, form, large)
+    if large:
+        cpu_loops.share_out(plan, name)
+
+
+def _dot_products(plan: Plan, name: str, form: Form, large: bool) -> None:
+    for at, side in enumerate(_sides(plan, name)):
+        if not _is_row(side, moving(plan[name].loops, "reduce")):
+            _cache(plan, name, at)
+    _grouped(plan, name)
+    pair, lanes = _sides(plan, name), directives.native_lanes(plan, plan[name])
+    (*wide, columns), (*tall, down) = pair[form.wide].loops, pair[1 - form.wide].loops
+    *sums, along = moving(plan[name].loops, "reduce")
+    row_blocks, rows = tile(plan, name, down, form.rows)
+    column_blocks, column = tile(plan, name, columns, form.vectors)
+    steps, lane = tile(plan, name, along, lanes)
+    reductions.split_reduction(plan, name, lane)
+    order = [
+        *names(tall),
+        *row_blocks,
+        *names(wide),
+        *column_blocks,
+        *names(sums),
+        *steps,
+        column,
+        rows,
+        lane,
+    ]
+    arrange(plan, name, order)
+    directives.unroll(plan, name, column, rows)
+    directives.vectorize(plan, name, lane)
+
+
+def _blocked_sum(plan: Plan, name: str, reduced: list[Loop], room: int) -> tuple[list[str], list[str]]:
+    """The sum's loops as outer and inner ones, such that the inner have at most `room` terms."""
+    for at in reversed(range(len(reduced))):
+        if trips(reduced[at:]) > room:
+            size = even_size(reduced[at].extent, max(room // trips(reduced[at + 1 :]), 1))
+            if size == 1:
+                return names(reduced[: at + 1]), names(reduced[at + 1 :])
+            blocks, block = tile(plan, name, reduced[at], size)
+            return [*names(reduced[:at]), *blocks], [block, *names(reduced[at + 1 :])]
+    return [], names(reduced)
+
+
+def _outer_products(plan: Plan, name: str, form: Form, large: bool) -> None:
+    machine, lanes = plan.machine, directives.native_lanes(plan, plan[name])
+    packed, other = (_sides(plan, name)[at] for at in (form.wide, 1 - form.wide))
+    (*wide, columns), (*tall, down) = packed.loops, other.loops
+    batch = [loop for loop in moving(plan[name].loops, "spatial") if loop not in packed.loops + other.loops]
+    reduced = sorted(moving(plan[name].loops, "reduce"), key=lambda loop: -stride(other.read, loop))
+    fixed, terms = packed.read.buffer.scope == "constant", trips(reduced)
+    panel_bytes = terms * form.vectors * machine.vector_bytes
+    reuses = trips(tall) * -(-down.extent // form.rows)
+    cached = packed.read.buffer.bytes <= machine.l1_bytes // 2 and columns.extent % lanes == 0
+    in_place = not fixed and stride(packed.read, columns) == 1 and (reuses <= 2 or cached)
+
+    column_blocks, column = tile(plan, name, columns, form.vectors * lanes)
+    row_blocks, rows = tile(plan, name, down, form.rows)
+    panels, strips = [*names(wide), *column_blocks], [*names(tall), *row_blocks]
+    blocks, sums = [], names(reduced)
+    if panel_bytes > machine.l2_bytes * 5 // 8 and reuses > 2:
+        blocks, sums = _blocked_sum(plan, name, reduced, terms * (machine.l2_bytes // 4) // panel_bytes)
+    # Weights that stay in the cache whole are the inner loop, so that each thread keeps to its own pixels.
+    small = packed.read.buffer.bytes <= min(machine.l2_bytes // 2, other.read.buffer.bytes)
+    outer = (
+        [*strips[:-1], *panels, *strips[-1:]]
+        if fixed and small and len(strips) > 1
+        else [*panels, *blocks, *strips]
+    )
+    arrange(plan, name, [*names(batch), *outer, *sums, rows, column])
+    directives.vectorize(plan, name, column)
+    directives.unroll(plan, name, rows)
+    if sums and loop_named(plan, name, sums[-1]).extent <= 3 < terms:
+        directives.unroll(plan, name, sums[-1])
+
+    around = [*names(batch), *panels]
+    count = trips(loop_named(plan, name, each) for each in around)
+    if fixed or (large and not blocks and count % 8 and count < 24 and not in_place):
+        _cache(plan, name, form.wide)  # once for all threads, which then share out the rows too
+    elif not in_place:
+        _cache(plan, name, form.wide, (around + blocks)[-1] if around + blocks else None)
+    if blocks and strips:
+        reductions.accumulate_at(plan, name, strips[-1])
+    if (
+        fixed
+        and not small
+        and column_blocks
+        and sums
+        and packed.read.buffer.name != _read(plan, name, form.wide)
+    ):
+        storage.prefetch(plan, name, _read(plan, name, form.wide), at=(panels + blocks)[-1])

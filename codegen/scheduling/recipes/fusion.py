@@ -1,0 +1,50 @@
+"""The first steps of every tuned schedule: each op's algorithm, and which stages need no buffer."""
+
+from codegen.ir import build
+from codegen.ir.expr import Const, Load
+from codegen.ir.stages import Stage, trips
+from codegen.lower import STRATEGIES
+from codegen.scheduling import fusing
+from codegen.scheduling.plan import Plan
+from codegen.scheduling.recipes.patterns import hot, sides
+
+MAX_NODES = 160  # in one stage's formulas
+
+
+def choose_strategies(plan: Plan) -> None:
+    for result, (position, _) in list(plan.lowered.items()):
+        node = plan.program.nodes[position]
+        plain, *others = STRATEGIES[node.op].values()
+        ranked = sorted(others, key=lambda each: -each.priority.get(plan.machine.target, 0))
+        best = next((each for each in ranked if each.applies(node)), plain)
+        if best.priority.get(plan.machine.target, 0) > 0:
+            fusing.use_strategy(plan, result, best.name)
+
+
+def _fits(producer: Stage, reader: Stage) -> bool:
+    return len(build.nodes(producer.formulas)) + len(build.nodes(reader.formulas)) <= MAX_NODES
+
+
+def _is_worth_inlining(stage: Stage, readers: list[Stage]) -> bool:
+    """A move always is, but for padding that a contraction would test over and over. Work is done once."""
+    (value,), (buffer,) = hot(stage), stage.outputs
+    if isinstance(value, Const):
+        return True
+    if isinstance(value, Load) and len(stage.reads) == 1:
+        return not (value.guard and any(map(sides, readers)))
+    uses = [reader for reader in readers for read in reader.reads if read.buffer == buffer]
+    return len(uses) == 1 and not uses[0].routine and trips(uses[0].loops) <= buffer.size
+
+
+def fuse_stages(plan: Plan) -> None:
+    # From the end, so that a tensor whose readers have all become one stage counts as read once.
+    for name in reversed(plan.names):
+        stage, readers = plan[name], plan.readers(plan[name])
+        movable = stage.is_plain_map and stage.outputs[0].scope == "temporary"
+        if movable and all(_fits(stage, each) for each in readers) and _is_worth_inlining(stage, readers):
+            fusing.inline(plan, name)
+    for name in plan.names:
+        stage, readers = plan[name], plan.readers(plan[name])
+        movable = stage.reduction and stage.outputs[0].scope == "temporary" and len(readers) == 1
+        if movable and _fits(stage, readers[0]) and fusing.with_epilogue(stage, readers[0]):
+            fusing.inline(plan, name)

@@ -1,0 +1,137 @@
+"""What recipes ask about a stage, and the small steps that several of them take."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from codegen.ir import build, index
+from codegen.ir.expr import Expr, Load, Prim
+from codegen.ir.stages import Loop, Stage, trips
+from codegen.ir.types import INDEX
+from codegen.scheduling import loops as directives
+from codegen.scheduling.plan import Plan
+from codegen.scheduling.reductions import is_sum_of_products
+
+IRREGULAR = 2**62  # the stride of an access that has none
+_CHEAP = """
+    add subtract multiply negative abs relu maximum minimum and or xor not select cast floor ceil trunc rint
+    equal not_equal less less_equal greater greater_equal shift_left shift_right as_index inside
+"""
+_COSTS = dict.fromkeys(_CHEAP.split(), 1) | {"divide": 6, "sqrt": 8, "sort_key": 4, "round": 3}
+
+
+def stride(access: Load, loop: Loop) -> int:
+    """How many elements apart two neighbouring trips of a loop touch memory."""
+    step = index.stride(index.flat(access.buffer, access.indices), loop.var)
+    return IRREGULAR if step is None else abs(step)
+
+
+def moving(loops: Iterable[Loop], role: str | None = None) -> list[Loop]:
+    return [loop for loop in loops if loop.extent > 1 and role in (None, loop.role)]
+
+
+def names(loops: Iterable[Loop]) -> list[str]:
+    return [loop.name for loop in loops]
+
+
+def free_loops(plan: Plan, name: str) -> tuple[Loop, ...]:
+    """The loops that may still be reshaped."""
+    return plan[name].loops[directives.pinned(plan, plan[name]) :]
+
+
+def loop_named(plan: Plan, stage: str, name: str) -> Loop:
+    return next(loop for loop in plan[stage].loops if loop.name == name)
+
+
+def hot(stage: Stage) -> Sequence[Expr]:
+    """What a stage evaluates in its innermost loop."""
+    return stage.reduction.terms if stage.reduction else [each.value for each in stage.stores]
+
+
+def cost(formulas: Iterable[Expr]) -> int:
+    """Roughly the instructions that some formulas take."""
+    data = [node for node in build.nodes(formulas) if node.type != INDEX]
+    return sum(_COSTS.get(node.op, 16) if isinstance(node, Prim) else isinstance(node, Load) for node in data)
+
+
+def work(plan: Plan, stage: Stage) -> int:
+    """Roughly the cycles that a stage and its guests take on one thread, once they are vectorized."""
+    around = trips(loop for _, loop in plan.path(stage.computed_at))
+    if stage.routine:
+        own = 16 * max(each.buffer.size for each in (*stage.reads, *stage.writes))
+    else:
+        own = around * trips(stage.loops) * (cost(hot(stage)) + 1) // directives.native_lanes(plan, stage)
+    return own + sum(work(plan, guest) for guest in plan.guests(stage))
+
+
+class Side(NamedTuple):
+    """One operand of a contraction, and the spatial loops that move it alone."""
+
+    read: Load
+    loops: list[Loop]
+
+
+def sides(stage: Stage) -> tuple[Side, Side] | None:
+    """The operands of a sum of products in which each is reused across some loop, as in a matrix product."""
+    if not is_sum_of_products(stage):
+        return None
+    reads = [build.loads([each]) for each in hot(stage)[0].children]
+    if [len(each) for each in reads] != [1, 1] or cost(hot(stage)) > 5:
+        return None
+    (a,), (b,) = reads
+    spatial = moving(stage.loops, "spatial")
+    found = [Side(x, [loop for loop in spatial if loop.var in x.vars - y.vars]) for x, y in ((a, b), (b, a))]
+    return (found[0], found[1]) if found[0].loops and found[1].loops else None
+
+
+def arrange(plan: Plan, name: str, order: Sequence[str]) -> None:
+    """Puts the named loops innermost, in that order."""
+    now = names(free_loops(plan, name))
+    wanted = [each for each in now if each not in order] + list(order)
+    if wanted != now:
+        first = next(at for at, (a, b) in enumerate(zip(now, wanted, strict=True)) if a != b)
+        directives.reorder(plan, name, *wanted[first:])
+
+
+def _positions(stage: Stage) -> list[Expr]:
+    """Every index that the stage computes, with each access as one offset."""
+    found = [*stage.guard, *(stage.reduction.guard if stage.reduction else ())]
+    for node in build.nodes([*stage.formulas, *stage.writes]):
+        if isinstance(node, Load):
+            found += (index.flat(node.buffer, node.indices), *node.guard)
+        elif isinstance(node, Prim) and node.type != INDEX:
+            found += (each for each in node.args if each.type == INDEX)
+    return found
+
+
+def fuse_contiguous(plan: Plan, name: str, loops: Sequence[Loop]) -> list[Loop]:
+    """Fuses those of some neighbouring loops whose fusion needs no division. Gives what the loops become."""
+    positions = _positions(plan[name])
+
+    def continues(outer: Loop, inner: Loop) -> bool:
+        pairs = [(index.stride(at, outer.var), index.stride(at, inner.var)) for at in positions]
+        return outer.role == inner.role and all(b is not None and a == b * inner.extent for a, b in pairs)
+
+    runs: list[list[Loop]] = []
+    for loop in loops:
+        if runs and continues(runs[-1][-1], loop):
+            runs[-1].append(loop)
+        else:
+            runs.append([loop])
+    for run in runs:
+        if len(run) > 1:
+            directives.fuse(plan, name, *names(run))
+    return [loop_named(plan, name, "_".join(names(run))) for run in runs]
+
+
+def tile(plan: Plan, name: str, loop: Loop, size: int) -> tuple[list[str], str]:
+    """Splits a loop if it is longer than a tile. Gives the outer loop, if there is one, and the inner."""
+    if loop.extent <= size:
+        return [], loop.name
+    directives.split(plan, name, **{loop.name: size})
+    return [f"{loop.name}_outer"], f"{loop.name}_inner"
+
+
+def even_size(extent: int, limit: int, step: int = 1) -> int:
+    """The least multiple of `step` that covers an extent in as few tiles as `limit` allows."""
+    tiles = -(-extent // limit)
+    return -(-extent // (tiles * step)) * step

@@ -1,0 +1,191 @@
+"""Directives on where and how a stage's inputs and results are held in memory."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from codegen.ir import build, index
+from codegen.ir.expr import Address, Buffer, Expr, Load
+from codegen.ir.stages import Loop, Place, Prefetch, Stage, trips
+from codegen.ir.stmt import Store
+from codegen.ir.types import Type
+from codegen.scheduling.fusing import is_inside, separated
+from codegen.scheduling.loops import refusal
+from codegen.scheduling.plan import Plan, directive, listed, position_of
+from refimpl.errors import Error
+from refimpl.graph.shapes import as_axes
+
+
+def _temporary(verb: str, stage: Stage) -> Buffer:
+    if len(stage.outputs) != 1 or stage.outputs[0].scope != "temporary":
+        raise Error(f"cannot apply {verb} to {stage.name!r}: its result is not a temporary in the workspace.")
+    return stage.outputs[0]
+
+
+def _move(plan: Plan, stage: Stage, new: Buffer, place: Callable[[Sequence[Expr]], Sequence[Expr]]) -> None:
+    """Points a stage and its readers to another buffer."""
+    (old,) = stage.outputs
+
+    def moved(node: Expr) -> Expr:
+        if isinstance(node, Load) and node.buffer == old:
+            return build.load(new, place(node.indices), node.guard, node.fill)
+        return node
+
+    users = [stage, *plan.readers(stage)]
+    if any(each.prefetches for each in users):
+        raise Error(
+            f"cannot move the result of {stage.name!r}: a prefetch depends on it. Apply prefetch last."
+        )
+    for each in users:
+        plan.put(each.rewritten(build.rewriter(moved)))
+
+
+@directive
+def store_as(plan: Plan, stage: str, /, *axes: int) -> None:
+    """Lays out a temporary with its axes in another order, the slowest first.
+
+    t[n, c, h, w] at 196*c + 14*h + w      store_as("t", 0, 2, 3, 1)      at 896*h + 64*w + c
+    """
+    old = _temporary("store_as", plan[stage])
+    order = as_axes(axes, len(old.shape))
+    if len(order) != len(old.shape):
+        raise Error(f"store_as needs all {len(old.shape)} axes of {stage!r}, not {list(axes)}.")
+    _move(plan, plan[stage], replace(old, order=order), lambda at: at)
+
+
+@directive
+def store_at(plan: Plan, stage: str, loop: str, /) -> None:
+    """Makes a stage's buffer local to a loop that it shares, and only as large as one trip needs.
+
+    float t[64][32]              store_at("t", "i")         for i:
+    for i:                                                    float t[32]
+      for j: t[i][j] = ...                                    for j: t[j] = ...
+    """
+    found = plan[stage]
+    old, path = _temporary("store_at", found), plan.path(found.computed_at)
+    names = [each.name for _, each in path]
+    if loop not in names:
+        raise Error(
+            f"cannot store {stage!r} at {loop!r}: it shares the loops {listed(names)}. See compute_at."
+        )
+    path = path[: names.index(loop) + 1]
+    if outside := [each.name for each in plan.readers(found) if not is_inside(plan, each, path[-1][0])]:
+        raise Error(f"cannot store {stage!r} at {loop!r}: it is read outside that loop by {listed(outside)}.")
+    shared = frozenset(each.var for _, each in path)
+    origin, rest = (
+        zip(*(separated(at, shared) for at in found.writes[0].indices), strict=True)
+        if old.shape
+        else ((), ())
+    )
+    shape = tuple(
+        size if start is index.number(0) else min(size, each.span[1] + 1)
+        for start, each, size in zip(origin, rest, old.shape, strict=True)
+    )
+    new = replace(old, shape=shape, scope="local")
+    if new.size == 1:
+        new = Buffer(old.name, old.dtype, (), "register")
+    found = replace(found, stored_at=path[-1][0])
+    _move(plan, found, new, lambda at: [a - b for a, b in zip(at, origin, strict=True)][: len(new.shape)])
+
+
+def _one_read(verb: str, stage: Stage, tensor: str) -> Load:
+    inner = build.loads(stage.reduction.terms) if stage.reduction else []
+    reads = [each for each in inner if each.buffer.name == tensor]
+    reads = reads or [each for each in stage.reads if each.buffer.name == tensor and not stage.routine]
+    if len(reads) != 1:
+        legal = listed(dict.fromkeys(each.buffer.name for each in stage.reads))
+        raise Error(
+            f"cannot {verb} {tensor!r} in {stage.name!r}: it is read at {len(reads)} places, and must be read "
+            f"at one. The stage reads {legal}."
+        )
+    return reads[0]
+
+
+def cache_name(plan: Plan, stage: str, tensor: str, role: str = "cache") -> str:
+    name = f"{tensor}_{role}"
+    while plan.is_taken(name) or any(buffer.name == name for buffer in plan.packed):
+        name = f"{stage}_{name}"
+    return name
+
+
+@directive
+def cache_read(plan: Plan, stage: str, tensor: str, /, at: str | None = None, scope: str = "local") -> None:
+    """Copies what the loops inside `at` read of a tensor, in the order in which they read it.
+
+    The copy is a stage, `<tensor>_cache`, with a loop for each inner loop that the read depends on. It holds
+    zeros where a tile overhangs. With no `at` it is made before the stage; if the tensor is a constant,
+    it is then made once, at build time, and named `<tensor>_packed`.
+
+        for j_outer:            cache_read("y", "b", at="j_outer")    for j_outer:
+          for i, k, j_inner:                                            for k, j_inner: b_cache[k, j_inner] = ...
+            ... b[k, 64*j_outer + j_inner]                              for i, k, j_inner: ... b_cache[k, j_inner]
+    """
+    found = plan[stage]
+    read = _one_read("cache", found, tensor)
+    if scope != "local":
+        raise Error(f"cannot cache {tensor!r} in {stage!r}: the scope must be 'local', not {scope!r}.")
+    inner = found.loops[position_of(found, at) + 1 :] if at else found.loops
+    if at and not inner:
+        raise refusal("cache at", found, at, "there is no loop inside it.")
+    depth = len(found.loops) - len(inner)
+    for guest in plan.guests(found):
+        made_inside = guest.computed_at and position_of(found, guest.computed_at.loop) >= depth
+        if made_inside and any(each.buffer in guest.outputs for each in build.loads([read])):
+            raise Error(f"cannot cache {tensor!r} in {stage!r}: {guest.name!r} is computed further inside.")
+    used = [loop for loop in inner if loop.var in read.vars]
+    unused = [loop.var for loop in inner if loop not in used]
+    tests = found.guard + (
+        found.reduction.guard if read in build.loads(_terms(found)) and found.reduction else ()
+    )
+    guard = tuple(index.at_best(test, unused) for test in tests if not test.vars.isdisjoint(read.vars))
+
+    place = Place(stage, at) if at else found.computed_at
+    fixed = place is None and read.buffer.scope == "constant" and len(build.loads([read])) == 1
+    name = cache_name(plan, stage, tensor, "packed" if fixed else "cache")
+    shape = tuple(loop.extent for loop in used)
+    buffer = Buffer(
+        name, read.buffer.dtype, shape, "constant" if fixed else "local" if place else "temporary"
+    )
+    loops = tuple(Loop.over(loop.name, name, loop.extent) for loop in used)
+    own = build.substituter({old.var: new.at for old, new in zip(used, loops, strict=True)})
+    value = own(build.guarded(read, guard, read.fill or build.const(0, read.type)))
+    copy = Stage(
+        name, loops, (Store(buffer, tuple(x.at for x in loops), value),), computed_at=place, stored_at=place
+    )
+    if fixed:
+        plan.packed[buffer] = copy
+    else:
+        plan.put(copy, (*plan.rank(stage)[:-1], -1, len(plan.directives), 0))
+    cached = buffer[tuple(loop.at for loop in used)]
+    plan.put(found.rewritten(build.rewriter(lambda node: cached if node is read else node)))
+
+
+def _terms(stage: Stage) -> tuple[Expr, ...]:
+    return stage.reduction.terms if stage.reduction else ()
+
+
+@directive
+def prefetch(plan: Plan, stage: str, tensor: str, /, at: str) -> None:
+    """Fetches into the cache what the next trip of loop `at` reads of a tensor, a little in each inner trip.
+
+    The tensor must be read in contiguous blocks, one for each trip, as it is after cache_read.
+
+        for j_outer:            prefetch("y", "w_packed", at="j_outer")     for j_outer:
+          for i, k: ...                                                       for i, k:
+                                                                                prefetch(next block + ...); ...
+    """
+    found = plan[stage]
+    read, depth = _one_read("prefetch", found, tensor), position_of(found, at)
+    position = index.flat(read.buffer, read.indices)
+    inner = found.loops[depth + 1 :]
+    steps = [loop for loop in inner if loop.kind == "serial"]
+    block = index.stride(position, found.loops[depth].var)
+    if not steps or not block or len(build.loads([read])) > 1:
+        raise refusal("prefetch at", found, at, f"it must step through {tensor!r}, around a serial loop.")
+    line = 64 * 8 // Type(read.buffer.dtype).bits
+    start = build.substituter({loop.var: index.number(0) for loop in inner})(position) + block
+    (done,) = index.reshaped([x.at for x in steps], [x.extent for x in steps], [trips(steps)])
+    pace = -(-abs(block) // max(trips(steps), 1))
+    flat = replace(read.buffer, shape=(read.buffer.size,), order=())
+    lines = range(0, min(pace, 4 * line), line)
+    added = [Prefetch(steps[-1].name, Address(flat, (start + pace * done + ahead,))) for ahead in lines]
+    plan.put(replace(found, prefetches=(*found.prefetches, *added)))
