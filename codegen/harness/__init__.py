@@ -1,0 +1,1 @@
+"""Where the compiler meets the reference: backends, goldens, the pytest plugin and the command line."""

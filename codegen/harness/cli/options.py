@@ -1,0 +1,103 @@
+"""The options that several commands share, and what they stand for. Nothing heavy is imported until used."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from codegen.runtime.host import CPUS, MAX_THREADS
+from refimpl.errors import Error
+
+if TYPE_CHECKING:
+    from refimpl.graph import Array, Program
+    from refimpl.oracle.backends import Backend
+
+PATH = click.Path(path_type=Path)
+UNJUDGED = ("unsupported", "inconclusive")
+
+
+def _dims(context: click.Context, parameter: click.Parameter, given: Sequence[str]) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    for each in given:
+        name, _, size = each.rpartition("=")
+        if not name or not size.isdecimal() or len(size) > 20:
+            raise click.BadParameter(f"write a name and a size, as in batch=1, not {each!r}.")
+        if sizes.setdefault(name, int(size)) != int(size):
+            raise click.BadParameter(f"{name!r} is given as both {sizes[name]} and {size}.")
+    return sizes
+
+
+model = click.argument("model", type=PATH)
+dims = click.option(
+    "--dim", "dims", multiple=True, metavar="NAME=N", callback=_dims, help="The size of an open dimension."
+)
+inputs = click.option(
+    "--inputs",
+    multiple=True,
+    type=PATH,
+    help="A .npz, .npy or .pb file of inputs. They also give the sizes of open dimensions.",
+)
+seed = click.option(
+    "--seed", type=click.IntRange(0), default=0, metavar="N", help="The seed of the inputs that are drawn."
+)
+schedule = click.option(
+    "--schedule", default="tuned", metavar="S", help="tuned (the default), plain or file.py:function."
+)
+cpu = click.option("--cpu", type=click.Choice(CPUS), help="The CPU to tune for. By default it is this one.")
+threads = click.option(
+    "--threads",
+    type=click.IntRange(1, MAX_THREADS),
+    metavar="N",
+    help="By default OMP_NUM_THREADS, or else every core.",
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+allow = click.option(
+    "--allow", multiple=True, type=click.Choice(UNJUDGED), help="Exit with 0, not 3, on this verdict."
+)
+
+
+def load_model(
+    model: Path, dims: Mapping[str, int], files: Sequence[Path]
+) -> tuple[Program, dict[str, Array]]:
+    """The program, and the checked arrays of those of its inputs that the files hold."""
+    from refimpl.onnx import input_names, load, read_inputs
+
+    given = read_inputs(files, input_names(model)) if files else {}
+    program = load(model, dims=dims, inputs=given)
+    known = [value for value in program.inputs if value.name in given]
+    return program, {value.name: program.accept_one(value, given[value.name]) for value in known}
+
+
+def backend(
+    name: str, program: Program, schedule: str, cpu: str | None, threads: int | None = None
+) -> Backend:
+    """A registered backend. The compiler's own take the other arguments."""
+    from codegen.harness.backends import Compiled
+    from codegen.harness.schedules import named_schedule
+    from refimpl.oracle.backends import resolve
+
+    found = resolve(name)
+    if not isinstance(found, Compiled):
+        return found
+    return replace(
+        found, schedule=named_schedule(schedule, program, found.target, cpu), cpu=cpu, threads=threads
+    )
+
+
+def check_output(output: Path, *read: Path) -> None:
+    """Refuses, before any work, an output that cannot be written or whose writing would lose something."""
+    if not output.absolute().parent.is_dir():
+        raise Error(f"cannot write {output}: there is no folder {output.parent}.")
+    if output.exists() and not output.is_file():
+        raise Error(f"cannot write {output}: it is not a regular file.")
+    if output.exists() and any(path.exists() and output.samefile(path) for path in read):
+        raise Error(f"cannot write {output}: this command reads it. Name another file.")
+
+
+def exit_status(verdicts: Iterable[str], allowed: Collection[str] = ()) -> int:
+    left = set(verdicts) - {"pass", *allowed}
+    return 1 if left.difference(UNJUDGED) else 3 if left else 0

@@ -1,0 +1,72 @@
+"""`exactop run`"""
+
+from __future__ import annotations
+
+import io
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from codegen.harness.cli import options
+
+if TYPE_CHECKING:
+    from refimpl.graph import Array
+
+
+@click.command("run")
+@options.model
+@options.inputs
+@options.dims
+@click.option("--backend", default="reference", metavar="NAME", help="By default, the exact reference.")
+@options.schedule
+@options.cpu
+@options.threads
+@options.seed
+@click.option("-o", "--output", type=options.PATH, help="A .npz file for the outputs, by name.")
+def command(
+    model: Path,
+    inputs: tuple[Path, ...],
+    dims: dict[str, int],
+    backend: str,
+    schedule: str,
+    cpu: str | None,
+    threads: int | None,
+    seed: int,
+    output: Path | None,
+) -> None:
+    """Run MODEL, and print or save its outputs. Inputs that are not given are drawn."""
+    import numpy as np
+
+    from refimpl.graph.dtypes import type_text
+    from refimpl.onnx.files import write_file
+    from refimpl.oracle.inputs import draw
+
+    if output:
+        options.check_output(output, model, *inputs)
+    program, given = options.load_model(model, dims, inputs)
+    run = options.backend(backend, program, schedule, cpu, threads).prepare(program)
+    arrays = draw(program, given, seed=seed)
+    if drawn := [name for name in arrays if name not in given and name not in program.pinned]:
+        click.echo(f"drew {', '.join(map(repr, drawn))} with seed {seed}", err=True)
+    returned = run(*arrays.values())
+    many = returned if isinstance(returned, tuple | list) else [returned]
+    results = {value.name: np.asarray(each) for value, each in zip(program.outputs, many, strict=True)}
+    if output:
+        write_file(output, _npz(results))
+    for name, array in results.items():
+        click.echo(f"{name}: {type_text(array.dtype, array.shape)}" + ("" if output else f"\n{array}"))
+
+
+def _npz(arrays: Mapping[str, Array]) -> bytes:
+    """As numpy.savez, which cannot take the names of its own parameters."""
+    import numpy as np
+
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+    return content.getvalue()

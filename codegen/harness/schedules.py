@@ -1,0 +1,38 @@
+"""Schedules as the command line and golden cases name them: "plain", "tuned" or "file.py:function"."""
+
+import inspect
+import runpy
+from pathlib import Path
+
+from codegen.api import Schedule
+from refimpl.errors import Error
+from refimpl.graph import Program
+
+
+def named_schedule(
+    name: str, program: Program, target: str, cpu: str | None, folder: Path = Path()
+) -> str | Schedule:
+    """What `emit` and `compile` take. A function gets the program, and `target` and `cpu` if it asks."""
+    if name in ("plain", "tuned"):
+        return name
+    file, _, function_name = name.rpartition(":")
+    if not file:
+        raise Error(f"a schedule is 'plain', 'tuned' or 'file.py:function', not {name!r}.")
+    if not (folder / file).is_file():
+        raise Error(f"schedule {name!r}: there is no file {folder / file}.")
+    try:
+        function = runpy.run_path(str(folder / file)).get(function_name)
+        if not callable(function):
+            raise Error(f"{file} defines no function {function_name!r}.")
+        wanted = inspect.signature(function).parameters
+        settings = {"target": target.removesuffix("-emulated"), "cpu": cpu}
+        steps = function(program, **{key: value for key, value in settings.items() if key in wanted})
+    except Exception as error:
+        kind = "" if isinstance(error, Error) else f"{type(error).__name__}: "
+        raise Error(f"schedule {name!r}: {kind}{error}") from error
+    if not isinstance(steps, Schedule):
+        raise Error(
+            f"schedule {name!r} must return what codegen.schedule(program) gives, with any directives "
+            f"applied, not a {type(steps).__name__}."
+        )
+    return steps
