@@ -26,7 +26,8 @@ def _pow(base: Expr, exponent: Expr) -> Expr:
 
 
 def _sign(x: Expr) -> Expr:
-    below = select(x < 0, const(-1, x.type), x) if x.type.least < 0 else x
+    below = x + 0 if x.type.is_float else x  # which makes -0 into +0
+    below = select(x < 0, const(-1, x.type), below) if x.type.least < 0 else below
     return select(x > 0, const(1, x.type), below)
 
 

@@ -47,7 +47,14 @@ def _structure(function: Function) -> Hashable:
             blocks = [each.body] if isinstance(each, For | While | If) else []
             blocks += [each.otherwise] if isinstance(each, If) else []
             inner = tuple(tuple(statements(body)) for body in blocks)
-            yield type(each), own, declared, allocated, tuple(map(number, stmt.expressions(each))), inner
+            yield (
+                type(each).__name__,
+                own,
+                declared,
+                allocated,
+                tuple(map(number, stmt.expressions(each))),
+                inner,
+            )
 
     return tuple(statements(function.body)), tuple(table)
 

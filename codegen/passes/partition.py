@@ -60,10 +60,10 @@ def _pieces(loop: For) -> list[Span]:
 def _branched(loop: For, pieces: list[tuple[Span, Block]]) -> Block:
     """The pieces as branches in one parallel loop, inside any parallel loops that it is joined with."""
     inner = [body[0] for _, body in pieces if len(body) == 1 and isinstance(body[0], For)]
-    if len(inner) == len(pieces) and len({(each.var, each.kind) for each in inner}) == 1:
-        if inner[0].kind == "parallel":
-            bodies = [(span, each.body) for (span, _), each in zip(pieces, inner, strict=True)]
-            return (replace(inner[0], body=_branched(loop, bodies)),)
+    alike = len(inner) == len(pieces) and len({(each.var, each.kind) for each in inner}) == 1
+    if alike and inner[0].kind == "parallel":
+        bodies = [(span, each.body) for (span, _), each in zip(pieces, inner, strict=True)]
+        return (replace(inner[0], body=_branched(loop, bodies)),)
     chain = pieces[-1][1]
     for span, body in reversed(pieces[:-1]):
         chain = stmt.when(loop.var <= span[1], body, chain)

@@ -87,13 +87,12 @@ def _tiled(loop: For) -> Block | None:
         return None
     (*outer, lanes), tests, store = found
     own = tuple(test for test in tests if lanes.var in test.vars)
-    for column in outer:
-        if all(column.var not in test.vars for test in tests):
-            if body := _Tiles(column.var, lanes.var, own).rewritten(store):
-                body = stmt.when(index.inside(index.at_best(test, [lanes.var]) for test in tests), body)
-                for other in reversed(outer):
-                    body = body if other is column else stmt.loop(other.var, body, "unrolled")
-                return body
+    for column in (each for each in outer if all(each.var not in test.vars for test in tests)):
+        if body := _Tiles(column.var, lanes.var, own).rewritten(store):
+            body = stmt.when(index.inside(index.at_best(test, [lanes.var]) for test in tests), body)
+            for other in reversed(outer):
+                body = body if other is column else stmt.loop(other.var, body, "unrolled")
+            return body
     return None
 
 

@@ -16,13 +16,12 @@ WIDTH = 110
 
 _KEYWORDS = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await co_return
-    co_yield compl concept const const_cast consteval constexpr constinit continue decltype default delete do
-    double dynamic_cast else enum explicit export extern false float for friend goto if inline int long mutable
-    namespace new noexcept not not_eq nullptr operator or or_eq private protected public register
+    co_yield compl concept const const_cast consteval constexpr constinit continue decltype default delete
+    do double dynamic_cast else enum explicit export extern false float for friend goto if inline int long
+    mutable namespace new noexcept not not_eq nullptr operator or or_eq private protected public register
     reinterpret_cast requires restrict return short signed sizeof static static_assert static_cast struct
     switch template this thread_local throw true try typedef typeid typename typeof typeof_unqual union
-    unsigned using virtual void volatile while xor xor_eq
-    blockDim blockIdx dim3 gridDim threadIdx warpSize
+    unsigned using virtual void volatile while xor xor_eq blockDim blockIdx dim3 gridDim threadIdx warpSize
     errno i386 linux math_errhandling stderr stdin stdout unix L_ctermid L_cuserid L_tmpnam P_tmpdir
 """
 _RESERVED = {*_KEYWORDS.split(), *EXTRAS}
@@ -31,19 +30,21 @@ _LOOKS_RESERVED = re.compile(r"[A-Z]{2}[A-Z0-9_]*[A-Z0-9]|[A-Z]_[A-Z0-9]{2}\w*[^
 
 # A program's name is also a symbol, beside those of the C library and of CUDA's.
 _MATH = """
-    a?(sin|cos|tan)h? atan2 cbrt ceil copysign drem erf(c|cx|inv|cinv)? exp(2|10|m1)? fabs fdim fdivide finite
-    floor fma fmax fmin fmod frexp [lt]?gamma r?hypot ilogb [jy][01n] ldexp l{0,2}(rint|round) roundeven
-    log(2|10|1p|b)? modf nan nearbyint next(after|toward|up|down) r?norm([34]d)? normcdf(inv)? pow rcbrt
-    remainder remquo r?sqrt scalbl?n? significand (sincos|sin|cos)(pi)? trunc fadd fsub fmul fdiv dadd dsub
-    dmul ddiv is(nan|inf|finite|normal) signbit c(abs|arg|exp|imag|log|pow|proj|real|sqrt|a?(sin|cos|tan)h?) conj
+    a?(sin|cos|tan)h? atan2 cbrt ceil copysign drem erf(c|cx|inv|cinv)? exp(2|10|m1)? fabs fdim fdivide
+    finite floor fma fmax fmin fmod frexp [lt]?gamma r?hypot ilogb [jy][01n] ldexp l{0,2}(rint|round)
+    roundeven log(2|10|1p|b)? modf nan nearbyint next(after|toward|up|down) r?norm([34]d)? normcdf(inv)? pow
+    rcbrt remainder remquo r?sqrt scalbl?n? significand (sincos|sin|cos)(pi)? trunc fadd fsub fmul fdiv dadd
+    dsub dmul ddiv is(nan|inf|finite|normal) signbit
+    c(abs|arg|exp|imag|log|pow|proj|real|sqrt|a?(sin|cos|tan)h?) conj
 """
 _LIBRARY = """
-    main std l{0,2}(abs|div) u?l{0,2}(min|max) (mem|str|stp|wcs)[a-z]+ b(copy|zero|cmp|search) r?index ffsl{0,2}
-    (m|c|re|v|aligned_)alloc alloca free abort (at|quick_)?exit ato[a-z]+ (get|put|set|unset|clear)env system
-    qsort [a-z]?rand(om|48|_r)? p?select [a-z]*(printf|scanf) f?(get|put)[csw] (get|put)(char|line) [fp](open|close)
-    f(read|write|flush|seek|tell|eof|error) perror remove rename rewind tmp(file|nam) clock(64)? [a-z]*time
-    timezone daylight is(alnum|alpha|ascii|blank|cntrl|digit|graph|lower|print|punct|space|upper|xdigit)
-    to(lower|upper|ascii) assert signal raise realpath any all ballot saturate atomic[A-Z]\\w* omp_\\w+ make_\\w+\\d
+    main std l{0,2}(abs|div) u?l{0,2}(min|max) (mem|str|stp|wcs)[a-z]+ b(copy|zero|cmp|search) r?index
+    ffsl{0,2} (m|c|re|v|aligned_)alloc alloca free abort (at|quick_)?exit ato[a-z]+
+    (get|put|set|unset|clear)env system qsort [a-z]?rand(om|48|_r)? p?select [a-z]*(printf|scanf)
+    f?(get|put)[csw] (get|put)(char|line) [fp](open|close) f(read|write|flush|seek|tell|eof|error) perror
+    remove rename rewind tmp(file|nam) clock(64)? [a-z]*time timezone daylight
+    is(alnum|alpha|ascii|blank|cntrl|digit|graph|lower|print|punct|space|upper|xdigit) to(lower|upper|ascii)
+    assert signal raise realpath any all ballot saturate atomic[A-Z]\\w* omp_\\w+ make_\\w+\\d
     (u?(char|short|int|long|longlong)|float|double)[1-4] u(int|long|short) half
 """
 _SYMBOLS = re.compile(f"({'|'.join(_MATH.split())})(f|l|f32|f64)?|{'|'.join(_LIBRARY.split())}")

@@ -150,7 +150,7 @@ def _check_term_order(stage: Stage, order: Sequence[Loop]) -> None:
         return
     if not reduction.combiner.commutes([term.type for term in reduction.terms]):
         raise Error(
-            f"cannot reorder {stage.name!r}: its terms would come in another order, which changes the result. "
+            f"cannot reorder {stage.name!r}: its terms in another order would give another result. "
             f"Keep {listed(old)} in that order or, for a sum, apply use_fma or split_reduction first."
         )
 

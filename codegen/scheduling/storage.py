@@ -94,8 +94,8 @@ def _one_read(verb: str, stage: Stage, tensor: str) -> Load:
     if len(reads) != 1:
         legal = listed(dict.fromkeys(each.buffer.name for each in stage.reads))
         raise Error(
-            f"cannot {verb} {tensor!r} in {stage.name!r}: it is read at {len(reads)} places, and must be read "
-            f"at one. The stage reads {legal}."
+            f"cannot {verb} {tensor!r} in {stage.name!r}: it is read at {len(reads)} places, "
+            f"not at one. The stage reads {legal}."
         )
     return reads[0]
 
@@ -115,9 +115,9 @@ def cache_read(plan: Plan, stage: str, tensor: str, /, at: str | None = None, sc
     zeros where a tile overhangs. With no `at` it is made before the stage; if the tensor is a constant,
     it is then made once, at build time, and named `<tensor>_packed`.
 
-        for j_outer:            cache_read("y", "b", at="j_outer")    for j_outer:
-          for i, k, j_inner:                                            for k, j_inner: b_cache[k, j_inner] = ...
-            ... b[k, 64*j_outer + j_inner]                              for i, k, j_inner: ... b_cache[k, j_inner]
+        for jo:            cache_read("y", "b", at="jo")     for jo:
+          for i, k, ji:                                        for k, ji: b_cache[k, ji] = b[k, 64*jo + ji]
+            ... b[k, 64*jo + ji]                               for i, k, ji: ... b_cache[k, ji]
     """
     found = plan[stage]
     read = _one_read("cache", found, tensor)
@@ -169,9 +169,8 @@ def prefetch(plan: Plan, stage: str, tensor: str, /, at: str) -> None:
 
     The tensor must be read in contiguous blocks, one for each trip, as it is after cache_read.
 
-        for j_outer:            prefetch("y", "w_packed", at="j_outer")     for j_outer:
-          for i, k: ...                                                       for i, k:
-                                                                                prefetch(next block + ...); ...
+        for jo:            prefetch("y", "w_packed", at="jo")     for jo:
+          for i, k: ...                                             for i, k: prefetch(the next block); ...
     """
     found = plan[stage]
     read, depth = _one_read("prefetch", found, tensor), position_of(found, at)

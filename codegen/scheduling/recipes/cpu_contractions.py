@@ -218,7 +218,7 @@ def _outer_products(plan: Plan, name: str, form: Form, large: bool) -> None:
     column_blocks, column = tile(plan, name, columns, form.vectors * lanes)
     row_blocks, rows = tile(plan, name, down, form.rows)
     panels, strips = [*names(wide), *column_blocks], [*names(tall), *row_blocks]
-    blocks, sums = [], names(reduced)
+    blocks, sums = list[str](), names(reduced)
     if panel_bytes > machine.l2_bytes * 5 // 8 and reuses > 2:
         blocks, sums = _blocked_sum(plan, name, reduced, terms * (machine.l2_bytes // 4) // panel_bytes)
     # Weights that stay in the cache whole are the inner loop, so that each thread keeps to its own pixels.

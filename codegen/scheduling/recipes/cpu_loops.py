@@ -108,7 +108,9 @@ def _reduction(plan: Plan, name: str, large: bool) -> None:
     along = min(reversed(reduced), key=lambda loop: stride(main, loop) or IRREGULAR, default=None)
     if along and spatial:
         near, far = stride(main, along) or IRREGULAR, stride(main, spatial[-1]) or IRREGULAR
-        in_lanes = near < far and ((far > 2 and 2 * along.extent >= lanes) or along.extent > spatial[-1].extent)
+        in_lanes = near < far and (
+            (far > 2 and 2 * along.extent >= lanes) or along.extent > spatial[-1].extent
+        )
         along = along if in_lanes or (spatial[-1].extent < 4 and along.extent >= 4 * lanes) else None
     if along:
         _along_rows(plan, name, along, reduced, lanes)
@@ -174,9 +176,9 @@ def _window(plan: Plan, name: str, spatial: list[Loop], taps: list[Loop], lanes:
     lane = loop_named(plan, name, f"{strip}_lane")
     for read in build.loads(hot(plan[name])):
         reused = read.buffer.size < trips(plan[name].loops) // 4 and not stage.computed_at
-        if read.buffer.scope == "constant" and reused and 1 < stride(read, lane) < IRREGULAR:
-            if sum(each.buffer == read.buffer for each in plan[name].reads) == 1:
-                storage.cache_read(plan, name, read.buffer.name)
+        once = sum(each.buffer == read.buffer for each in plan[name].reads) == 1
+        if read.buffer.scope == "constant" and reused and once and 1 < stride(read, lane) < IRREGULAR:
+            storage.cache_read(plan, name, read.buffer.name)
 
 
 def _in_chunks(plan: Plan, name: str) -> None:

@@ -45,6 +45,6 @@ def fuse_stages(plan: Plan) -> None:
             fusing.inline(plan, name)
     for name in plan.names:
         stage, readers = plan[name], plan.readers(plan[name])
-        movable = stage.reduction and stage.outputs[0].scope == "temporary" and len(readers) == 1
+        movable = bool(stage.reduction) and stage.outputs[0].scope == "temporary" and len(readers) == 1
         if movable and _fits(stage, readers[0]) and fusing.with_epilogue(stage, readers[0]):
             fusing.inline(plan, name)
