@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING
 
 from refimpl.lazy import exports
 
-__all__ = ["Kernel", "Schedule", "compile", "emit", "schedule"]
+__all__ = ["Kernel", "Schedule", "compile", "emit", "load_kernel", "schedule"]
 
 if TYPE_CHECKING:
     from codegen.api import Kernel, Schedule, compile, emit, schedule
+    from codegen.harness.foreign import load_kernel
 else:
-    __getattr__ = exports(globals(), dict.fromkeys(__all__, "codegen.api"))
+    __getattr__ = exports(
+        globals(), dict.fromkeys(__all__, "codegen.api") | {"load_kernel": "codegen.harness.foreign"}
+    )
 
 
 def __dir__() -> list[str]:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -52,7 +52,7 @@ def command(
     A case folder holds a program.onnxtxt or program.onnx, and may hold an inputs.npz. Inputs that are not
     given are drawn, in several families.
     """
-    entries = []
+    entries: list[dict[str, Any]] = []
     for path in models:
         model, files = _case(path, inputs)
         program, given = options.load_model(model, dims, files)

@@ -1,0 +1,138 @@
+"""What the pytest plugin's `golden` fixture is."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shlex
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+from urllib.parse import quote
+
+import pytest
+
+from codegen.harness.golden import texts
+from codegen.harness.source.structure import Source, structure
+from refimpl.errors import Error
+
+if TYPE_CHECKING:
+    from codegen.api import Schedule
+    from refimpl.graph import Program
+
+_LONGEST_STEM = 160
+
+
+def _escaped(name: str) -> str:
+    """A part of a file's name that is safe everywhere, and that no other name gives."""
+    stem = quote(name, safe="[],=+", errors="backslashreplace")
+    if len(stem) <= _LONGEST_STEM:
+        return stem
+    return f"{stem[: _LONGEST_STEM - 17]}-{hashlib.sha256(stem.encode()).hexdigest()[:16]}"
+
+
+class Golden:
+    """Compares text with the golden files of one test, or replaces them."""
+
+    def __init__(self, item: pytest.Item, folder: Path, *, update: bool) -> None:
+        self._item, self._folder, self._update = item, folder, update
+        classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
+        self._names = [*classes, item.name]
+        self.used: list[Path] = []
+        self.written: list[Path] = []
+
+    def __call__(
+        self,
+        subject: str | Program,
+        target: str = "c",
+        schedule: str | Schedule = "tuned",
+        *,
+        cpu: str | None = None,
+        suffix: str | None = None,
+        name: str | None = None,
+        verify: Callable[[str], object] | None = None,
+        **drawing: Any,
+    ) -> str:
+        """Fails the test unless the text, or the program's text, is that of its golden file. Gives the text.
+
+        `verify(text)` refuses a text by raising, or by returning something false other than None, such as a
+        failed report. A program's text is also compiled and cross-checked, with `drawing` passed to `check`.
+        """
+        __tracebackhide__ = True
+        checks = [verify] if verify else []
+        if isinstance(subject, str):
+            if drawing:
+                raise TypeError(f"golden(text) takes no {', '.join(drawing)}.")
+            text, suffix = subject, ".txt" if suffix is None else suffix
+        else:
+            text, own_suffix, judge = _emitted(subject, target, schedule, cpu, drawing)
+            checks, suffix = [judge, *checks], own_suffix if suffix is None else suffix
+        path = self._path(name, suffix)
+        difference = texts.compare(path, text, parsed=path.suffix in texts.PARSED_SUFFIXES)
+        if difference and not self._update:
+            colours = self._item.config.get_terminal_writer().hasmarkup
+            diff = texts.coloured(difference.diff) if colours else difference.diff
+            test = "::".join([os.path.relpath(self._item.path), *self._names])
+            _fail(f"{path}: {difference}\n{diff}\nto mend: pytest {shlex.quote(test)} --update-goldens")
+        for check in checks:
+            _verify(
+                check, text, f"refused to update {path}" if difference else f"{path} is the same as before"
+            )
+        if difference:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            texts.write(path, text)
+            self.written.append(path)
+        return text
+
+    @staticmethod
+    def parse(text: str) -> Source:
+        """The functions, loop nests, calls and temporaries of C or CUDA text."""
+        return structure(text)
+
+    def _path(self, name: str | None, suffix: str) -> Path:
+        if suffix != _escaped(suffix) or not suffix.startswith("."):
+            raise Error(f"a golden's suffix is written like '.c', not {suffix!r}.")
+        stem = _escaped(".".join([*self._names, *([name] if name else [])]))
+        path, count = self._folder / f"{stem}{suffix}", 1
+        while path in self.used:
+            count += 1
+            path = self._folder / f"{stem}.{count}{suffix}"
+        self.used.append(path)
+        return path
+
+
+def _emitted(
+    program: Program, target: str, schedule: str | Schedule, cpu: str | None, drawing: Mapping[str, Any]
+) -> tuple[str, str, Callable[[str], None]]:
+    """A program's text, its suffix and its cross-check."""
+    from codegen.harness.golden.review import FAULTS
+    from codegen.harness.golden.variants import PINNED_CPU, Variant, target_named
+
+    suffix = target_named(target).suffix
+    variant = Variant(target, schedule, cpu or (PINNED_CPU if isinstance(schedule, str) else None))
+
+    def judge(text: str) -> None:
+        judgement = variant.judge(program, text, drawing)
+        if judgement.verdict in (*FAULTS, "inconclusive"):
+            raise AssertionError(judgement.report)
+        if judgement.verdict != "pass":
+            pytest.skip(f"the golden could not be run, and so is not updated: {judgement.report}")
+
+    return variant.emit(program), suffix, judge
+
+
+def _verify(check: Callable[[str], object], text: str, head: str) -> None:
+    __tracebackhide__ = True
+    try:
+        answer = check(text)
+    except (AssertionError, Error) as error:
+        reason = str(error) or "an assertion failed"
+    else:
+        if answer is None or answer:
+            return
+        reason = str(answer)
+    _fail(f"{head}: the text does not verify:\n{reason}")
+
+
+def _fail(message: str) -> NoReturn:
+    pytest.fail(message, pytrace=False)

@@ -1,0 +1,105 @@
+"""Runs a kernel that we do not trust on copies of its tensors, between guard zones, on poisoned outputs."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from codegen.runtime.kernel import ALIGNMENT, Kernel, Runner, aligned_empty, byte_size
+from refimpl.errors import Error
+from refimpl.graph import Array, DType, Value
+from refimpl.graph.dtypes import FLOATS, type_text
+
+# A zone is as large as its tensor, within these bytes.
+_LEAST_ZONE, _GREATEST_ZONE = 64 << 10, 4 << 20
+
+
+def _poison(dtype: DType, number: int) -> int:
+    """One of many unlikely bit patterns. For floats it is a signalling NaN, which any arithmetic changes."""
+    if dtype in FLOATS:
+        return int(np.array(np.inf, dtype).view(f"u{dtype.itemsize}")) + 1 + number % 62
+    return int.from_bytes(bytes([0x95 + number % 62] * dtype.itemsize))
+
+
+class _Guarded:
+    """A poisoned tensor, with the same poison before and after it."""
+
+    def __init__(self, kind: str, value: Value, number: int) -> None:
+        self.name = f"{kind} {value.name!r} ({type_text(value.dtype, value.shape)})"
+        self.value, self.poison = value, _poison(value.dtype, number)
+        zone_bytes = min(max(byte_size(value), _LEAST_ZONE), _GREATEST_ZONE) // ALIGNMENT * ALIGNMENT
+        self.zone, bits = zone_bytes // value.dtype.itemsize, np.dtype(f"u{value.dtype.itemsize}")
+        self.whole = aligned_empty((value.size + 2 * self.zone,), bits, byte_size(value) + 2 * zone_bytes)
+        self.whole.fill(self.poison)
+        self.bits = self.whole[self.zone : self.zone + value.size]
+        self.array = self.bits.view(value.dtype).reshape(value.shape)
+
+    def overrun(self) -> str | None:
+        touched = self.whole != self.poison
+        touched[self.zone : self.zone + self.value.size] = False
+        places = np.flatnonzero(touched) - self.zone
+        if not places.size:
+            return None
+        side = "before the start" if places[-1] < 0 else "past the end" if places[0] >= 0 else "on both sides"
+        where = f"index {places[0]}" if places.size == 1 else f"indices {places[0]} to {places[-1]}"
+        return f"out of bounds: it wrote {_elements(places.size)} {side} of {self.name}, at flat {where}"
+
+    def first(self, places: Array) -> str:
+        index = np.unravel_index(int(np.argmax(places)), self.value.shape)
+        return f"the first is {self.value.name}[{', '.join(map(str, index))}]"
+
+
+def _elements(count: int | np.intp) -> str:
+    return f"{count} element{'s' * (count != 1)}"
+
+
+class GuardedRunner(Runner):
+    target = "c"
+
+    def __init__(self, kernel: Kernel, entry: str) -> None:
+        super().__init__(kernel.program)
+        self._kernel, self._entry, self.threads = kernel, entry, kernel.threads
+
+    def run(self, tensors: Sequence[Any]) -> None:
+        count = len(self.program.inputs)
+        outputs = self._attempt(tensors[:count], 0)
+        unwritten = [each.bits == each.poison for each in outputs]
+        if any(each.any() for each in unwritten):  # a result may equal one poison, but not two
+            again = self._attempt(tensors[:count], 1)
+            unwritten = [
+                first & (each.bits == each.poison) for first, each in zip(unwritten, again, strict=True)
+            ]
+        self._refuse(
+            f"it left {_elements(np.count_nonzero(places))} of {each.name} unwritten: {each.first(places)}"
+            for each, places in zip(outputs, unwritten, strict=True)
+            if places.any()
+        )
+        for tensor, each in zip(tensors[count:], outputs, strict=True):
+            tensor[...] = each.array
+
+    def stopwatch(self, tensors: Sequence[Any]) -> Callable[[int], float]:
+        """Times the bare kernel, once it has passed a guarded run."""
+        self.run(tensors)
+        return self._kernel._runner.stopwatch(tensors)
+
+    def _attempt(self, arrays: Sequence[Array], attempt: int) -> list[_Guarded]:
+        kinds = [("input", each) for each in self.program.inputs] + [
+            ("output", each) for each in self.program.outputs
+        ]
+        guarded = [_Guarded(kind, value, 2 * at + attempt) for at, (kind, value) in enumerate(kinds)]
+        inputs, outputs = guarded[: len(arrays)], guarded[len(arrays) :]
+        for each, array in zip(inputs, arrays, strict=True):
+            each.array[...] = array
+        self._kernel(*(each.array for each in inputs), out=[each.array for each in outputs])
+        faults = [each.overrun() for each in guarded]
+        for each, array in zip(inputs, arrays, strict=True):
+            if (changed := each.bits != array.reshape(-1).view(each.bits.dtype)).any():
+                faults.append(
+                    f"it changed {_elements(np.count_nonzero(changed))} of {each.name}: {each.first(changed)}"
+                )
+        self._refuse(filter(None, faults))
+        return outputs
+
+    def _refuse(self, faults: Iterable[str]) -> None:
+        if found := list(faults):
+            raise Error(f"kernel {self._entry!r}: {'; '.join(found)}.")
