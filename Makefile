@@ -1,0 +1,35 @@
+# Each target sets up .venv by itself. It needs Python 3.11 or later, and a C and a C++ compiler.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-all lint goldens
+
+demo: .venv/installed-base
+	$(BIN)/python examples/demo.py
+
+test: .venv/installed-test
+	$(BIN)/python -m pytest -n auto --dist worksteal
+
+# With the long sweeps and the large shapes, one of which needs 9 GB of memory.
+test-all: .venv/installed-test
+	$(BIN)/python -m pytest -n auto --dist worksteal -m ""
+
+lint: .venv/installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+# After a change to the emitted text. Only text that compiles and cross-checks is written.
+goldens: .venv/installed-base
+	$(BIN)/exactop golden update goldens --prune
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+EXTRAS_test := [test]
+EXTRAS_lint := [test,lint]
+
+.venv/installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.$(EXTRAS_$*)'
+	@touch $@

@@ -1,0 +1,9 @@
+#include <stdint.h>
+
+void row_sum(const uint32_t x[4][10], uint32_t y[4]) {
+  for (int i = 0; i < 4; i++) {
+    uint32_t total = 0;
+    for (int k = 0; k < 10; k++) total = total + x[i][k];
+    y[i] = total;
+  }
+}
