@@ -7,14 +7,17 @@ from typing import TYPE_CHECKING
 
 from refimpl.lazy import exports
 
-__all__ = ["Kernel", "Schedule", "compile", "emit", "load_kernel", "schedule"]
+__all__ = ["Kernel", "OnnxBackend", "Schedule", "compile", "emit", "load_kernel", "schedule"]
 
 if TYPE_CHECKING:
     from codegen.api import Kernel, Schedule, compile, emit, schedule
     from codegen.harness.foreign import load_kernel
+    from codegen.harness.onnx_backend import OnnxBackend
 else:
     __getattr__ = exports(
-        globals(), dict.fromkeys(__all__, "codegen.api") | {"load_kernel": "codegen.harness.foreign"}
+        globals(),
+        dict.fromkeys(__all__, "codegen.api")
+        | {"load_kernel": "codegen.harness.foreign", "OnnxBackend": "codegen.harness.onnx_backend"},
     )
 
 

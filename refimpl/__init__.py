@@ -10,6 +10,7 @@ from refimpl.lazy import exports
 
 __all__ = [
     "Error",
+    "OnnxBackend",
     "Program",
     "Report",
     "Unsupported",
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from refimpl import ops
     from refimpl.graph import Program, Value, constant, placeholder
     from refimpl.onnx import load, save, to_onnx
+    from refimpl.onnx.backend import OnnxBackend
     from refimpl.ops.evaluation import evaluate
     from refimpl.oracle import Report, assert_matches, check, compare
 else:
@@ -37,6 +39,7 @@ else:
         globals(),
         {
             "ops": "refimpl.ops",
+            "OnnxBackend": "refimpl.onnx.backend",
             "evaluate": "refimpl.ops.evaluation",
             **dict.fromkeys(["Program", "Value", "constant", "placeholder"], "refimpl.graph"),
             **dict.fromkeys(["load", "save", "to_onnx"], "refimpl.onnx"),
