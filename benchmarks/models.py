@@ -1,19 +1,22 @@
 """The benchmark models. Each function fetches or builds its model once, and returns the file's path.
 
-    python benchmarks/models.py     # prints both paths
+    python benchmarks/models.py     # prints the paths
 
-They need huggingface_hub, and for ResNet-18 also torch and safetensors.
+They need huggingface_hub, all but MiniLM need torch, and ResNet-18 also needs safetensors.
 """
 
 import tempfile
 import warnings
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import hf_hub_download
 from platformdirs import user_cache_path
 
 CACHE = user_cache_path("exactop") / "models"
 MINILM_DIMS = {"batch_size": 1, "sequence_length": 128}
+NETWORKS = ("gpt", "vit", "mobilenet", "unet")
 
 
 def minilm() -> Path:
@@ -26,16 +29,44 @@ def minilm() -> Path:
 
 def resnet18() -> Path:
     """ResNet-18 with timm's a1_in1k weights, exported from PyTorch for one 224×224 image."""
-    path = CACHE / "resnet18.onnx"
-    if not path.exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as folder:  # an interrupted export leaves no file
-            _export_resnet18(Path(folder) / path.name)
-            (Path(folder) / path.name).replace(path)
-    return path
+    return _exported("resnet18", _resnet18)
 
 
-def _export_resnet18(path: Path) -> None:
+def network(name: str) -> Path:
+    """One of NETWORKS, from networks.py, with seeded weights."""
+
+    def build() -> tuple[Any, dict[str, Any]]:
+        from networks import seeded
+
+        return seeded(name)
+
+    return _exported(name, build)
+
+
+def _exported(name: str, build: Callable[[], tuple[Any, dict[str, Any]]]) -> Path:
+    """`build` gives a PyTorch module and its example inputs, by name."""
+    path = CACHE / f"{name}.onnx"
+    if path.exists():
+        return path
+    import torch
+
+    net, inputs = build()
+    CACHE.mkdir(parents=True, exist_ok=True)
+    # An interrupted export leaves no file.
+    with tempfile.TemporaryDirectory(dir=CACHE) as folder, warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            net,
+            tuple(inputs.values()),
+            Path(folder) / path.name,
+            input_names=list(inputs),
+            output_names=["logits"],
+            opset_version=17,
+            dynamo=False,  # the newer exporter needs onnxscript too
+        )
+        return (Path(folder) / path.name).replace(path)
+
+
+def _resnet18() -> tuple[Any, dict[str, Any]]:
     import torch
     from safetensors.torch import load_file
     from torch import nn
@@ -76,17 +107,8 @@ def _export_resnet18(path: Path) -> None:
     for name, module in layers.items():
         net.add_module(name, module)
     net.load_state_dict(load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")))
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        torch.onnx.export(
-            net.eval(),
-            (torch.zeros(1, 3, 224, 224),),
-            path,
-            input_names=["image"],
-            output_names=["logits"],
-            opset_version=17,
-            dynamo=False,  # the newer exporter needs onnxscript too
-        )
+    return net.eval(), {"image": torch.zeros(1, 3, 224, 224)}
 
 
 if __name__ == "__main__":
-    print(minilm(), resnet18(), sep="\n")
+    print(minilm(), resnet18(), *map(network, NETWORKS), sep="\n")

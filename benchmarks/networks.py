@@ -1,0 +1,149 @@
+"""Four small networks in plain torch.nn, written as people write them. `models.py` exports them."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class Block(nn.Module):
+    """A pre-norm transformer layer."""
+
+    def __init__(self, width: int, heads: int, *, causal: bool) -> None:
+        super().__init__()
+        self.heads, self.causal = heads, causal
+        self.qkv = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.merge = nn.Linear(width, width)
+        activation = nn.GELU("tanh" if causal else "none")
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 4 * width), activation, nn.Linear(4 * width, width)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        batch, length, width = x.shape
+        parts = self.qkv(x).split(width, dim=2)
+        q, k, v = (part.view(batch, length, self.heads, -1).transpose(1, 2) for part in parts)
+        mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=self.causal)
+        x = x + self.merge(mixed.transpose(1, 2).reshape(batch, length, width))
+        return x + self.mlp(x)
+
+
+class Gpt(nn.Module):
+    """A decoder of four layers, 256 wide, from 128 tokens to the logits of 4,096 words."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.words, self.places = nn.Embedding(4096, 256), nn.Embedding(128, 256)
+        self.blocks = nn.Sequential(*(Block(256, 4, causal=True) for _ in range(4)))
+        self.head = nn.Sequential(nn.LayerNorm(256), nn.Linear(256, 4096, bias=False))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.head(self.blocks(self.words(tokens) + self.places(torch.arange(tokens.shape[1]))))
+
+
+class Vit(nn.Module):
+    """A vision transformer of six layers, 192 wide, on the 16×16 patches of a 224×224 image."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.patches = nn.Conv2d(3, 192, 16, stride=16)
+        self.token = nn.Parameter(torch.randn(1, 1, 192) / 4)
+        self.places = nn.Parameter(torch.randn(1, 197, 192) / 4)
+        self.blocks = nn.Sequential(*(Block(192, 3, causal=False) for _ in range(6)))
+        self.norm, self.head = nn.LayerNorm(192), nn.Linear(192, 1000)
+
+    def forward(self, image: Tensor) -> Tensor:
+        patches = self.patches(image).flatten(2).transpose(1, 2)
+        x = torch.cat([self.token.expand(len(image), -1, -1), patches], dim=1) + self.places
+        return self.head(self.norm(self.blocks(x))[:, 0])
+
+
+def conv_norm(channels: int, filters: int, kernel: int, stride: int = 1, groups: int = 1) -> list[nn.Module]:
+    conv = nn.Conv2d(channels, filters, kernel, stride, kernel // 2, groups=groups, bias=False)
+    return [conv, nn.BatchNorm2d(filters)]
+
+
+class Excite(nn.Module):
+    """Scales each channel by a function of all the channels' means."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        squeeze, expand = nn.Conv2d(width, width // 4, 1), nn.Conv2d(width // 4, width, 1)
+        self.gate = nn.Sequential(nn.AdaptiveAvgPool2d(1), squeeze, nn.ReLU(), expand, nn.Hardsigmoid())
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.gate(x)
+
+
+class Bottleneck(nn.Module):
+    """An inverted residual. Those with a 5×5 kernel use hard swish and excitation, and the others ReLU6."""
+
+    def __init__(self, channels: int, filters: int, kernel: int, stride: int) -> None:
+        super().__init__()
+        width, activation = 4 * channels, nn.Hardswish if kernel == 5 else nn.ReLU6
+        layers = [*conv_norm(channels, width, 1), activation()]
+        layers += [*conv_norm(width, width, kernel, stride, groups=width), activation()]
+        layers += [Excite(width)] if kernel == 5 else []
+        self.body = nn.Sequential(*layers, *conv_norm(width, filters, 1))
+        self.adds = stride == 1 and channels == filters
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.body(x) if self.adds else self.body(x)
+
+
+def mobilenet() -> nn.Module:
+    """Nine inverted residuals, on a 224×224 image."""
+    layers, channels = [*conv_norm(3, 16, 3, 2), nn.Hardswish()], 16
+    for filters, kernel, count in (24, 3, 2), (40, 5, 2), (80, 3, 3), (160, 5, 2):
+        layers.append(Bottleneck(channels, filters, kernel, 2))
+        layers += [Bottleneck(filters, filters, kernel, 1) for _ in range(count - 1)]
+        channels = filters
+    layers += [*conv_norm(160, 960, 1), nn.Hardswish(), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+    return nn.Sequential(*layers, nn.Dropout(), nn.Linear(960, 1000))
+
+
+class Unet(nn.Module):
+    """Three levels on a 128×128 image. It comes back up by transposed conv, bilinear and nearest in turn."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+        def twice(channels: int, filters: int) -> nn.Module:
+            first, second = conv_norm(channels, filters, 3), conv_norm(filters, filters, 3)
+            return nn.Sequential(*first, nn.ReLU(), *second, nn.ReLU())
+
+        self.down = nn.ModuleList([twice(3, 16), twice(16, 32), twice(32, 64)])
+        self.bottom = twice(64, 128)
+        linear, nearest = (nn.Upsample(scale_factor=2, mode=mode) for mode in ("bilinear", "nearest"))
+        self.grow = nn.ModuleList([nn.ConvTranspose2d(128, 64, 2, stride=2), linear, nearest])
+        self.up = nn.ModuleList([twice(128, 32), twice(64, 16), twice(32, 16)])
+        self.head = nn.Conv2d(16, 2, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        skips = []
+        for layer in self.down:
+            skips.append(layer(x))
+            x = functional.max_pool2d(skips[-1], 2)
+        x = self.bottom(x)
+        for grow, layer in zip(self.grow, self.up, strict=True):
+            x = layer(torch.cat([skips.pop(), grow(x)], dim=1))
+        return self.head(x)
+
+
+def seeded(name: str) -> tuple[nn.Module, dict[str, Tensor]]:
+    """A network in evaluation mode, and an example of its input.
+
+    Its norms get random scales and shifts, and the statistics of the example, so that no layer is idle.
+    """
+    torch.manual_seed(0)
+    net = {"gpt": Gpt, "vit": Vit, "mobilenet": mobilenet, "unet": Unet}[name]()
+    side = 128 if name == "unet" else 224
+    example = torch.randint(4096, (1, 128)) if name == "gpt" else torch.randn(1, 3, side, side)
+    with torch.no_grad():
+        for module in net.modules():
+            if isinstance(module, nn.BatchNorm2d | nn.LayerNorm):
+                module.weight.uniform_(0.5, 1.5)
+                module.bias.normal_(0, 0.2)
+            if isinstance(module, nn.BatchNorm2d):
+                module.momentum = 1
+        net(example)
+    return net.eval(), {"tokens" if name == "gpt" else "image": example}
