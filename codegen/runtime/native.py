@@ -127,7 +127,8 @@ class _NativeRunner(Runner):
         self._constants = np.array([array.ctypes.data for array in unit.constants], np.int64)
         self._workspace_bytes = _workspace_bytes(library, unit.entry, entry.extras, self.threads)
         trampoline = _trampoline(self._tensors, entry.extras)
-        self._run, self._run_on = trampoline.run, trampoline.run_on
+        self._run_on = trampoline.run_on
+        self._bound = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(("bound", trampoline))
         self._idle: list[_Frame] = []  # grows to the number of calls that have run at once
 
     def _frame(self) -> _Frame:
@@ -145,17 +146,15 @@ class _NativeRunner(Runner):
             self._idle.append(frame)
 
     def bind(self, tensors: Sequence[Any], result: Any) -> Callable[[], Any]:
-        frame, run = self._frame(), self._run
+        frame = self._frame()
         frame.tensors[:] = [array.ctypes.data for array in tensors]
-        pointer = ctypes.byref(ctypes.c_char.from_address(frame.address))
 
-        def bound() -> Any:
-            if run(pointer):
-                raise self._unit.fault(*frame.fault.tolist())
-            return result
+        def report() -> None:
+            raise self._unit.fault(*frame.fault.tolist())
 
-        bound.__dict__["tensors"] = tensors  # the frame holds only their addresses
-        return bound
+        # The tensors are held too, as the frame has only their addresses.
+        run: Callable[[], Any] = self._bound([frame.words, result, report, tuple(tensors)])
+        return run
 
 
 def _workspace_bytes(library: ctypes.CDLL, entry: str, extras: Sequence[str], threads: int) -> int:

@@ -20,17 +20,46 @@ static void note_fork(void) { forked = 1; }
 __attribute__((constructor)) static void watch_forks(void) { pthread_atfork(0, 0, note_fork); }
 
 // Returns whether the entry reported a fault.
-int run(Frame *frame) {
+static int run(Frame *frame) {
   if (forked) frame->threads = 1;
   frame->fault[0] = frame->fault[1] = 0;
   frame->entry(ARGUMENTS);
   return frame->fault[0] != 0;
 }
 
-// The same on a Python list of numpy arrays. After its head, a list keeps its length and then a pointer to its
-// items, and an array keeps its data pointer. The caller alone holds the list, so this needs no lock.
+// After its head, a list keeps its length and then a pointer to its items, and a numpy array its data pointer.
+static char **items_of(char *list) { return *(char ***)(list + HEAD_BYTES + sizeof(intptr_t)); }
+static void *data_of(char *array) { return *(void **)(array + HEAD_BYTES); }
+
+// Runs on a Python list of arrays. The caller alone holds the list, so this needs no lock.
 int run_on(Frame *frame, char *list) {
-  char **arrays = *(char ***)(list + HEAD_BYTES + sizeof(intptr_t));
-  for (int i = 0; i < TENSORS; i++) frame->tensors[i] = *(void **)(arrays[i] + HEAD_BYTES);
+  for (int i = 0; i < TENSORS; i++) frame->tensors[i] = data_of(items_of(list)[i]);
   return run(frame);
+}
+
+// A bound call is a built-in function, which costs a quarter of a call through ctypes. It uses only CPython's
+// stable ABI. `held` is a list: the frame as an array, the result, and a function that raises the fault.
+void *PyEval_SaveThread(void), PyEval_RestoreThread(void *), Py_IncRef(void *);
+void *PyObject_CallNoArgs(void *), *PyCFunction_NewEx(void *, void *, void *);
+
+static void *run_bound(char *held, void *no_arguments) {
+  (void)no_arguments;
+  char **items = items_of(held);
+  void *interpreter = PyEval_SaveThread();
+  const int faulted = run(data_of(items[0]));
+  PyEval_RestoreThread(interpreter);
+  if (faulted) return PyObject_CallNoArgs(items[2]);
+  Py_IncRef(items[1]);
+  return items[1];
+}
+
+void *bound(void *held) {
+  enum { METH_NOARGS = 4 };
+  static struct {
+    const char *name;
+    void *(*function)(char *, void *);
+    int flags;
+    const char *doc;
+  } method = {"run", run_bound, METH_NOARGS, "Runs the kernel on what its bound arrays now hold."};
+  return PyCFunction_NewEx(&method, held, 0);
 }
