@@ -88,7 +88,10 @@ class _Builder:
         stage = self.stage
         if stage.reduction is None:
             return nest(stage.loops, stage.guard, stage.stores + stage.routine, self.placed)
-        first = next((at for at, loop in enumerate(stage.loops) if loop.role != "spatial"), len(stage.loops))
+        first = next(
+            (at for at, loop in enumerate(stage.loops) if loop.role != "spatial" and loop.extent != 1),
+            len(stage.loops),
+        )
         outer, inner = stage.loops[:first], stage.loops[first:]
         inner_vars = {loop.var for loop in inner}
         tails = tuple(test for test in stage.guard if not test.vars.isdisjoint(inner_vars))

@@ -1,12 +1,14 @@
 """Declares, before each statement, the inlined tensors in it and the values that it uses twice."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from codegen.ir import build, stmt
-from codegen.ir.expr import Expr, Load, Named, Prim, Var
+from codegen.ir.expr import Address, Affine, Buffer, Expr, Load, Named, Prim, Var
 from codegen.ir.stmt import Block, Declare, For, Stmt, Store, While
 from codegen.ir.types import INDEX
 
+MAX_LENGTH = 14  # roughly the terms that fit one line
 _NOUNS = {
     "add": "total",
     "subtract": "difference",
@@ -32,14 +34,30 @@ def _is_free(node: Expr) -> bool:
     return node.buffer.scope == "register" if isinstance(node, Load) else not isinstance(node, Prim | Named)
 
 
+def _source(node: Expr) -> Buffer | None:
+    """The buffer in memory that a node does nothing but read."""
+    if isinstance(node, Load | Address):
+        return node.buffer if node.buffer.scope != "register" else None
+    if isinstance(node, Prim) and node.op.startswith(("load", "splat", "when")):
+        return _source(node.args[node.op == "when"])
+    return None
+
+
 def _name(node: Expr) -> str:
     if isinstance(node, Named):
         return node.name
-    read = node if isinstance(node, Load) else node.children[0]
-    if isinstance(node, Load) or (isinstance(node, Prim) and node.op.startswith("load")):
-        return f"{read.buffer.name}_value"  # type: ignore[attr-defined]
+    if buffer := _source(node):
+        return f"{buffer.name}_value"
     assert isinstance(node, Prim)
     return _NOUNS.get(node.op, node.op)
+
+
+def _long_operands(roots: Sequence[Expr]) -> set[Expr]:
+    """The vectors that a statement reads from memory, if it is too long to take in with them in place."""
+    found = build.nodes(roots)
+    length = sum(len(node.terms) for node in found if isinstance(node, Affine)) + len(found) // 2
+    users = [node for node in found if length > MAX_LENGTH and not _source(node)]
+    return {each for node in users for each in node.children if each.type.lanes > 1 and _source(each)}
 
 
 def share(block: Block) -> Block:
@@ -59,6 +77,7 @@ def share(block: Block) -> Block:
 
         for root in (*each.indices, each.value) if isinstance(each, Store) else roots:
             count(root)
+        uses.update(_long_operands(roots))
         declared: list[Stmt] = []
         done: dict[Expr, Expr] = {}
 

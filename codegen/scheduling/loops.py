@@ -99,6 +99,11 @@ def split(plan: Plan, stage: str, /, **factors: int) -> None:
         plan.put(divided(plan, plan[stage], loop, factor))
 
 
+def fused_name(loops: Sequence[str]) -> str:
+    """A loop of vectors and its lanes give back the loop's own name."""
+    return "_".join(name for at, name in enumerate(loops) if not at or name != f"{loops[at - 1]}_lane")
+
+
 @directive
 def fuse(plan: Plan, stage: str, /, *loops: str) -> None:
     """Joins neighbouring loops into one, named by their names joined with `_`.
@@ -115,7 +120,7 @@ def fuse(plan: Plan, stage: str, /, *loops: str) -> None:
     old = found.loops[places[0] : places[-1] + 1]
     if len({loop.role for loop in old}) > 1:
         raise Error(f"cannot fuse {listed(loops)} of {stage!r}: only some of them belong to the reduction.")
-    new = Loop.over("_".join(loops), f"{old[0].var.owner} fused", trips(old), old[0].role)
+    new = Loop.over(fused_name(loops), f"{old[0].var.owner} fused", trips(old), old[0].role)
     values = index.reshaped([new.at], [new.extent], [loop.extent for loop in old])
     plan.put(_replaced(found, places[0], dict(zip((loop.var for loop in old), values, strict=True)), [new]))
 

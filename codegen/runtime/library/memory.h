@@ -19,45 +19,44 @@ HELPER void store_$t($E *to, $T value) {
   *(unaligned *)to = value;
 }
 
-//: bits_between i64
-HELPER uint64_t bits_between_i64(int64_t first, int64_t last) {
-  const uint64_t below_last = last <= 0 ? 0 : last >= 64 ? UINT64_MAX : ((uint64_t)1 << last) - 1;
-  return first <= 0 ? below_last : first >= 64 ? 0 : below_last >> first << first;
+//: bits_below i64
+HELPER uint64_t bits_below_i64(int64_t count) {
+  const int64_t floored = count < 0 ? 0 : count, shift = floored > 64 ? 64 : floored;
+  return ((uint64_t)1 << (shift >> 1) << (shift - (shift >> 1))) - 1;
 }
+
+//: bits_between i64
+HELPER uint64_t bits_between_i64(int64_t first, int64_t last) { return bits_below_i64(last) & ~bits_below_i64(first); }
 
 //: load_part .*x\d+
 HELPER $T load_part_$t(const $E *array, int64_t at, int64_t first, int64_t last, $T fill) {
-  if (first <= 0 && last >= $N) return load_$t(array + at);
 #if AVX512(loaddquqi${WIDTH}_mask)
   typedef char bytes __attribute__((vector_size($BYTES)));
   const void *from = (const void *)((uintptr_t)array + at * sizeof *array);
   const uint64_t mask = bits_between_i64(first * ($BITS / 8), last * ($BITS / 8));
   return ($T)__builtin_ia32_loaddquqi${WIDTH}_mask(from, (bytes)fill, mask);
 #elif AVX2(maskloadd$x86) && $BITS >= 32 && ($WIDTH == 128 || $WIDTH == 256)
+  if (first <= 0 && last >= $N) return load_$t(array + at);
   typedef int words __attribute__((vector_size($BYTES)));
   const void *from = (const void *)((uintptr_t)array + at * sizeof *array);
   const $M mask = lanes_between_$m(first, last);
   return ($T)(($M)__builtin_ia32_maskloadd$x86(from, (words)mask) | (($M)fill & ~mask));
 #else
-  UNROLLED for (int l = 0; l < $N; l++)
-    if (first <= l && l < last) fill[l] = array[at + l];
+  if (first <= 0 && last >= $N) return load_$t(array + at);
+  for (int64_t l = first < 0 ? 0 : first; l < last && l < $N; l++) fill[l] = array[at + l];
   return fill;
 #endif
 }
 
 //: store_part .*x\d+
 HELPER void store_part_$t($E *array, int64_t at, int64_t first, int64_t last, $T value) {
-  if (first <= 0 && last >= $N) {
-    store_$t(array + at, value);
-    return;
-  }
 #if AVX512(storedquqi${WIDTH}_mask)
   typedef char bytes __attribute__((vector_size($BYTES)));
   void *to = (void *)((uintptr_t)array + at * sizeof *array);
   __builtin_ia32_storedquqi${WIDTH}_mask(to, (bytes)value, bits_between_i64(first * ($BITS / 8), last * ($BITS / 8)));
 #else
-  UNROLLED for (int l = 0; l < $N; l++)
-    if (first <= l && l < last) array[at + l] = value[l];
+  if (first <= 0 && last >= $N) store_$t(array + at, value);
+  else for (int64_t l = first < 0 ? 0 : first; l < last && l < $N; l++) array[at + l] = value[l];
 #endif
 }
 

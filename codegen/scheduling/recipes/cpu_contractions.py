@@ -80,7 +80,7 @@ class _Costs:
             far = FROM_L2 * (self.terms * vectors * self.machine.vector_bytes > self.machine.l1_bytes // 2)
             for rows in range(1, min(down.extent, most) + 1):
                 steps = sum(
-                    across * count * (max(r * v, r + v, LATENCY, far * v) + (r + v + 2) / 8)
+                    across * count * (max(r * v, r + v, LATENCY, far * v) + (r + v + 2) / 16)
                     for count, r in _tiles(down.extent, rows)
                     for across, v in _tiles(width, vectors)
                 )
@@ -88,6 +88,10 @@ class _Costs:
                 if stride(place, columns) > 1 and stride(place, down) == 1 and 3 <= rows <= self.lanes:
                     stores = self.results * 10 / rows
                 copies = 0 if in_place else self.copy(packed, columns)
+                # A tail is a second copy of the code, and tall tiles run short of address registers.
+                steps *= (
+                    1 + 0.01 * (down.extent % rows > 0) + 0.03 * (width % vectors > 0) + 0.03 * (rows > 8)
+                )
                 yield Form(repeats * steps * self.terms + stores + copies, wide, rows, vectors)
 
     def dot_products(self) -> Iterator[Form]:
@@ -212,7 +216,7 @@ def _outer_products(plan: Plan, name: str, form: Form, large: bool) -> None:
     fixed, terms = packed.read.buffer.scope == "constant", trips(reduced)
     panel_bytes = terms * form.vectors * machine.vector_bytes
     reuses = trips(tall) * -(-down.extent // form.rows)
-    cached = packed.read.buffer.bytes <= machine.l1_bytes // 2 and columns.extent % lanes == 0
+    cached = packed.read.buffer.bytes <= machine.l1_bytes // 2
     in_place = not fixed and stride(packed.read, columns) == 1 and (reuses <= 2 or cached)
 
     column_blocks, column = tile(plan, name, columns, form.vectors * lanes)

@@ -39,7 +39,7 @@ def share_out(plan: Plan, name: str) -> None:
     stage = plan[name]
     hosts = {guest.computed_at.loop for guest in plan.guests(stage) if guest.computed_at}
     band: list[Loop] = []
-    for loop in stage.loops:
+    for loop in (each for each in stage.loops if each.extent > 1 or each.name in hosts):
         if loop.role != "spatial" or loop.kind != "serial" or trips(band) >= PIECES:
             break
         band.append(loop)
@@ -79,7 +79,9 @@ def _map(plan: Plan, name: str) -> None:
         lanes = min(lanes, transposes.MAX_LANES)
         column_blocks, column = tile(plan, name, columns[-1], lanes)
         row_blocks, row = tile(plan, name, inner, lanes)
-        arrange(plan, name, [*column_blocks, *row_blocks, column, row])
+        # Into a cache the stores are cheap, so the reads run along their rows.
+        blocks = [*row_blocks, *column_blocks] if stage.computed_at else [*column_blocks, *row_blocks]
+        arrange(plan, name, [*blocks, column, row])
         directives.unroll(plan, name, column)
         return directives.vectorize(plan, name, row, lanes=lanes)
     vectors = 4 if cost(hot(stage)) < 24 else 2

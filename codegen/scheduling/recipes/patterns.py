@@ -59,7 +59,8 @@ def work(plan: Plan, stage: Stage) -> int:
     if stage.routine:
         own = 16 * max(each.buffer.size for each in (*stage.reads, *stage.writes))
     else:
-        own = around * trips(stage.loops) * (cost(hot(stage)) + 1) // directives.native_lanes(plan, stage)
+        each_trip = 1 if sides(stage) else cost(hot(stage)) + 1
+        own = around * trips(stage.loops) * each_trip // directives.native_lanes(plan, stage)
     return own + sum(work(plan, guest) for guest in plan.guests(stage))
 
 
@@ -120,7 +121,7 @@ def fuse_contiguous(plan: Plan, name: str, loops: Sequence[Loop]) -> list[Loop]:
     for run in runs:
         if len(run) > 1:
             directives.fuse(plan, name, *names(run))
-    return [loop_named(plan, name, "_".join(names(run))) for run in runs]
+    return [loop_named(plan, name, directives.fused_name(names(run))) for run in runs]
 
 
 def tile(plan: Plan, name: str, loop: Loop, size: int) -> tuple[list[str], str]:
@@ -132,6 +133,6 @@ def tile(plan: Plan, name: str, loop: Loop, size: int) -> tuple[list[str], str]:
 
 
 def even_size(extent: int, limit: int, step: int = 1) -> int:
-    """The least multiple of `step` that covers an extent in as few tiles as `limit` allows."""
-    tiles = -(-extent // limit)
-    return -(-extent // (tiles * step)) * step
+    """A tile's size, in multiples of `step` up to `limit`: a large one that leaves no tail, or a short tail."""
+    exact = (size for size in range(limit // step * step, limit // 2, -step) if extent % size == 0)
+    return next(exact, -(-extent // (-(-extent // limit) * step)) * step)
