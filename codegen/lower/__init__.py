@@ -1,6 +1,15 @@
 """From ops to stages. Each family module registers its ops' strategies."""
 
-from codegen.lower import contractions, elementwise, movement, norms, ordering, reductions, windows
+from codegen.lower import (
+    activations,
+    contractions,
+    elementwise,
+    movement,
+    norms,
+    ordering,
+    reductions,
+    windows,
+)
 from codegen.lower.lowering import STRATEGIES, Lowering, Strategy
 from codegen.lower.tensors import Tensors
 
@@ -9,6 +18,7 @@ __all__ = [
     "Lowering",
     "Strategy",
     "Tensors",
+    "activations",
     "contractions",
     "elementwise",
     "movement",

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable
 
-from codegen.ir.build import const, prim, select
-from codegen.ir.expr import Const, Expr
-from codegen.lower.lowering import Lowering, lowers
+from codegen.ir.build import cast, const, prim, select
+from codegen.ir.expr import Const, Expr, Prim
+from codegen.ir.types import Type
+from codegen.lower.lowering import At, Lowering, lowers, type_of
 
 
 def elementwise(op: str, formula: Callable[..., Expr]) -> None:
@@ -34,7 +35,7 @@ def _sign(x: Expr) -> Expr:
 _SAME_NAME = """
     exp log log2 log10 sqrt erf sigmoid sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh
     floor ceil trunc negative add subtract multiply divide remainder fmod maximum minimum
-    equal not_equal less less_equal greater greater_equal
+    expm1 log1p cbrt atan2 clz popcount equal not_equal less less_equal greater greater_equal
 """
 for _op in _SAME_NAME.split():
     elementwise(_op, _primitive(_op))
@@ -50,6 +51,7 @@ elementwise("abs", lambda x: prim("abs", x) if x.type.least < 0 else x)
 elementwise("sign", _sign)
 elementwise("relu", _primitive("relu"))
 elementwise("pow", _pow)
+elementwise("rsqrt", lambda x: 1 / prim("sqrt", x))
 elementwise("round", lambda x, halves: prim("rint" if halves == "even" else "round", x))
 elementwise("isnan", lambda x: prim("not_equal", x, x))
 elementwise("isinf", lambda x: prim("equal", prim("abs", x), math.inf))
@@ -64,3 +66,16 @@ def _where(to: Lowering) -> None:
 @lowers("astype")
 def _astype(to: Lowering) -> None:
     to.map(to.result, lambda at: to.raw(to.inputs[0], at))
+
+
+@lowers("bitcast")
+def _bitcast(to: Lowering) -> None:
+    type = type_of(to.result)
+    unsigned = Type(f"uint{type.bits}")
+
+    def element(at: At) -> Expr:
+        x = to.raw(to.inputs[0], at)
+        bits = Prim("bits", (x,), unsigned) if x.type.is_float else x
+        return Prim("as_float", (cast(bits, unsigned),), type) if type.is_float else bits
+
+    to.map(to.result, element)

@@ -3,7 +3,16 @@
 This is all that the reference and the compiler share. Each family module holds its ops' signatures.
 """
 
-from refimpl.graph import contractions, elementwise, movement, norms, ordering, reductions, windows
+from refimpl.graph import (
+    activations,
+    contractions,
+    elementwise,
+    movement,
+    norms,
+    ordering,
+    reductions,
+    windows,
+)
 from refimpl.graph.dtypes import Array, DType, Shape
 from refimpl.graph.program import Program
 from refimpl.graph.signatures import SIGNATURES, Signature, rebuild
@@ -18,6 +27,7 @@ __all__ = [
     "Shape",
     "Signature",
     "Value",
+    "activations",
     "constant",
     "contractions",
     "elementwise",

@@ -9,7 +9,7 @@ from refimpl.graph import dtypes
 from refimpl.graph.dtypes import ALL, BOOL, BOOLS, FLOATS, INTEGERS, NUMBERS, SIGNED, DType, DTypes, Shape
 from refimpl.graph.movement import reshape
 from refimpl.graph.shapes import as_int, broadcast
-from refimpl.graph.signatures import Operand, as_choice, op, operand, operands, result
+from refimpl.graph.signatures import Operand, as_choice, as_float, op, operand, operands, result
 from refimpl.graph.values import Value, described
 
 _AXIS = """
@@ -48,21 +48,30 @@ def _placed(low: Value, high: Value, axis: int) -> Value:
     return low if shape == low.shape else reshape(low, shape)
 
 
-def _unary(op_name: str, allowed: DTypes, description: str, gives: DType | None = None) -> Unary:
+def _aligned(allowed: DTypes, a: Operand, b: Operand, axis: int | None) -> tuple[Value, Value]:
+    a, b = operands(allowed, a, b)
+    if axis is None or as_int(axis, "axis") == -1:
+        return a, b
+    return (_placed(a, b, axis), b) if a.ndim < b.ndim else (a, _placed(b, a, axis))
+
+
+def unary(
+    op_name: str, allowed: DTypes, description: str, module: str = __name__, gives: DType | None = None
+) -> Unary:
+    """Registers an op of one operand, in the family of a module."""
+
     def build(x: Operand, *, name: str | None = None) -> Value:
         x = operand(allowed, x)
         return result(op_name, [x], x.shape, x.dtype if gives is None else gives, name)
 
     build.__name__ = build.__qualname__ = op_name
-    build.__doc__ = description
+    build.__doc__, build.__module__ = description, module
     return op(allowed)(build)
 
 
 def _binary(op_name: str, allowed: DTypes, description: str, gives: DType | None = None) -> Binary:
     def build(a: Operand, b: Operand, axis: int | None = None, *, name: str | None = None) -> Value:
-        a, b = operands(allowed, a, b)
-        if axis is not None and as_int(axis, "axis") != -1:
-            a, b = (_placed(a, b, axis), b) if a.ndim < b.ndim else (a, _placed(b, a, axis))
+        a, b = _aligned(allowed, a, b, axis)
         return result(op_name, [a, b], _common_shape(a, b), a.dtype if gives is None else gives, name)
 
     build.__name__ = build.__qualname__ = op_name
@@ -70,37 +79,43 @@ def _binary(op_name: str, allowed: DTypes, description: str, gives: DType | None
     return op(allowed)(build)
 
 
-exp = _unary("exp", FLOATS, "e to the power x.")
-log = _unary("log", FLOATS, "The natural logarithm.")
-log2 = _unary("log2", FLOATS, "The logarithm to base 2.")
-log10 = _unary("log10", FLOATS, "The logarithm to base 10.")
-sqrt = _unary("sqrt", FLOATS, "The square root.")
-erf = _unary("erf", FLOATS, "The error function.")
-sigmoid = _unary("sigmoid", FLOATS, "1 / (1 + exp(-x)), rounded once.")
-sin = _unary("sin", FLOATS, "The sine.")
-cos = _unary("cos", FLOATS, "The cosine.")
-tan = _unary("tan", FLOATS, "The tangent.")
-asin = _unary("asin", FLOATS, "The inverse sine.")
-acos = _unary("acos", FLOATS, "The inverse cosine.")
-atan = _unary("atan", FLOATS, "The inverse tangent.")
-sinh = _unary("sinh", FLOATS, "The hyperbolic sine.")
-cosh = _unary("cosh", FLOATS, "The hyperbolic cosine.")
-tanh = _unary("tanh", FLOATS, "The hyperbolic tangent.")
-asinh = _unary("asinh", FLOATS, "The inverse hyperbolic sine.")
-acosh = _unary("acosh", FLOATS, "The inverse hyperbolic cosine.")
-atanh = _unary("atanh", FLOATS, "The inverse hyperbolic tangent.")
-floor = _unary("floor", FLOATS, "The greatest integer that is not above x.")
-ceil = _unary("ceil", FLOATS, "The least integer that is not below x.")
-trunc = _unary("trunc", FLOATS, "x without its fraction.")
-negative = _unary("negative", SIGNED + FLOATS, "-x. Integers wrap.")
-abs = _unary("abs", NUMBERS, "The magnitude. The least signed integer wraps to itself.")
-sign = _unary("sign", NUMBERS, "-1, 0 or 1, and NaN for NaN.")
-relu = _unary("relu", SIGNED + FLOATS, "The greater of x and 0, and NaN for NaN.")
-isnan = _unary("isnan", FLOATS, "Whether x is NaN.", BOOL)
-isinf = _unary("isinf", FLOATS, "Whether x is an infinity of either sign.", BOOL)
-isfinite = _unary("isfinite", FLOATS, "Whether x is neither infinite nor NaN.", BOOL)
-bitwise_invert = _unary("bitwise_invert", BOOLS + INTEGERS, "Every bit flipped.")
-logical_not = _unary("logical_not", BOOLS, "Whether x is false.")
+exp = unary("exp", FLOATS, "e to the power x.")
+log = unary("log", FLOATS, "The natural logarithm.")
+expm1 = unary("expm1", FLOATS, "exp(x) - 1, rounded once.")
+log1p = unary("log1p", FLOATS, "log(1 + x), rounded once.")
+log2 = unary("log2", FLOATS, "The logarithm to base 2.")
+log10 = unary("log10", FLOATS, "The logarithm to base 10.")
+sqrt = unary("sqrt", FLOATS, "The square root.")
+rsqrt = unary("rsqrt", FLOATS, "1 / sqrt(x), rounded once.")
+cbrt = unary("cbrt", FLOATS, "The cube root.")
+erf = unary("erf", FLOATS, "The error function.")
+sigmoid = unary("sigmoid", FLOATS, "1 / (1 + exp(-x)), rounded once.")
+sin = unary("sin", FLOATS, "The sine.")
+cos = unary("cos", FLOATS, "The cosine.")
+tan = unary("tan", FLOATS, "The tangent.")
+asin = unary("asin", FLOATS, "The inverse sine.")
+acos = unary("acos", FLOATS, "The inverse cosine.")
+atan = unary("atan", FLOATS, "The inverse tangent.")
+sinh = unary("sinh", FLOATS, "The hyperbolic sine.")
+cosh = unary("cosh", FLOATS, "The hyperbolic cosine.")
+tanh = unary("tanh", FLOATS, "The hyperbolic tangent.")
+asinh = unary("asinh", FLOATS, "The inverse hyperbolic sine.")
+acosh = unary("acosh", FLOATS, "The inverse hyperbolic cosine.")
+atanh = unary("atanh", FLOATS, "The inverse hyperbolic tangent.")
+floor = unary("floor", FLOATS, "The greatest integer that is not above x.")
+ceil = unary("ceil", FLOATS, "The least integer that is not below x.")
+trunc = unary("trunc", FLOATS, "x without its fraction.")
+negative = unary("negative", SIGNED + FLOATS, "-x. Integers wrap.")
+abs = unary("abs", NUMBERS, "The magnitude. The least signed integer wraps to itself.")
+sign = unary("sign", NUMBERS, "-1, 0 or 1, and NaN for NaN.")
+relu = unary("relu", SIGNED + FLOATS, "The greater of x and 0, and NaN for NaN.")
+isnan = unary("isnan", FLOATS, "Whether x is NaN.", gives=BOOL)
+isinf = unary("isinf", FLOATS, "Whether x is an infinity of either sign.", gives=BOOL)
+isfinite = unary("isfinite", FLOATS, "Whether x is neither infinite nor NaN.", gives=BOOL)
+bitwise_invert = unary("bitwise_invert", BOOLS + INTEGERS, "Every bit flipped.")
+clz = unary("clz", INTEGERS, "The number of leading zero bits: for 0, the width.")
+popcount = unary("popcount", INTEGERS, "The number of bits that are set, in two's complement.")
+logical_not = unary("logical_not", BOOLS, "Whether x is false.")
 
 add = _binary("add", NUMBERS, "a + b. Integers wrap.")
 subtract = _binary("subtract", NUMBERS, "a - b. Integers wrap.")
@@ -113,6 +128,7 @@ pow = _binary(
     NUMBERS,
     "a to the power b. Integers wrap, and to a negative power give 0 unless a is 1 or -1.",
 )
+atan2 = _binary("atan2", FLOATS, "The angle of the point (b, a), from -π to π.")
 maximum = _binary("maximum", NUMBERS, "The greater of a and b, and NaN if either is NaN.")
 minimum = _binary("minimum", NUMBERS, "The lesser of a and b, and NaN if either is NaN.")
 bitwise_and = _binary("bitwise_and", BOOLS + INTEGERS, "The bits set in both.")
@@ -160,6 +176,57 @@ def astype(x: Operand, dtype: DTypeLike, *, name: str | None = None) -> Value:
     """
     x, target = operand(ALL, x), dtypes.as_dtype(dtype)
     return result("astype", [x], x.shape, target, name, dtype=target.name)
+
+
+@op(ALL)
+def bitcast(x: Operand, dtype: DTypeLike, *, name: str | None = None) -> Value:
+    """x's bits, read as another dtype of the same width. As a bool, every byte but 0 is true."""
+    x, target = operand(ALL, x), dtypes.as_dtype(dtype)
+    if target.itemsize != x.dtype.itemsize:
+        alike = tuple(each for each in ALL if each.itemsize == x.dtype.itemsize)
+        raise Error(
+            f"{described(x)}, and {target.name} has another width. Use one of {dtypes.listed(alike)}."
+        )
+    return result("bitcast", [x], x.shape, target, name, dtype=target.name)
+
+
+@op(NUMBERS, shorthand=True)
+def floor_divide(a: Operand, b: Operand, axis: int | None = None, *, name: str | None = None) -> Value:
+    """a / b, rounded toward minus infinity. For floats, floor(a / b). For integers, x / 0 is 0."""
+    a, b = _aligned(NUMBERS, a, b, axis)
+    if a.dtype in FLOATS:
+        return floor(a / b, name=name)
+    if a.dtype not in SIGNED:
+        return divide(a, b, name=name)
+    return subtract(a / b, astype(not_equal(fmod(a, b), 0) & ((a < 0) ^ (b < 0)), a.dtype), name=name)
+
+
+@op(INTEGERS, shorthand=True)
+def logical_right_shift(a: Operand, b: Operand, axis: int | None = None, *, name: str | None = None) -> Value:
+    """a >> b, filling with zeros. A count below 0, or of the width or more, gives 0."""
+    a, b = _aligned(INTEGERS, a, b, axis)
+    if a.dtype not in SIGNED:
+        return bitwise_right_shift(a, b, name=name)
+    unsigned = f"u{a.dtype.name}"
+    return astype(astype(a, unsigned) >> astype(b, unsigned), a.dtype, name=name)
+
+
+@op(FLOATS, shorthand=True)
+def isclose(
+    a: Operand,
+    b: Operand,
+    axis: int | None = None,
+    *,
+    rtol: float = 1e-5,
+    atol: float = 1e-8,
+    equal_nan: bool = False,
+    name: str | None = None,
+) -> Value:
+    """Whether |a - b| <= atol + rtol × |b|, in the operands' dtype. An infinity is close only to itself."""
+    a, b = _aligned(FLOATS, a, b, axis)
+    near = abs(a - b) <= as_float(atol, "atol") + as_float(rtol, "rtol") * abs(b)
+    same = equal(a, b) | isnan(a) & isnan(b) if equal_nan else equal(a, b)
+    return logical_or(near & isfinite(a) & isfinite(b), same, name=name)
 
 
 @op(NUMBERS, shorthand=True)

@@ -39,7 +39,7 @@ BINARY = [
 ]
 
 
-def _basic(
+def basic(
     name: str,
     function: Function,
     cases: Sequence[Case],
@@ -89,6 +89,10 @@ POSITIVE, UNIT = (0, math.inf), (-1, 1)
 
 _library("exp", np.exp)
 _library("log", np.log, POSITIVE)
+_library("expm1", np.expm1)
+_library("log1p", np.log1p, (-1, math.inf))
+_library("rsqrt", lambda x: 1 / np.sqrt(x), POSITIVE, formula(lambda x: 1 / gmpy2.sqrt(x)))
+_library("cbrt", np.cbrt)
 _library("log2", np.log2, POSITIVE)
 _library("log10", np.log10, POSITIVE)
 _library("erf", scipy.special.erf)
@@ -132,21 +136,35 @@ def _by_zero(a: Array, b: Array) -> Any:
     return a.dtype not in FORMATS and b == 0
 
 
-_basic("sqrt", np.sqrt, UNARY, accuracy="quotient", domain={0: POSITIVE})
-_basic("floor", np.floor, UNARY, continuous=False)
-_basic("ceil", np.ceil, UNARY, continuous=False)
-_basic("trunc", np.trunc, UNARY, continuous=False)
+basic("sqrt", np.sqrt, UNARY, accuracy="quotient", domain={0: POSITIVE})
+basic("floor", np.floor, UNARY, continuous=False)
+basic("ceil", np.ceil, UNARY, continuous=False)
+basic("trunc", np.trunc, UNARY, continuous=False)
 AWAY = [Case("away", (67,), only=dtype, halves="away") for dtype in ("float32", "float64")]
-_basic("round", _round, UNARY + AWAY, continuous=False)
-_basic("negative", np.negative, UNARY, unspecified=_wraps(np.negative))
-_basic("abs", np.abs, UNARY, unspecified=_wraps(np.abs))
-_basic("sign", np.sign, UNARY, continuous=False, unspecified=lambda x: is_nan(x) | (x == 0) & np.signbit(x))
-_basic("relu", lambda x: np.where(x <= 0, x.dtype.type(0), x), UNARY, either_zero=True, unspecified=_any_nan)
-_basic("isnan", np.isnan, UNARY, continuous=False)
-_basic("isinf", np.isinf, UNARY, continuous=False)
-_basic("isfinite", np.isfinite, UNARY, continuous=False)
-_basic("bitwise_invert", np.invert, UNARY)
-_basic("logical_not", np.logical_not, UNARY)
+basic("round", _round, UNARY + AWAY, continuous=False)
+basic("negative", np.negative, UNARY, unspecified=_wraps(np.negative))
+basic("abs", np.abs, UNARY, unspecified=_wraps(np.abs))
+basic("sign", np.sign, UNARY, continuous=False, unspecified=lambda x: is_nan(x) | (x == 0) & np.signbit(x))
+basic("relu", lambda x: np.where(x <= 0, x.dtype.type(0), x), UNARY, either_zero=True, unspecified=_any_nan)
+basic("isnan", np.isnan, UNARY, continuous=False)
+basic("isinf", np.isinf, UNARY, continuous=False)
+basic("isfinite", np.isfinite, UNARY, continuous=False)
+basic("bitwise_invert", np.invert, UNARY)
+basic("logical_not", np.logical_not, UNARY)
+
+
+def _popcount(x: Array) -> Array:
+    return np.asarray(np.bitwise_count(x.view(f"u{x.itemsize}")), x.dtype)
+
+
+def _clz(x: Array) -> Array:
+    for at in range((8 * x.itemsize).bit_length() - 1):
+        x = np.asarray(x | x >> 2**at)
+    return _popcount(np.asarray(~x))
+
+
+basic("popcount", _popcount, UNARY)
+basic("clz", _clz, UNARY)
 
 
 def _truncating(a: Array, b: Array) -> Array:
@@ -187,10 +205,10 @@ def _side(a: Array, b: Array) -> Array:
     return np.asarray((a > b).astype(np.int8) - (a < b))
 
 
-_basic("add", np.add, BINARY, accuracy="rounded", unspecified=_wraps(np.add))
-_basic("subtract", np.subtract, BINARY, accuracy="rounded", unspecified=_wraps(np.subtract))
-_basic("multiply", np.multiply, BINARY, accuracy="product", unspecified=_wraps(np.multiply))
-_basic(
+basic("add", np.add, BINARY, accuracy="rounded", unspecified=_wraps(np.add))
+basic("subtract", np.subtract, BINARY, accuracy="rounded", unspecified=_wraps(np.subtract))
+basic("multiply", np.multiply, BINARY, accuracy="product", unspecified=_wraps(np.multiply))
+basic(
     "divide",
     np.divide,
     BINARY,
@@ -199,10 +217,10 @@ _basic(
     unspecified=_wraps(np.divide),
     traps=True,
 )
-_basic(
+basic(
     "remainder", np.remainder, BINARY, continuous=False, piece=_turns, unspecified=_signless_zero, traps=True
 )
-_basic("fmod", np.fmod, BINARY, continuous=False, piece=_turns, unspecified=_by_zero, traps=True)
+basic("fmod", np.fmod, BINARY, continuous=False, piece=_turns, unspecified=_by_zero, traps=True)
 define(
     "pow",
     lambda a, b: in_chunks(_power, [a, b]),
@@ -211,22 +229,28 @@ define(
     domain={0: POSITIVE},
     unspecified=_wraps(np.power),
 )
+define(
+    "atan2",
+    lambda a, b: in_chunks(functools.partial(correctly_rounded, np.arctan2, native("atan2")), [a, b]),
+    Pointwise(np.arctan2, "library"),
+    BINARY,
+)
 for _name, _pick, _tie in [("maximum", np.maximum, np.logical_and), ("minimum", np.minimum, np.logical_or)]:
-    _basic(_name, _extremum(_pick, _tie), BINARY, integers=_pick, either_zero=True, unspecified=_any_nan)
-_basic("bitwise_and", np.bitwise_and, BINARY)
-_basic("bitwise_or", np.bitwise_or, BINARY)
-_basic("bitwise_xor", np.bitwise_xor, BINARY)
-_basic("bitwise_left_shift", np.left_shift, BINARY, domain={1: (0, 7)})  # numpy defines every count as we do
-_basic("bitwise_right_shift", np.right_shift, BINARY, domain={1: (0, 7)})
-_basic("logical_and", np.logical_and, BINARY)
-_basic("logical_or", np.logical_or, BINARY)
-_basic("logical_xor", np.logical_xor, BINARY)
-_basic("equal", np.equal, BINARY, continuous=False, piece=_side)
-_basic("not_equal", np.not_equal, BINARY, continuous=False, piece=_side)
-_basic("less", np.less, BINARY, continuous=False)
-_basic("less_equal", np.less_equal, BINARY, continuous=False)
-_basic("greater", np.greater, BINARY, continuous=False)
-_basic("greater_equal", np.greater_equal, BINARY, continuous=False)
+    basic(_name, _extremum(_pick, _tie), BINARY, integers=_pick, either_zero=True, unspecified=_any_nan)
+basic("bitwise_and", np.bitwise_and, BINARY)
+basic("bitwise_or", np.bitwise_or, BINARY)
+basic("bitwise_xor", np.bitwise_xor, BINARY)
+basic("bitwise_left_shift", np.left_shift, BINARY, domain={1: (0, 7)})  # numpy defines every count as we do
+basic("bitwise_right_shift", np.right_shift, BINARY, domain={1: (0, 7)})
+basic("logical_and", np.logical_and, BINARY)
+basic("logical_or", np.logical_or, BINARY)
+basic("logical_xor", np.logical_xor, BINARY)
+basic("equal", np.equal, BINARY, continuous=False, piece=_side)
+basic("not_equal", np.not_equal, BINARY, continuous=False, piece=_side)
+basic("less", np.less, BINARY, continuous=False)
+basic("less_equal", np.less_equal, BINARY, continuous=False)
+basic("greater", np.greater, BINARY, continuous=False)
+basic("greater_equal", np.greater_equal, BINARY, continuous=False)
 
 define(
     "where",
@@ -263,4 +287,14 @@ define(
     Pointwise(lambda x, dtype: x),
     [Case(f"to_{to}", (67,), only=source, dtype=to) for source, to in dict.fromkeys(CASTS)],
     unspecified=_out_of_range,
+)
+
+BITCASTS = [("float32", "int32"), ("int32", "float32"), ("float64", "uint64"), ("int64", "float64")]
+BITCASTS += [("float16", "bfloat16"), ("bfloat16", "int16"), ("int8", "uint8"), ("uint8", "bool")]
+define(
+    "bitcast",
+    lambda x, dtype: x.astype(bool) if dtype == "bool" else x.view(dtype),
+    Pointwise(lambda x, dtype: x, continuous=False, piece=lambda x: x),
+    [Case(f"to_{to}", (67,), only=source, dtype=to) for source, to in BITCASTS],
+    unspecified=lambda x, dtype: is_nan(x),
 )

@@ -42,7 +42,9 @@ class Pointwise:
     `accuracy` is "exact" if all backends must give the same bits, "rounded" for IEEE 754's + and -, "product"
     for its ×, which some backends fuse into a sum, "quotient" for its ÷ and sqrt, which some approximate,
     and "library" for all others.
-    `floor(x)` is an absolute error, in rounding units, that ordinary libraries need besides their ULPs.
+    `floor(x, **attrs)` is an absolute error, in rounding units, that ordinary libraries need besides their
+    ULPs. `turn(**attrs)` is one more operand at which it turns. `float64_ulps` are added to the profile's
+    in float64, where the op is built on library functions that may use up the profile's by themselves.
     """
 
     estimate: Callable[..., Array]
@@ -51,6 +53,8 @@ class Pointwise:
     either_zero: bool = False
     piece: Callable[..., Array] | None = None
     floor: Callable[..., Array | float] | None = None
+    turn: Callable[..., float] | None = None
+    float64_ulps: float = 0
 
 
 @dataclass(frozen=True)

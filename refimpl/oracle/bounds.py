@@ -100,17 +100,19 @@ def _selection(step: Step, model: Selection, operands: Sequence[Span]) -> Span:
     return span.with_either_zero() if model.either_zero or (model.reach and len(results) > 1) else span
 
 
-def _corners(span: Span) -> list[Array]:
-    """The ends of a span and, where it holds them, the two zeros."""
+def _corners(span: Span, turn: float | None = None) -> list[Array]:
+    """The ends of a span and, where it holds them, the two zeros and a turning point."""
     if span.low is span.high or span.low.dtype not in FORMATS:
         return [span.low]
     across = np.signbit(span.low) & ~np.signbit(span.high) & (span.low <= span.high)
     zeros = [np.where(across, span.low.dtype.type(zero), span.low) for zero in (-0.0, 0.0) if across.any()]
-    return [span.low, span.high, *zeros]
+    turns = [] if turn is None else [np.clip(turn, wide(span.low), wide(span.high)).astype(span.low.dtype)]
+    return [span.low, span.high, *zeros, *turns]
 
 
 def _pointwise(step: Step, model: Pointwise, operands: Sequence[Span]) -> Span:
-    corners = list(itertools.product(*map(_corners, operands)))
+    turn = model.turn(**step.node.attrs) if model.turn else None
+    corners = list(itertools.product(*(_corners(operand, turn) for operand in operands)))
     fused = step.kept_wide or (step.fusable and model.accuracy == "product")
     ulps = {"library": step.profile.ulps, "quotient": step.profile.quotient_ulps}.get(model.accuracy, 0)
     if step.dtype in FORMATS and model.accuracy != "exact" and (ulps or fused):
@@ -134,13 +136,17 @@ def _approximate(
 ) -> Span:
     on = step.profile.arithmetic(step.dtype)
     if step.dtype == FLOAT64:  # there is nothing wider to hold an unrounded result
-        real, ulps = hull([step.exact(corner) for corner in corners]), ulps + fused
+        real, ulps = hull([step.exact(corner) for corner in corners]), ulps + fused + model.float64_ulps
     else:
         real = hull([wide(model.estimate(*map(wide, corner), **step.node.attrs)) for corner in corners])
     sizes = [np.where(np.isfinite(end), np.abs(end), 0.0) for end in (real.low, real.high)]
     error: Any = ulps * on.format.ulp(np.maximum(*sizes))
     if model.accuracy == "library" and not step.profile.gradual:
-        floors = [model.floor(*map(wide, corner)) for corner in corners] if model.floor else [0.0]
+        floors = (
+            [model.floor(*map(wide, corner), **step.node.attrs) for corner in corners]
+            if model.floor
+            else [0.0]
+        )
         error = error + on.underflow + on.format.unit * functools.reduce(np.maximum, floors)
     elif len(corners) == 1:  # a function that takes zero to zero has the sign of that zero defined
         error = np.where((corners[0][0] == 0) & (real.low == 0), 0.0, error)

@@ -128,7 +128,7 @@ def _method(
         case Pointwise(estimate, "library" | "quotient", floor=floor) if (
             model.accuracy == "library" or len(centres) == 1
         ):  # sqrt, not ÷
-            extra = floor(*centres) if floor and not step.profile.gradual else 0.0
+            extra = floor(*centres, **attrs) if floor and not step.profile.gradual else 0.0
             compute = functools.partial(estimate, **attrs)
             return compute, lambda y, random: (FUNCTION_NOISE * y + extra) * (unit * random.standard_normal())
         case Pointwise(estimate):

@@ -72,7 +72,8 @@ def test_every_dtype_of_a_signature_can_be_saved(op):
             placeholder(f"x{at}", each.shape, dtype if each.dtype == main else each.dtype)
             for at, each in enumerate(node.inputs)
         ]
-        program = Program(op, inputs, {"y": rebuild(node, inputs)[0]})
+        changes = {"dtype": f"int{8 * dtype.itemsize}"} if op == "bitcast" else {}
+        program = Program(op, inputs, {"y": rebuild(node, inputs, **changes)[0]})
         proto = refimpl.to_onnx(program)
         onnx.checker.check_model(proto, full_check=True)
         assert structure(refimpl.load(proto)) == structure(program)
@@ -97,6 +98,10 @@ def edges(dtype):
         (FLOATS, lambda a, b: ops.trunc(a)),
         (FLOATS, lambda a, b: ops.isfinite(a)),
         (FLOATS, lambda a, b: ops.not_equal(a, b)),
+        (FLOATS, lambda a, b: ops.bitcast(a, f"uint{8 * a.dtype.itemsize}")),
+        (FLOATS, lambda a, b: ops.bitcast(ops.bitcast(a, f"int{8 * a.dtype.itemsize}"), a.dtype)),
+        (INTEGERS, lambda a, b: ops.clz(a)),
+        (INTEGERS, lambda a, b: ops.popcount(a)),
         (INTEGERS, lambda a, b: a << b),
         (INTEGERS, lambda a, b: a >> b),
         (INTEGERS, lambda a, b: a**b),

@@ -9,6 +9,7 @@ import gmpy2
 import numpy as np
 
 from tests.exact.witness import is_float, nearest, total, wrapped
+from tests.ops.formulas import ACTIVATIONS, activation, reinterpreted
 
 nan, inf = math.nan, math.inf
 
@@ -49,12 +50,16 @@ REAL = {
     **{name: getattr(gmpy2, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan")},
     **{name: getattr(gmpy2, name) for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "fmod")},
     "sigmoid": lambda x: (1 + gmpy2.tanh(x / 2)) / 2 if x > -5 else gmpy2.exp(x) / (1 + gmpy2.exp(x)),
+    **{name: getattr(gmpy2, name) for name in ("expm1", "log1p", "cbrt", "atan2")},
+    "rsqrt": lambda x: gmpy2.rec_sqrt(x) if x else 1 / x,
     "divide": operator.truediv,
     "pow": operator.pow,
     "remainder": float_remainder,
 }
 INTEGER = {
     "divide": lambda bits, a, b: quotient(a, b),
+    "clz": lambda bits, a: bits - (a % 2**bits).bit_length(),
+    "popcount": lambda bits, a: (a % 2**bits).bit_count(),
     "fmod": lambda bits, a, b: a - quotient(a, b) * b if b else 0,
     "remainder": lambda bits, a, b: a % b if b else 0,
     "pow": lambda bits, a, b: pow(a, abs(b), 2**bits) if b >= 0 or abs(a) == 1 else 0,
@@ -106,6 +111,8 @@ def cast(x, dtype):
 def scalar(op, dtype, values, attrs):
     if op == "astype":
         return cast(*values, **attrs)
+    if op in ACTIVATIONS:
+        return activation(op, dtype, values, attrs)
     if is_float(dtype) and op in REAL | ARITHMETIC:
         with gmpy2.context(precision=300):
             return nearest((REAL | ARITHMETIC)[op](*map(gmpy2.mpfr, values)), dtype)
@@ -214,6 +221,8 @@ def element(node, arrays, output, at):
                 variance = sum((each - mean) ** 2 for each in values) / len(values) + attrs["epsilon"]
             bias = spread(arrays[2], at) if len(arrays) > 2 else -0.0
             return normalised(x[at], mean, variance, spread(arrays[1], at), bias, dtype)
+        case "bitcast":
+            return reinterpreted(x[at], node.inputs[0].dtype, dtype)
         case "reshape":
             return x.flat[sum(i * math.prod(attrs["shape"][d + 1 :]) for d, i in enumerate(at))]
         case "permute_dims":

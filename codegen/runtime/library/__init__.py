@@ -15,8 +15,8 @@ from codegen.ir.types import SUFFIXES, Type
 from codegen.runtime.unit import code_of
 
 _FILES = {
-    "c": ("cpu.h", "scalars.h", "memory.h", "vector_math.h", "vectors.h"),
-    "cuda": ("gpu.h", "scalars.h"),
+    "c": ("cpu.h", "scalars.h", "activations.h", "memory.h", "vector_math.h", "vectors.h"),
+    "cuda": ("gpu.h", "scalars.h", "activations.h"),
 }
 _DTYPES = {suffix: dtype for dtype, suffix in SUFFIXES.items()}
 TYPE_PATTERN = rf"({'|'.join(_DTYPES)})(?:x(2|4|8|16|32|64))?"
@@ -42,6 +42,7 @@ def _fields(name: str, type: Type) -> dict[str, object]:
         "m": type.mask,
         "u": Type(f"uint{type.bits}", type.lanes),
         "ue": Type(f"uint{type.bits}"),
+        "fl": Type(f"float{max(type.bits, 16)}", type.lanes),
         "w": Type(f"uint{max(type.bits, 32)}", type.lanes),  # arithmetic in it wraps, and is not promoted
         "h": Type(type.dtype, max(half, 1)),
         "r": result,  # of a conversion, `<r>_from_<t>`

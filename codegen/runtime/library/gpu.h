@@ -4,6 +4,7 @@
 #define EXPORT extern "C"
 #define HELPER static __device__ __forceinline__
 #define MATH(name) name
+#define UNROLLED
 #ifndef LAUNCH
 #define LAUNCH(kernel, grid, block, ...) kernel<<<grid, block>>>(__VA_ARGS__)
 #endif

@@ -9,10 +9,19 @@ HELPER $U bits_$t($T x) { union { $T value; $U bits; } both = {x}; return both.b
 //: with_bits f32|f64
 HELPER $T with_bits_$t($U x) { union { $U bits; $T value; } both = {x}; return both.value; }
 
-//: exp|log|log2|log10|sqrt|erf|a?(sin|cos|tan)h?|floor|ceil|trunc|rint|round f32|f64
+//: bits b?f16
+HELPER $U bits_$t($T x) { return x; }
+
+//: as_float u16
+HELPER $T as_float_$t($T x) { return x; }  // either 16-bit type
+
+//: as_float u32|u64
+HELPER $FL as_float_$t($T x) { return with_bits_$fl(x); }
+
+//: exp|expm1|log|log1p|log2|log10|sqrt|cbrt|erf|a?(sin|cos|tan)h?|floor|ceil|trunc|rint|round f32|f64
 HELPER $T ${name}_$t($T x) { return MATH($name$f)(x); }
 
-//: pow|fmod f32|f64
+//: pow|fmod|atan2 f32|f64
 HELPER $T ${name}_$t($T a, $T b) { return MATH($name$f)(a, b); }
 
 //: fma f32|f64
@@ -142,6 +151,21 @@ HELPER $T shift_right_$t($T a, $T b) { return b < $BITS ? ($T)(a >> b) : 0; }
 
 //: shift_right i\d+
 HELPER $T shift_right_$t($T a, $T b) { return ($T)(a >> (($U)b < $BITS ? b : $BITS - 1)); }
+
+//: popcount [iu]\d+
+// Adds neighbouring fields: of 1 bit, of 2, of 4, and then all the bytes at once.
+HELPER $T popcount_$t($T x) {
+  const $W ones = ~($W)0, pairs = ($U)x - (($U)x >> 1 & ones / 3);
+  const $W nibbles = (pairs & ones / 5) + (pairs >> 2 & ones / 5);
+  return ($T)(((nibbles + (nibbles >> 4)) & ones / 17) * (ones / 255) >> (8 * sizeof ones - 8));
+}
+
+//: clz [iu]\d+
+HELPER $T clz_$t($T x) {
+  $U filled = ($U)x;
+  UNROLLED for (int step = 1; step < $BITS; step *= 2) filled |= filled >> step;
+  return ($T)($BITS - popcount_$u(filled));
+}
 
 //: wrap_index i64
 // A negative index counts from the end. One that is out of range gives 0, and its check reports it.

@@ -120,7 +120,7 @@ HELPER $T tanh_$t($T x) {
   return odd_curve_$t(x, table, 9.5f);
 }
 
-//: exp|log|log2|log10|erf|a?(sin|cos|tan)h? f32x(4|8|16)|f64x[248]
+//: exp|expm1|log|log1p|log2|log10|cbrt|erf|a?(sin|cos|tan)h? f32x(4|8|16)|f64x[248]
 #if defined EXACTOP_LIBMVEC && defined $VECTOR_ABI_NEEDS
 $T _ZGV${VECTOR_ABI}v_$name$f($T);  // glibc's libmvec
 HELPER $T ${name}_$t($T x) { return _ZGV${VECTOR_ABI}v_$name$f(x); }
@@ -131,13 +131,13 @@ HELPER $T ${name}_$t($T x) {
 }
 #endif
 
-//: pow f32x(4|8|16)|f64x[248]
+//: pow|atan2 f32x(4|8|16)|f64x[248]
 #if defined EXACTOP_LIBMVEC && defined $VECTOR_ABI_NEEDS
-$T _ZGV${VECTOR_ABI}vv_pow$f($T, $T);  // glibc's libmvec
-HELPER $T pow_$t($T a, $T b) { return _ZGV${VECTOR_ABI}vv_pow$f(a, b); }
+$T _ZGV${VECTOR_ABI}vv_$name$f($T, $T);  // glibc's libmvec
+HELPER $T ${name}_$t($T a, $T b) { return _ZGV${VECTOR_ABI}vv_$name$f(a, b); }
 #else
-HELPER $T pow_$t($T a, $T b) {
-  for (int l = 0; l < $N; l++) a[l] = pow_$e(a[l], b[l]);
+HELPER $T ${name}_$t($T a, $T b) {
+  for (int l = 0; l < $N; l++) a[l] = ${name}_$e(a[l], b[l]);
   return a;
 }
 #endif

@@ -49,6 +49,12 @@ HELPER $T shift_right_$t($T a, $T b) { return a >> ($T)minimum_$u(($U)b, splat_$
 //: abs f\d+x\d+
 HELPER $T abs_$t($T x) { return ($T)(($U)x & ~($U)splat_$t(-0.0)); }
 
+//: bits b?f\d+x\d+
+HELPER $U bits_$t($T x) { return ($U)x; }
+
+//: as_float u\d+x\d+
+HELPER $FL as_float_$t($T x) { return ($FL)x; }
+
 //: with_sign f\d+x\d+
 HELPER $T with_sign_$t($T size, $T sign) { return ($T)(($U)size | (($U)sign & ($U)splat_$t(-0.0))); }
 
@@ -201,7 +207,7 @@ HELPER $R ${name}_$t($T x) {
   return result;
 }
 
-//: maximum|minimum|larger|smaller|multiply|divide|remainder|fmod|pow|and|or|wrap_index .*x\d+
+//: maximum|minimum|larger|smaller|multiply|divide|remainder|fmod|pow|atan2|and|or|wrap_index .*x\d+
 HELPER $T ${name}_$t($T a, $T b) {
   EACH_LANE($N) a[l] = ${name}_$e(a[l], b[l]);
   return a;

@@ -10,7 +10,7 @@ from refimpl.errors import Unsupported
 from refimpl.graph import Value
 from refimpl.graph import elementwise as ew
 from refimpl.graph.dtypes import BOOL, FLOATS, SIGNED, as_dtype
-from refimpl.graph.movement import broadcast_to, full, identity
+from refimpl.graph.movement import full, identity
 from refimpl.graph.signatures import as_choice
 from refimpl.onnx.rows.refused import TRAINING
 from refimpl.onnx.tables import Onnx, exports, imports, same
@@ -33,13 +33,41 @@ same("And", "logical_and")
 same("Or", "logical_or")
 same("Xor", "logical_xor")
 
-imports("LeakyRelu")(lambda x, *, alpha: ew.where(x < 0, x * alpha, x))
-imports("PRelu")(lambda x, slope: ew.where(x < 0, x * broadcast_to(slope, x.shape), x))
 imports("Reciprocal")(lambda x: 1 / x)
 exports("not_equal")(lambda a, b: ew.logical_not(ew.equal(a, b)))
 exports("isfinite")(lambda x: abs(x) < math.inf)
 exports("log2")(lambda x: ew.log(x) / math.log(2))
 exports("log10")(lambda x: ew.log(x) / math.log(10))
+exports("rsqrt")(lambda x: 1 / ew.sqrt(x))
+imports("Expm1")(lambda x: ew.expm1(x))
+imports("Log1p")(lambda x: ew.log1p(x))
+
+
+@exports("expm1")
+def _write_expm1(x: Value) -> Value:
+    """Expm1 and Log1p came in opset 29. Their bodies avoid the cancellation near 0."""
+    return ew.where(abs(x) < 1, 2 * ew.sinh(x / 2) * ew.exp(x / 2), ew.exp(x) - 1)
+
+
+exports("log1p")(lambda x: ew.where(abs(x) < 0.5, ew.atanh(x / (2 + x)) * 2, ew.log(1 + x)))
+
+
+@exports("cbrt")
+def _write_cbrt(x: Value) -> Value:
+    wide = cast(x, "float64")  # as 1/3 is rounded
+    return cast(ew.sign(wide) * abs(wide) ** (1 / 3), x.dtype)
+
+
+@exports("atan2")
+def _write_atan2(a: Value, b: Value) -> Value:
+    def negative(x: Value) -> Value:
+        return (x < 0) | (1 / x < 0)
+
+    level = ew.sign(abs(a))  # for 0 / 0 and for two infinities
+    angle = ew.atan(ew.where(ew.equal(abs(a), abs(b)), level, abs(a / b)))
+    angle = ew.where(negative(b), math.pi - angle, angle)
+    return ew.where(negative(a), -angle, angle)
+
 
 imports("Sum")(lambda *terms: functools.reduce(ew.add, terms))
 imports("Mean")(lambda *terms: functools.reduce(ew.add, terms) / len(terms))
