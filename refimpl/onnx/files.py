@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +14,8 @@ from onnx import ModelProto, TensorProto, external_data_helper
 
 from refimpl.errors import Error
 from refimpl.graph import Array
+from refimpl.graph.shapes import as_shape
+from refimpl.onnx.streaming import read_apart
 from refimpl.onnx.tensors import DTYPES, FilePath, to_array
 
 TEXT_SUFFIX = ".onnxtxt"
@@ -20,20 +23,20 @@ _HELD = "exactop.held"  # the key under which a tensor names the array that was 
 _SMALL = 256  # tensors of up to this many elements stay in the model
 
 
-def read_model(path: FilePath) -> ModelProto:
-    """A binary or text model, without its external data."""
+def read_model(path: FilePath) -> tuple[ModelProto, dict[int, bytes]]:
+    """A binary or text model without its external data, and the raw data that `Source` must give back to it."""
     try:
-        data = Path(path).read_bytes()
+        with open(path, "rb") as file:
+            if Path(path).suffix.lower() == TEXT_SUFFIX:
+                return _parse(file.read()), {}
+            head, size = file.read(24), file.seek(0, os.SEEK_END)
+            file.seek(0)
+            return read_apart(file, size)
     except (OSError, ValueError) as error:
-        raise Error(f"cannot read it: {getattr(error, 'strerror', error)}.") from None
-    if Path(path).suffix.lower() == TEXT_SUFFIX:
-        return _parse(data)
-    try:
-        model: ModelProto = ModelProto.FromString(data)
-        return model
+        raise Error(f"cannot read it: {getattr(error, 'strerror', None) or error}.") from None
     except DecodeError:
         raise Error(
-            f"it is truncated, or not an ONNX model: it begins with {data[:24]!r}. "
+            f"it is truncated, or not an ONNX model: it begins with {head!r}. "
             f"A model in the text form needs the suffix {TEXT_SUFFIX}."
         ) from None
 
@@ -71,28 +74,42 @@ def _tensors(model: ModelProto) -> Iterator[TensorProto]:
         yield from (each.t for node in nodes for each in node.attribute if each.HasField("t"))
 
 
+def _is_plain(tensor: TensorProto, raw: bytes) -> bool:
+    """Whether the bytes are the tensor's array as they stand."""
+    dtype = DTYPES.get(tensor.data_type)
+    if dtype is None or dtype.kind == "b" or tensor.data_location == TensorProto.EXTERNAL:
+        return False
+    return sys.byteorder == "little" and len(raw) == math.prod(tensor.dims) * dtype.itemsize
+
+
 class Source:
     """A model whose large tensors are held apart, as the arrays that a program's constants share.
 
     It takes them out of the model that it is given. Calling it gives the whole model again.
     """
 
-    def __init__(self, model: ModelProto, folder: Path | None) -> None:
+    def __init__(self, model: ModelProto, folder: Path | None, apart: dict[int, bytes]) -> None:
         self._arrays: list[Array] = []
-        for tensor in _tensors(model):
+        for position, tensor in enumerate(_tensors(model)):
             try:
+                raw = apart.pop(position, None)
+                if raw is not None and not _is_plain(tensor, raw):
+                    tensor.raw_data, raw = raw, None
                 if tensor.data_location == TensorProto.EXTERNAL and folder is not None:
                     _read_external(tensor, folder)
                 if tensor.data_location != TensorProto.EXTERNAL:
                     tensor.ClearField("external_data")
                 if tensor.data_type in DTYPES and math.prod(tensor.dims) > _SMALL:
-                    self._take(tensor)
+                    self._take(tensor, raw)
             except Error as error:
                 raise Error(f"tensor {tensor.name!r}: {error}") from None
         self._rest = model.SerializeToString()  # a message does not free the fields that it loses
 
-    def _take(self, tensor: TensorProto) -> None:
-        array = to_array(tensor)
+    def _take(self, tensor: TensorProto, raw: bytes | None) -> None:
+        if raw is None:
+            array = to_array(tensor)
+        else:
+            array = np.frombuffer(raw, DTYPES[tensor.data_type]).reshape(as_shape(tensor.dims))
         if array.flags.writeable:
             array = np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape)
         for field in ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data"):

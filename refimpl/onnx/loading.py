@@ -36,32 +36,34 @@ def load(
     for what, given in (("dims", dims), ("inputs", inputs)):
         if not isinstance(given, Mapping | None):
             raise Error(f"{what}= must be a mapping from names, not a {type(given).__name__}.")
-    with _opened(model) as proto:
+    with _opened(model) as (proto, apart):
         if isinstance(model, ModelProto):
             proto = ModelProto()
             proto.CopyFrom(model)
-        source = Source(proto, None if isinstance(model, ModelProto) else Path(model).absolute().parent)
+        source = Source(
+            proto, None if isinstance(model, ModelProto) else Path(model).absolute().parent, apart
+        )
         return _program(proto, source, dims or {}, inputs or {})
 
 
 def input_names(model: FilePath | ModelProto) -> list[str]:
     """The inputs that a model must be given, in order, without loading it."""
-    with _opened(model) as proto:
+    with _opened(model) as (proto, _):
         return [info.name for info in _inputs(proto, ())]
 
 
 @contextlib.contextmanager
-def _opened(model: FilePath | ModelProto) -> Iterator[ModelProto]:
+def _opened(model: FilePath | ModelProto) -> Iterator[tuple[ModelProto, dict[int, bytes]]]:
     """The model, with its path or name on every error of the block."""
     if not isinstance(model, ModelProto | str | os.PathLike):
         raise Error(f"a model is a path or an onnx.ModelProto, not a {type(model).__name__}.")
     where = f"model {model.graph.name!r}" if isinstance(model, ModelProto) else os.fspath(model)
     try:
-        proto = model if isinstance(model, ModelProto) else read_model(model)
+        proto, apart = (model, {}) if isinstance(model, ModelProto) else read_model(model)
         if not proto.graph.output or not proto.opset_import:
             lacks = "opset" if proto.graph.output else "graph with outputs"
             raise Error(f"it is truncated, or not an ONNX model: it has no {lacks}.")
-        yield proto
+        yield proto, apart
     except Error as error:
         raise type(error)(f"{where}: {error}") from None
     except UnicodeDecodeError as error:
