@@ -11,7 +11,7 @@ from refimpl.graph import Program
 from refimpl.graph.dtypes import type_text
 from refimpl.ops.evaluation import evaluate
 from refimpl.ops.records import Range
-from refimpl.oracle.backends import resolve
+from refimpl.oracle.backends import Crashed, TimedOut, resolve
 from refimpl.oracle.expectations import Expectation, expect
 from refimpl.oracle.inputs import Trial, trials
 from refimpl.oracle.noise import MARGIN, RUNS
@@ -112,7 +112,8 @@ class _Hearing:
         if isinstance(error, Unsupported):
             return self.report("unsupported", str(error))
         verdict: Verdict = "timeout" if isinstance(error, TimeoutError) else "crashed"
-        return self.report(verdict, f"{type(error).__name__}: {error}", trial)
+        kind = "" if isinstance(error, Crashed | TimedOut) else f"{type(error).__name__}: "
+        return self.report(verdict, f"{kind}{error}", trial)
 
 
 def _checked(program: object, call: str) -> Program:

@@ -1,6 +1,8 @@
-"""Profiles: what a backend is allowed to do."""
+"""Profiles: what a backend is allowed to do. Each looser one adds a single licence to the default."""
 
-from dataclasses import dataclass
+import functools
+import re
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,25 +21,44 @@ class Profile:
     rounds_each_op: bool  # else it may fuse a product into a sum, or keep a 16-bit result wider
     gradual: bool  # sums and functions keep their accuracy among the subnormals
     textbook: bool  # means and norms follow their definition
+    licences: frozenset[str] = frozenset()
 
     def arithmetic(self, dtype: DType) -> Arithmetic:
         """How it works on a node with results of a float dtype."""
-        working = FORMATS[np.dtype("float32") if dtype in HALVES else dtype]
+        widens = dtype in HALVES and "float16-accumulation" not in self.licences
+        working = FORMATS[np.dtype("float32") if widens else dtype]
         return Arithmetic(working, self.ulps, working.least if self.gradual else working.tiny, self.textbook)
 
+    def allowing(self, licence: str) -> "Profile":
+        if licence in self.licences:
+            return self
+        name = licence if self.name == "default" else f"{self.name}+{licence}"
+        return replace(self, name=name, licences=self.licences | {licence})
 
-PROFILES = {
-    profile.name: profile
-    for profile in [
-        Profile("strict", 4, 0, every_edge=True, rounds_each_op=True, gradual=True, textbook=True),
-        Profile("default", 8, 2, every_edge=False, rounds_each_op=False, gradual=False, textbook=False),
-    ]
+
+_BASES = {
+    "strict": Profile("strict", 4, 0, every_edge=True, rounds_each_op=True, gradual=True, textbook=True),
+    "default": Profile(
+        "default", 8, 2, every_edge=False, rounds_each_op=False, gradual=False, textbook=False
+    ),
+}
+# Each licence, and what a result that needs it is consistent with.
+LICENCES = {
+    "unstable-ties": "ties broken in any order",
+    "flush-subnormals": "subnormals flushed to zero",
+    "fast-conv": "Winograd or FFT convolution",
+    "tf32": "TF32 inputs",
+    "float16-accumulation": "accumulation in 16 bits",
 }
 
 
 def as_profile(given: str | Profile | None) -> Profile:
+    """The profile of a name, or of several joined by +."""
     if isinstance(given, Profile):
         return given
-    if given is not None and (not isinstance(given, str) or given not in PROFILES):
-        raise Error(f"there is no profile {given!r}. Use one of {', '.join(map(repr, PROFILES))}.")
-    return PROFILES[given or "default"]
+    first, *others = names = re.split("[+,]", "default" if given is None else str(given))
+    licences = others if first in _BASES else names
+    if not set(licences) <= set(LICENCES):
+        legal = ", ".join(map(repr, [*_BASES, *LICENCES]))
+        raise Error(f"there is no profile {given!r}. Use one of {legal}, or several as in 'tf32+fast-conv'.")
+    return functools.reduce(Profile.allowing, licences, _BASES.get(first, _BASES["default"]))

@@ -1,0 +1,19 @@
+"""Backends: the things that are judged. Named ones register in the entry-point group `exactop.backends`."""
+
+from refimpl.oracle.backends.command import Command
+from refimpl.oracle.backends.naming import GROUP, resolve
+from refimpl.oracle.backends.protocol import Backend, Crashed, Model, Reference, TimedOut, results_of
+from refimpl.oracle.backends.worker import Worker
+
+__all__ = [
+    "GROUP",
+    "Backend",
+    "Command",
+    "Crashed",
+    "Model",
+    "Reference",
+    "TimedOut",
+    "Worker",
+    "resolve",
+    "results_of",
+]

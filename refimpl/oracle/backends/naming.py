@@ -1,0 +1,91 @@
+"""From whatever stands for a backend, and its options, to the backend."""
+
+import dataclasses
+import functools
+import inspect
+import os
+import pkgutil
+import runpy
+import sys
+from collections.abc import Callable, Mapping
+from importlib.metadata import entry_points
+from typing import Any
+
+from refimpl.errors import Error
+from refimpl.graph import Program
+from refimpl.oracle.backends.protocol import Backend, Run, brief
+from refimpl.oracle.backends.tensors import WithTensors
+
+GROUP = "exactop.backends"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Function:
+    function: Run
+    profile: Any
+    fixed = True  # it computes one program, whichever it is prepared for
+
+    def prepare(self, program: Program) -> Run:
+        return self.function
+
+
+def resolve(backend: Any, options: Mapping[str, Any] | None = None) -> Backend:
+    """The backend for a function on arrays, a class, a backend, an `onnx.backend`, or the name of one.
+
+    A name is an entry point's, `module:object`, a dotted module or `file.py:object`. The options are keyword
+    arguments of the function or the class, or fields of a dataclass. One more, `arrays`, names the library
+    whose tensors the backend takes.
+    """
+    found = _named(backend) if isinstance(backend, str) else backend
+    settings = dict(options or {})
+    arrays = settings.pop("arrays", None) or getattr(found, "arrays", "numpy")
+    built = _built(found, settings)
+    return built if arrays == "numpy" else WithTensors(built, arrays)
+
+
+def _named(name: str) -> Any:
+    registered = entry_points(group=GROUP)
+    if name not in registered.names and "." not in name and ":" not in name:
+        legal = ", ".join(map(repr, sorted(registered.names)))
+        raise Error(f"there is no backend named {name!r}. Use one of {legal}, or module:object.")
+    try:
+        if name in registered.names:
+            return registered[name].load()
+        file, _, attribute = name.rpartition(":")
+        folder = os.path.dirname(os.path.abspath(file)) if file.endswith(".py") else os.getcwd()
+        if folder not in sys.path:
+            sys.path.append(folder)
+        return runpy.run_path(file)[attribute] if file.endswith(".py") else pkgutil.resolve_name(name)
+    except Exception as error:
+        raise Error(f"cannot load the backend {name!r}: {brief(error)}") from error
+
+
+def _built(found: Any, options: dict[str, Any]) -> Backend:
+    if hasattr(found, "prepare") and hasattr(found, "supports_device"):
+        from refimpl.oracle.backends.runtimes import Standard  # onnx.reference is slow to import
+
+        return Standard(found, **options)
+    if isinstance(found, Backend):
+        if isinstance(found, type):
+            _check(found, options)
+            made: Backend = found(**options)
+            return made
+        _check(type(found) if dataclasses.is_dataclass(found) else lambda: None, options)
+        return dataclasses.replace(found, **options) if options else found  # type: ignore[type-var]
+    if not callable(found):
+        raise Error(
+            f"a backend is a function on arrays, an object with prepare(program), or a name, "
+            f"not a {type(found).__name__}."
+        )
+    _check(found, options)
+    return _Function(functools.partial(found, **options), getattr(found, "profile", None))
+
+
+def _check(function: Callable[..., Any], options: Mapping[str, Any]) -> None:
+    parameters = inspect.signature(function).parameters if options else {}
+    if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        return
+    if unknown := [key for key in options if key not in parameters]:
+        raise Error(
+            f"the backend has no option {unknown[0]!r}. It takes: {', '.join([*parameters, 'arrays'])}."
+        )

@@ -1,0 +1,132 @@
+"""What a backend is, what it is given, and the ways in which it can fail."""
+
+import contextlib
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias, runtime_checkable
+
+import numpy as np
+import onnx
+from onnx import ModelProto
+
+from refimpl.errors import Error, Unsupported
+from refimpl.graph import Array, Program, Value
+from refimpl.onnx import to_onnx
+from refimpl.ops.evaluation import evaluate
+
+Run: TypeAlias = Callable[..., Any]
+
+_REFUSAL = re.compile(
+    r"not[ _]?(yet |currently )?(implemented|supported)|un(implemented|supported)|(only|not|n't) supports?"
+    r"|NotSupposedToImplement|SkipTest",
+    re.IGNORECASE,
+)
+
+
+class Crashed(Error):
+    """A backend failed in another process. The message says how."""
+
+
+class TimedOut(Error, TimeoutError):
+    """A backend ran past its time limit."""
+
+
+@runtime_checkable
+class Backend(Protocol):
+    """It may also have a `profile`, which is "default" otherwise, and `versions` of its libraries by name."""
+
+    def prepare(self, program: Program) -> Run:
+        """A function from the inputs, in order, to one array or a tuple. It may raise `Unsupported`."""
+
+
+@dataclass(frozen=True)
+class Model:
+    """An ONNX model, or a file that is passed on unread, with the inputs and outputs to use, in order."""
+
+    content: ModelProto | Path
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+
+    @staticmethod
+    def of(program: Program, content: ModelProto | Path | None = None) -> "Model":
+        """By default the model that the program was loaded from, or else its export."""
+        if content is None:
+            content = program.source() if program.source else to_onnx(program)
+        return Model(content, detached(program.inputs), detached(program.outputs))
+
+    def proto(self) -> ModelProto:
+        return onnx.load(self.content) if isinstance(self.content, Path) else self.content
+
+    def feed(self, arrays: Sequence[Any]) -> dict[str, Any]:
+        return {value.name: array for value, array in zip(self.inputs, arrays, strict=True)}
+
+
+def detached(values: Sequence[Value]) -> tuple[Value, ...]:
+    """Placeholders with the same names and types."""
+    return tuple(Value(value.name, value.shape, value.dtype) for value in values)
+
+
+class OnnxBackend(ABC):
+    """A backend that reads ONNX, so that it can also be given a model that is not the program's own."""
+
+    reads_onnx = True
+
+    @abstractmethod
+    def load(self, model: Model) -> Run:
+        """As `prepare`."""
+
+    def prepare(self, program: Program) -> Run:
+        return self.load(Model.of(program))
+
+
+class Reference:
+    """The exact reference, as a backend."""
+
+    profile = "strict"
+
+    def prepare(self, program: Program) -> Run:
+        names = [value.name for value in program.inputs]
+
+        def run(*arrays: Array) -> Array | tuple[Array, ...]:
+            if len(arrays) != len(names):
+                raise Error(f"program {program.name!r} takes {len(names)} input(s), not {len(arrays)}.")
+            results = tuple(evaluate(program, dict(zip(names, arrays, strict=True))).values())
+            return results[0] if len(results) == 1 else results
+
+        return run
+
+
+def results_of(returned: Any) -> list[Array]:
+    """What a backend's function returned, as one array for each output."""
+    return [np.asarray(each) for each in (returned if isinstance(returned, tuple | list) else [returned])]
+
+
+def library(module: str, extra: str) -> Any:
+    """An optional library."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise Unsupported(f"cannot import {module} ({error}). Run: pip install 'exactop[{extra}]'") from None
+
+
+def brief(error: BaseException) -> str:
+    """An exception's type and message, on one line of moderate length."""
+    text = " ".join(str(error).split())
+    return f"{type(error).__name__}: {text if len(text) < 600 else f'{text[:300]} ... {text[-300:]}'}"
+
+
+@contextlib.contextmanager
+def refusals(name: str, *kinds: type[Exception]) -> Iterator[None]:
+    """Raises `Unsupported` for an exception of these kinds, or for one that says it is a refusal."""
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as error:
+        if isinstance(error, kinds) or _REFUSAL.search(f"{type(error).__name__} {error}"):
+            raise Unsupported(f"{name} refuses it: {brief(error)}") from None
+        raise

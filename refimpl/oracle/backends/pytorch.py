@@ -1,0 +1,175 @@
+"""PyTorch as a backend, eager or compiled, for the ops that it has directly."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from refimpl.errors import Unsupported
+from refimpl.graph import Array, Node, Program, Shape
+from refimpl.oracle.backends.protocol import Run, library, refusals
+from refimpl.oracle.backends.tensors import torch_tensors
+
+# The ops that have no attributes, and the same name and meaning in PyTorch.
+_SAME = """exp expm1 log log1p log2 log10 sqrt rsqrt erf sigmoid sin cos tan asin acos atan atan2 sinh cosh
+tanh asinh acosh atanh floor ceil trunc negative abs sign relu isnan isinf isfinite logical_not add subtract
+multiply remainder fmod pow maximum minimum bitwise_and bitwise_or bitwise_xor bitwise_left_shift
+bitwise_right_shift logical_and logical_or logical_xor not_equal less less_equal greater greater_equal where
+matmul"""
+
+
+def _require(condition: Any, what: str) -> None:
+    if not condition:
+        raise Unsupported(f"PyTorch has no {what}.")
+
+
+def _even(padding: Shape) -> Shape:
+    before, after = padding[: len(padding) // 2], padding[len(padding) // 2 :]
+    _require(before == after, "padding that differs between the two ends of an axis")
+    return before
+
+
+def _table(torch: Any) -> dict[str, Callable[..., Any]]:
+    """Each op as a function of its operands' tensors and its attributes."""
+    nn = torch.nn.functional
+
+    def spatial(name: str, x: Any) -> Any:
+        _require(x.ndim <= 5, f"{name} in more than three dimensions")
+        return getattr(nn, f"{name}{x.ndim - 2}d")
+
+    def reduction(function: Any, own_dtype: bool = False) -> Any:
+        def reduce(x: Any, *, axis: Shape, keepdims: bool) -> Any:
+            more = {"dtype": x.dtype} if own_dtype else {}
+            return function(x, axis, keepdims, **more) if axis else x.clone()
+
+        return reduce
+
+    def search(function: Any) -> Any:
+        return lambda x, *, axis, keepdims, dtype: function(x, axis, keepdims).to(getattr(torch, dtype))
+
+    def round_(x: Any, *, halves: str) -> Any:
+        _require(halves == "even", "rounding of halves away from zero")
+        return torch.round(x)
+
+    def slice_(x: Any, *, starts: Shape, stops: Shape, steps: Shape) -> Any:
+        _require(all(step > 0 for step in steps), "slice with a negative step")
+        return x[tuple(map(slice, starts, stops, steps))]
+
+    def gemm(
+        a: Any, b: Any, c: Any = None, *, alpha: float, beta: float, transpose_a: bool, transpose_b: bool
+    ) -> Any:
+        a, b = a.T if transpose_a else a, b.T if transpose_b else b
+        return torch.addmm(a.new_zeros(()) if c is None else c, a, b, alpha=alpha, beta=beta)
+
+    def conv(x: Any, *weights: Any, stride: Shape, padding: Shape, dilation: Shape, groups: int) -> Any:
+        function = spatial("conv", x)
+        return function(x, *weights, stride=stride, padding=_even(padding), dilation=dilation, groups=groups)
+
+    def max_pool(
+        x: Any, *, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape, ceil_mode: bool
+    ) -> Any:
+        return spatial("max_pool", x)(x, kernel, stride, _even(padding), dilation, ceil_mode=ceil_mode)
+
+    def avg_pool(
+        x: Any, *, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape, **modes: bool
+    ) -> Any:
+        _require(set(dilation) == {1}, "dilated avg_pool")
+        return spatial("avg_pool", x)(x, kernel, stride, _even(padding), **modes)
+
+    def layer_norm(x: Any, *affine: Any, axis: int, epsilon: float) -> Any:
+        _require(all(each.shape == x.shape[axis:] for each in affine), "layer_norm whose scale broadcasts")
+        return nn.layer_norm(x, x.shape[axis:], *affine, eps=epsilon)
+
+    return {name: getattr(torch, name) for name in _SAME.split()} | {
+        "equal": torch.eq,
+        "bitwise_invert": torch.bitwise_not,
+        "divide": lambda a, b: torch.div(a, b, rounding_mode=None if a.is_floating_point() else "trunc"),
+        "round": round_,
+        "astype": lambda x, *, dtype: x.to(getattr(torch, dtype)),
+        "identity": torch.clone,
+        "reshape": lambda x, *, shape: x.reshape(shape),
+        "permute_dims": lambda x, *, axes: x.permute(axes),
+        "broadcast_to": lambda x, *, shape: x.expand(shape),
+        "slice": slice_,
+        "concat": lambda *parts, axis: torch.cat(parts, axis),
+        "take": lambda x, indices, *, axis: x[(slice(None),) * axis + (indices,)],
+        "sum": reduction(torch.sum, own_dtype=True),
+        "mean": reduction(torch.mean),
+        "max": reduction(torch.amax),
+        "min": reduction(torch.amin),
+        "argmax": search(torch.argmax),
+        "argmin": search(torch.argmin),
+        "sort": lambda x, *, axis, descending: x.sort(dim=axis, descending=descending, stable=True).values,
+        "argsort": lambda x, *, axis, descending, dtype: x.argsort(
+            dim=axis, descending=descending, stable=True
+        ).to(getattr(torch, dtype)),
+        "top_k": lambda x, *, k, axis, largest: tuple(x.topk(k, axis, largest)),
+        "gemm": gemm,
+        "conv": conv,
+        "max_pool": max_pool,
+        "avg_pool": avg_pool,
+        "softmax": lambda x, *, axis: x.softmax(axis),
+        "batch_norm": lambda x, scale, bias, mean, variance, *, epsilon: nn.batch_norm(
+            x, mean, variance, scale, bias, eps=epsilon
+        ),
+        "layer_norm": layer_norm,
+    }
+
+
+class Torch:
+    """PyTorch, op by op. Its `topk` breaks ties in any order, as its manual says."""
+
+    profile = "unstable-ties"
+
+    def __init__(self, device: str = "cpu") -> None:
+        self._torch, self._tensors = library("torch", "torch"), torch_tensors(device)
+        self._table, self.versions = _table(self._torch), self._tensors.versions
+
+    def _function(self, node: Node) -> Callable[..., Any]:
+        _require(node.op in self._table, f"single op for {node.op}")
+        return functools.partial(self._table[node.op], **node.attrs)
+
+    def _forward(self, program: Program) -> Run:
+        steps = [
+            (self._function(node), [x.name for x in node.inputs], [y.name for y in node.outputs])
+            for node in program.nodes
+        ]
+        inputs, outputs = ([value.name for value in values] for values in (program.inputs, program.outputs))
+        with self._tensors.context(program):
+            fixed = {
+                each.name: self._tensors.put(each.data) for each in program.constants if each.data is not None
+            }
+
+        def forward(*tensors: Any) -> list[Any]:
+            known = {**fixed, **dict(zip(inputs, tensors, strict=True))}
+            for function, operands, names in steps:
+                made = function(*[known[name] for name in operands])
+                known.update(zip(names, made if isinstance(made, tuple) else (made,), strict=True))
+            return [known[name] for name in outputs]
+
+        return forward
+
+    def prepare(self, program: Program) -> Run:
+        checks = refusals("PyTorch", RuntimeError, IndexError, ValueError)  # how its ops refuse arguments
+        return checks(self._tensors.wrap(self._forward(program), program))
+
+
+class TorchCompile(Torch):
+    """`torch.compile` of the whole program. To fail on what eager PyTorch runs is a crash."""
+
+    def __init__(self, device: str = "cpu", backend: str = "inductor", mode: str | None = None) -> None:
+        super().__init__(device)
+        self._options = {"backend": backend, "mode": mode}
+
+    def prepare(self, program: Program) -> Run:
+        self._torch.compiler.reset()  # all programs share one function's code, which it would stop compiling
+        forward = self._torch.compile(self._forward(program), fullgraph=True, dynamic=False, **self._options)
+        compiled, eager = self._tensors.wrap(forward, program), super().prepare(program)
+
+        def run(*arrays: Array) -> Any:
+            try:
+                return compiled(*arrays)
+            except Exception:
+                eager(*arrays)  # which raises `Unsupported` if it refuses them too
+                raise
+
+        return run

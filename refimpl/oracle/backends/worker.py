@@ -1,0 +1,205 @@
+"""A backend in a process of its own, so that a segfault or a hang is a verdict and the run goes on."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import weakref
+from collections.abc import Mapping
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, Pipe
+from typing import IO, Any, Self
+
+from refimpl.errors import Error, Unsupported
+from refimpl.graph import Array, Node, Program, Value
+from refimpl.oracle.backends.command import ending, last_words
+from refimpl.oracle.backends.naming import resolve
+from refimpl.oracle.backends.protocol import Crashed, Model, Run, TimedOut, brief, detached, results_of
+
+_START = 120.0  # the least time limit for starting, which imports the backend's library
+_MAIN = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
+_TRAITS = {"profile": None, "reads_onnx": False, "fixed": False, "versions": dict[str, str]()}
+
+
+class Worker:
+    """A backend that runs `resolve(backend, options)` in a new interpreter. Both must be picklable.
+
+    One process serves any number of programs. Each `prepare` and each run gets `timeout` seconds, and after
+    a `Crashed` or a `TimedOut` that ended the process the next call starts another. With `echo`, what the
+    backend prints goes to standard error. Use it in a `with` statement, and from one thread.
+    """
+
+    profile: Any
+    reads_onnx: bool
+    fixed: bool
+    versions: dict[str, str]
+
+    def __init__(
+        self,
+        backend: Any,
+        options: Mapping[str, Any] | None = None,
+        *,
+        timeout: float = 60.0,
+        echo: bool = False,
+    ) -> None:
+        self._backend, self._timeout, self._echo = (backend, dict(options or {})), timeout, echo
+        self._start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Ends the process, and any that it started."""
+        self._stop()
+
+    def prepare(self, program: Program) -> Run:
+        if self.reads_onnx:
+            return self.load(Model.of(program))
+        return self._prepared(("prepare", _Flat.of(program)))
+
+    def load(self, model: Model) -> Run:
+        """Only where `reads_onnx`."""
+        return self._prepared(("load", model))
+
+    def _prepared(self, request: tuple[str, Any]) -> Run:
+        def ready() -> None:
+            if not self._stop.alive:
+                self._start()
+            if self._current is not request:
+                self._current = None
+                self._ask(request, self._timeout)
+                self._current = request
+
+        def run(*arrays: Array) -> Any:
+            ready()
+            return self._ask(("run", arrays), self._timeout)
+
+        ready()
+        return run
+
+    def _start(self) -> None:
+        self._current: tuple[str, Any] | None = None
+        self._pipe, theirs = Pipe()
+        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-u", "-X", "faulthandler", "-c", _MAIN, str(theirs.fileno()), *sys.path],
+                stdin=subprocess.PIPE,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        self._stop = weakref.finalize(self, _kill, self._process, self._pipe, self._log)
+        try:
+            vars(self).update(self._ask(("resolve", self._backend), max(self._timeout, _START)))
+        except BaseException:
+            self.close()
+            raise
+
+    def _ask(self, request: tuple[str, Any], limit: float) -> Any:
+        try:
+            self._pipe.send(request)
+            if not self._pipe.poll(limit):
+                doing = "run" if request[0] == "run" else "get ready"
+                raise TimedOut(f"the backend took over {limit:g} s to {doing}{last_words(self._said())}")
+            reply = self._pipe.recv()
+        except (EOFError, ConnectionError):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(5)
+            said = self._said().partition(b"\nExtension modules:")[0]
+            self.close()
+            raise Crashed(f"the backend {ending(self._process.returncode)}{last_words(said)}") from None
+        except BaseException:  # a late reply would be taken for the next one
+            self.close()
+            raise
+        if (said := self._said()) and self._echo:
+            sys.stderr.write(said.decode(errors="replace"))
+        if isinstance(reply, Error):
+            raise reply
+        return reply
+
+    def _said(self) -> bytes:
+        """What the process has printed since the last call."""
+        self._log.seek(0)
+        said = self._log.read()
+        self._log.truncate(0)
+        return said
+
+
+def _kill(process: "subprocess.Popen[bytes]", pipe: "Connection[Any, Any]", log: IO[bytes]) -> None:
+    with process, pipe, log, contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+@dataclass(frozen=True)
+class _Flat:
+    """A program without the links between its values, which are too deep for pickle."""
+
+    name: str
+    inputs: tuple[Value, ...]
+    constants: tuple[Value, ...]
+    nodes: list[tuple[str, list[str], dict[str, Any], tuple[Value, ...]]]
+    outputs: list[str]
+    pinned: dict[str, Array]
+    source: Any
+
+    @staticmethod
+    def of(program: Program) -> "_Flat":
+        nodes = [
+            (node.op, [value.name for value in node.inputs], dict(node.attrs), detached(node.outputs))
+            for node in program.nodes
+        ]
+        outputs, source = [value.name for value in program.outputs], program.source and program.source()
+        return _Flat(program.name, program.inputs, program.constants, nodes, outputs, program.pinned, source)
+
+    def program(self) -> Program:
+        values = {value.name: value for value in self.inputs + self.constants}
+        for op, operands, attrs, results in self.nodes:
+            types = [(value.name, value.shape, value.dtype) for value in results]
+            node = Node.make(op, [values[name] for name in operands], attrs, types)
+            values.update((value.name, value) for value in node.outputs)
+        outputs = {name: values[name] for name in self.outputs}
+        source = None if self.source is None else lambda: self.source
+        return Program(self.name, self.inputs, outputs, pinned=self.pinned, source=source)
+
+
+def _end_with_parent() -> None:
+    os.read(0, 1)
+    os.killpg(0, signal.SIGKILL)
+
+
+def serve(descriptor: int) -> None:
+    """The worker's side: it answers each request with a result or an `Error`."""
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    os.set_inheritable(descriptor, False)  # a child that held it open would hide this process's death
+    pipe: Connection[Any, Any] = Connection(descriptor)
+    backend: Any = None
+    run: Any = None
+    while True:
+        kind, argument = pipe.recv()
+        reply: Any = None
+        try:
+            match kind:
+                case "resolve":
+                    backend = resolve(*argument)
+                    reply = {name: getattr(backend, name, default) for name, default in _TRAITS.items()}
+                case "prepare":
+                    run = backend.prepare(argument.program())
+                case "load":
+                    run = backend.load(argument)
+                case "run":
+                    reply = results_of(run(*argument))
+            pipe.send(reply)
+        except Unsupported as error:
+            pipe.send(Unsupported(str(error)))
+        except TimeoutError as error:
+            pipe.send(TimedOut(str(error)))
+        except Exception as error:
+            pipe.send(Crashed(str(error) if isinstance(error, Error) else brief(error)))
