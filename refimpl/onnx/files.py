@@ -24,7 +24,7 @@ _SMALL = 256  # tensors of up to this many elements stay in the model
 
 
 def read_model(path: FilePath) -> tuple[ModelProto, dict[int, bytes]]:
-    """A binary or text model without its external data, and the raw data that `Source` must give back to it."""
+    """A binary or text model without its external data, and the raw data that `Source` gives back to it."""
     try:
         with open(path, "rb") as file:
             if Path(path).suffix.lower() == TEXT_SUFFIX:

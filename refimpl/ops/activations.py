@@ -8,7 +8,7 @@ from typing import Any
 
 import gmpy2
 import numpy as np
-import scipy.special
+import scipy  # which loads scipy.special on first use
 
 from refimpl.exact.chunks import in_chunks
 from refimpl.exact.functions import GUARD_BITS, TRUST, round_mpfr
@@ -21,7 +21,7 @@ from refimpl.ops.records import Case, define, fixed
 _SHARED = ("exp", "expm1", "log1p", "tanh", "sqrt")
 _ARRAYS = SimpleNamespace(
     **{name: getattr(np, name) for name in _SHARED},
-    erfc=scipy.special.erfc,
+    erfc=lambda x: scipy.special.erfc(x),
     where=np.where,
     number=float,
     pi=lambda: math.pi,

@@ -7,7 +7,7 @@ from typing import Any
 
 import gmpy2
 import numpy as np
-import scipy.special
+import scipy  # which loads scipy.special on first use
 
 from refimpl.exact.chunks import in_chunks
 from refimpl.exact.functions import Scalar, correctly_rounded, formula, native
@@ -95,7 +95,7 @@ _library("rsqrt", lambda x: 1 / np.sqrt(x), POSITIVE, formula(lambda x: 1 / gmpy
 _library("cbrt", np.cbrt)
 _library("log2", np.log2, POSITIVE)
 _library("log10", np.log10, POSITIVE)
-_library("erf", scipy.special.erf)
+_library("erf", lambda x: scipy.special.erf(x))
 _library("sigmoid", _sigmoid, scalar=formula(lambda x: 1 / (1 + gmpy2.exp(-x))), floor=lambda x: 4.0)
 _library("sin", np.sin, piece=_quadrant)
 _library("cos", np.cos, piece=_quadrant)
