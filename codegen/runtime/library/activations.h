@@ -10,21 +10,21 @@ HELPER $T select_$t(bool test, $T a, $T b) { return test ? a : b; }
 //: polynomial f\d+(x\d+)?
 HELPER $T polynomial_$t($T x, const $E *terms, int count) {
   $T sum = splat_$t(terms[0]);
-  UNROLLED for (int at = 1; at < count; at++) sum = fma_$t(sum, x, splat_$t(terms[at]));
+  UNROLLED for (int at = 1; at < count; at++) sum = fused_$t(sum, x, splat_$t(terms[at]));
   return sum;
 }
 
 //: tail_factor f32(x\d+)?
-// (a + 4) Phi(-a) exp(a^2 / 2), as a Chebyshev fit in v = a / (a + 4) - 1/2, for a up to 14.5.
-HELPER $T tail_factor_$t($T v) {
-  const float terms[] = {-0.062967375f, 0.049869273f, 0.20087215f, -0.22550873f, -0.24087082f,
-                         0.9665035f, -1.492184f, 1.5485467f, -1.2157933f, 0.75528514f};
-  return polynomial_$t(v, terms, 10);
+// (a + 2) Phi(-a) exp(a^2 / 2), as a Chebyshev fit in a / (a + 2), for a up to 14.5.
+HELPER $T tail_factor_$t($T share) {
+  const float terms[] = {-0.1333519f, 0.5814248f, -1.0057372f, 0.9490159f, -0.6099687f, 0.2212348f,
+                         -0.015890278f, 0.11533307f, 0.08415026f, -0.1914978f, -0.5957699f, 1.0f};
+  return polynomial_$t(share, terms, 12);
 }
 
 //: tail_factor f64(x\d+)?
-// (a + 4) Phi(-a) exp(a^2 / 2), as a Chebyshev fit in v = a / (a + 4) - 1/2, for a up to 39.
-HELPER $T tail_factor_$t($T v) {
+// (a + 4) Phi(-a) exp(a^2 / 2), as a Chebyshev fit in a / (a + 4) - 1/2, for a up to 39.
+HELPER $T tail_factor_$t($T share) {
   const double terms[] = {
     -0.004048940085376606, 0.00015245341840432232, 0.014600397383010048, 0.007643381548731048,
     -0.020022773818302007, -0.02021958685395658, 0.0172806953870345, 0.03341696538422533,
@@ -33,17 +33,17 @@ HELPER $T tail_factor_$t($T v) {
     -0.22270031118352213, -0.2412860468989779, 0.9663451982511915, -1.4921748636775534,
     1.5485496029688754, -1.2157932839437835, 0.7552851304157515,
   };
-  return polynomial_$t(v, terms, 23);
+  return polynomial_$t(share - 0.5, terms, 23);
 }
 
 //: gelu f\d+(x\d+)?
 // relu(x) - a Phi(-a), with a = |x|. The usual 1 + erf would cancel for a negative x.
 HELPER $T gelu_$t($T x) {
   const $T a = smaller_$t(splat_$t($BITS == 32 ? 14.5$f : 39.0$f), abs_$t(x));
-  const $T share = a / (a + 4.0$f), factor = tail_factor_$t(share - 0.5$f);
-  const $T half = -0.5$f * a, power = half * a, rest = fma_$t(half, a, -power);
-  const $T scaled = fma_$t(share, factor, share * factor * rest);
-  return fma_$t(-scaled, exp_$t(power), select_$t(x < 0, splat_$t(-0.0$f), x));
+  const $T share = a / (a + ($BITS == 32 ? 2 : 4)), factor = tail_factor_$t(share);
+  const $T half = -0.5$f * a, power = half * a, rest = fused_$t(half, a, -power);
+  const $T scaled = fused_$t(share, factor, share * factor * rest);
+  return fused_$t(-scaled, exp_$t(power), select_$t(x < 0, splat_$t(-0.0$f), x));
 }
 
 //: decay f\d+(x\d+)?
@@ -65,13 +65,13 @@ HELPER $T unscaled_$t($T above, $T below, $T z) {
 HELPER $T gate_$t($T x, $T z, $T rest) {
   const $T small = decay_$t(z), change = small * select_$t(z < 0, rest, -rest);
   const $T finite = select_$t(small > 0, x, splat_$t(0));
-  return unscaled_$t(select_$t(z < 0, fma_$t(finite, small, finite * change), x), 1 + (small + change), z);
+  return unscaled_$t(select_$t(z < 0, fused_$t(finite, small, finite * change), x), 1 + (small + change), z);
 }
 
 //: swish f\d+(x\d+)?
 HELPER $T swish_$t($T x, $T alpha) {
   const $T z = alpha * x;
-  return gate_$t(x, z, select_$t(abs_$t(z) < 4096, fma_$t(alpha, x, -z), splat_$t(0)));
+  return gate_$t(x, z, select_$t(abs_$t(z) < 4096, fused_$t(alpha, x, -z), splat_$t(0)));
 }
 
 //: gelu_tanh f\d+(x\d+)?
@@ -81,10 +81,10 @@ HELPER $T gelu_tanh_$t($T x) {
   const $E linear_rest = ($E)(1.5957691216057308 - linear - 9.96930880911092e-17);
   const $E cubic_rest = ($E)(0.07135481627260025 - cubic - 6.175149918155315e-19);
   const $T a = smaller_$t(splat_$t(30), larger_$t(splat_$t(-30), x)), square = a * a;
-  const $T slope = fma_$t(splat_$t(cubic), square, splat_$t(linear)), z = a * slope;
-  const $T lost = cubic * fma_$t(a, a, -square) + (cubic_rest * square + linear_rest);
-  const $T slope_rest = fma_$t(splat_$t(cubic), square, linear - slope) + lost;
-  return gate_$t(x, z, fma_$t(a, slope_rest, fma_$t(a, slope, -z)));
+  const $T slope = fused_$t(splat_$t(cubic), square, splat_$t(linear)), z = a * slope;
+  const $T lost = cubic * fused_$t(a, a, -square) + (cubic_rest * square + linear_rest);
+  const $T slope_rest = fused_$t(splat_$t(cubic), square, linear - slope) + lost;
+  return gate_$t(x, z, fused_$t(a, slope_rest, fused_$t(a, slope, -z)));
 }
 
 //: mish f\d+(x\d+)?
@@ -92,5 +92,5 @@ HELPER $T gelu_tanh_$t($T x) {
 HELPER $T mish_$t($T x) {
   const $T small = decay_$t(x), finite = select_$t(small > 0, x, splat_$t(0));
   const $T ratio = select_$t(x < 0, small + 1, small) / (small + select_$t(x < 0, splat_$t(2), splat_$t(0.5$f)));
-  return unscaled_$t(select_$t(x < 0, finite * small, x), fma_$t(small, ratio, splat_$t(1)), x);
+  return unscaled_$t(select_$t(x < 0, finite * small, x), fused_$t(small, ratio, splat_$t(1)), x);
 }

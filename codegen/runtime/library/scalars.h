@@ -24,8 +24,8 @@ HELPER $T ${name}_$t($T x) { return MATH($name$f)(x); }
 //: pow|fmod|atan2 f32|f64
 HELPER $T ${name}_$t($T a, $T b) { return MATH($name$f)(a, b); }
 
-//: fma f32|f64
-HELPER $T fma_$t($T a, $T b, $T c) { return MATH(fma$f)(a, b, c); }
+//: fma|fused f32|f64
+HELPER $T ${name}_$t($T a, $T b, $T c) { return MATH(fma$f)(a, b, c); }
 
 //: abs f32|f64
 HELPER $T abs_$t($T x) { return MATH(fabs$f)(x); }

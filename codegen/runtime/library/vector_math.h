@@ -4,7 +4,7 @@
 // Fused only where that is fast: the polynomials below keep their accuracy either way.
 HELPER $T multiply_add_$t($T a, $T b, $T c) {
 #if defined __FMA__ || defined __ARM_FEATURE_FMA
-  return fma_$t(a, b, c);
+  return fused_$t(a, b, c);
 #else
   return a * b + c;
 #endif
@@ -26,6 +26,20 @@ HELPER $T exp_$t($T x) {
   const $U twice_biased = ($U)shifted - ($U)rounder + 254, half = twice_biased >> 1;  // so that each fits
   return power * ($T)(half << 23) * ($T)((twice_biased - half) << 23);
 #endif
+}
+
+//: expm1 f32x\d+
+// 2^n (e^r - 1) + (2^n - 1), with n and r as in exp. It is halved on the way, so that 2^n fits.
+HELPER $T expm1_$t($T x) {
+  const $T held = smaller_$t(splat_$t(89.0f), larger_$t(splat_$t(-20.0f), x)), rounder = splat_$t(12582912.0f);
+  const $T shifted = multiply_add_$t(held, splat_$t(1.442695f), rounder), n = shifted - rounder;
+  const $T r = multiply_add_$t(n, splat_$t(-1.4286068e-6f), multiply_add_$t(n, splat_$t(-0.69314575f), held));
+  const float terms[] = {1.0f / 40320, 1.0f / 5040, 1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f};
+  $T curve = splat_$t(terms[0]);
+  UNROLLED for (int at = 1; at < 7; at++) curve = multiply_add_$t(curve, r, splat_$t(terms[at]));
+  const $T half = ($T)((($U)shifted - ($U)rounder + 126) << 23);
+  const $T y = 2 * multiply_add_$t(half, multiply_add_$t(r * r, curve, r), half - 0.5f);
+  return select_$t(abs_$t(x) < 1e-30f, x, y);
 }
 
 //: sigmoid f\d+x\d+

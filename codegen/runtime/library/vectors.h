@@ -136,8 +136,18 @@ HELPER $U sort_key_$t($T x) {
   return select_$u(x != x, ~($U){0}, select_$u(($M)x < 0, -bits, bits | zero));
 }
 
-//: fma f32x16|f64x8
+//: fma f\d+x\d+
+// For a tile of sums, in which each operand serves several.
 HELPER $T fma_$t($T a, $T b, $T c) {
+#if $WIDTH == 512 ? AVX512(vfmadd${p}512_mask) : AVX2(vfmadd$p$x86) && ($WIDTH == 128 || $WIDTH == 256)
+  IN_REGISTER(a);
+  IN_REGISTER(b);
+#endif
+  return fused_$t(a, b, c);
+}
+
+//: fused f32x16|f64x8
+HELPER $T fused_$t($T a, $T b, $T c) {
 #if AVX512(vfmadd${p}512_mask)
   return __builtin_ia32_vfmadd${p}512_mask(a, b, c, -1, 4);
 #else
@@ -146,8 +156,8 @@ HELPER $T fma_$t($T a, $T b, $T c) {
 #endif
 }
 
-//: fma f\d+x\d+
-HELPER $T fma_$t($T a, $T b, $T c) {
+//: fused f\d+x\d+
+HELPER $T fused_$t($T a, $T b, $T c) {
 #if AVX2(vfmadd$p$x86) && ($WIDTH == 128 || $WIDTH == 256)
   return __builtin_ia32_vfmadd$p$x86(a, b, c);
 #else

@@ -75,19 +75,20 @@ class _Costs:
         width = -(-columns.extent // self.lanes)
         repeats = self.results // (columns.extent * down.extent)
         in_place = stride(packed.read, columns) == 1 and trips(other.loops) <= 16
+        spare = 0 if self.machine.vector_bytes == 64 else 1 if self.machine.has_fma else 2  # for a broadcast
+        copies = 0 if in_place else self.copy(packed, columns)
         for vectors in range(1, min(width, 8) + 1):
-            most = min((self.machine.registers - vectors - 1 - (not self.machine.has_fma)) // vectors, 16)
+            most = min((self.machine.registers - vectors - spare) // vectors, 16)
             far = FROM_L2 * (self.terms * vectors * self.machine.vector_bytes > self.machine.l1_bytes // 2)
             for rows in range(1, min(down.extent, most) + 1):
                 steps = sum(
-                    across * count * (max(r * v, r + v, LATENCY, far * v) + (r + v + 2) / 16)
+                    across * count * (max(r * v, r + v, LATENCY, far * v) + (3 * r + v + 4) / 12)
                     for count, r in _tiles(down.extent, rows)
                     for across, v in _tiles(width, vectors)
                 )
                 stores = self.results * (2 / self.lanes if stride(place, columns) == 1 else 3)
                 if stride(place, columns) > 1 and stride(place, down) == 1 and 3 <= rows <= self.lanes:
                     stores = self.results * 10 / rows
-                copies = 0 if in_place else self.copy(packed, columns)
                 # A tail is a second copy of the code, and tall tiles run short of address registers.
                 steps *= (
                     1 + 0.01 * (down.extent % rows > 0) + 0.03 * (width % vectors > 0) + 0.03 * (rows > 8)
@@ -213,6 +214,8 @@ def _outer_products(plan: Plan, name: str, form: Form, large: bool) -> None:
     (*wide, columns), (*tall, down) = packed.loops, other.loops
     batch = [loop for loop in moving(plan[name].loops, "spatial") if loop not in packed.loops + other.loops]
     reduced = sorted(moving(plan[name].loops, "reduce"), key=lambda loop: -stride(other.read, loop))
+    if (reduction := plan[name].reduction) and reduction.guard:  # so that a test spans many terms
+        reduced.sort(key=lambda loop: not any(loop.var in test.vars for test in reduction.guard))
     fixed, terms = packed.read.buffer.scope == "constant", trips(reduced)
     panel_bytes = terms * form.vectors * machine.vector_bytes
     reuses = trips(tall) * -(-down.extent // form.rows)
@@ -235,7 +238,9 @@ def _outer_products(plan: Plan, name: str, form: Form, large: bool) -> None:
     arrange(plan, name, [*names(batch), *outer, *sums, rows, column])
     directives.vectorize(plan, name, column)
     directives.unroll(plan, name, rows)
-    if sums and loop_named(plan, name, sums[-1]).extent <= 3 < terms:
+    # Unrolling a window's taps would have the C compiler keep their overlap, in registers that it lacks.
+    last = loop_named(plan, name, sums[-1]) if sums else None
+    if last and last.extent <= 4 and last.var in other.read.indices:
         directives.unroll(plan, name, sums[-1])
 
     around = [*names(batch), *panels]

@@ -1,6 +1,7 @@
 """What recipes ask about a stage, and the small steps that several of them take."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from codegen.ir import build, index
@@ -19,6 +20,7 @@ _CHEAP = """
 _COSTS = dict.fromkeys(_CHEAP.split(), 1) | {"divide": 6, "sqrt": 8, "sort_key": 4, "round": 3}
 
 
+@lru_cache(maxsize=1024)
 def stride(access: Load, loop: Loop) -> int:
     """How many elements apart two neighbouring trips of a loop touch memory."""
     step = index.stride(index.flat(access.buffer, access.indices), loop.var)
@@ -133,6 +135,6 @@ def tile(plan: Plan, name: str, loop: Loop, size: int) -> tuple[list[str], str]:
 
 
 def even_size(extent: int, limit: int, step: int = 1) -> int:
-    """A tile's size, in multiples of `step` up to `limit`: a large one that leaves no tail, or a short tail."""
+    """A tile's size, a multiple of `step` up to `limit`, that leaves no tail or else a nearly full one."""
     exact = (size for size in range(limit // step * step, limit // 2, -step) if extent % size == 0)
     return next(exact, -(-extent // (-(-extent // limit) * step)) * step)
