@@ -2,10 +2,10 @@
 
 import math
 
-from codegen.ir.build import prim
+from codegen.ir.build import const, prim, select
 from codegen.ir.combiners import Fold
 from codegen.ir.expr import Expr
-from codegen.lower.lowering import At, Lowering, lowers
+from codegen.lower.lowering import At, Lowering, lowers, working_type
 from codegen.lower.reductions import along
 from refimpl.graph.shapes import reduced
 
@@ -23,6 +23,28 @@ def _softmax(to: Lowering) -> None:
     to.map(to.result, lambda at: power[at] * to.read(scale, at))
 
 
+@lowers("log_softmax")
+def _log_softmax(to: Lowering) -> None:
+    (x,), axes = to.inputs, (to.attrs["axis"],)
+    peak = to.temporary("max", reduced(x.shape, axes, keepdims=True))
+    along(to, peak, axes, Fold("larger"), lambda at: [to.read(x, at)])
+
+    def shifted(at: At) -> Expr:
+        return to.read(x, at) - to.read(peak, at)
+
+    def at_peak(at: At, then: float, otherwise: Expr) -> list[Expr]:
+        return [select(prim("equal", shifted(at), 0), then, otherwise)]
+
+    # The terms that are 1 are summed apart from the rest, which could vanish beside them.
+    ties, rest = to.temporary("ties", peak.shape), to.temporary("rest", peak.shape)
+    zero = const(0, working_type(x))
+    along(to, ties, axes, Fold("add"), lambda at: at_peak(at, 1, zero))
+    along(to, rest, axes, Fold("add"), lambda at: at_peak(at, 0, prim("exp", shifted(at))))
+    excess = to.temporary("log", peak.shape)
+    to.map(excess, lambda at: prim("log1p", ties[at] - 1 + rest[at]))
+    to.map(to.result, lambda at: shifted(at) - to.read(excess, at))
+
+
 @lowers("batch_norm")
 def _batch_norm(to: Lowering) -> None:
     x, scale, bias, mean, variance = to.inputs
@@ -36,16 +58,17 @@ def _batch_norm(to: Lowering) -> None:
     to.map(to.result, element)
 
 
-@lowers("layer_norm")
+@lowers("layer_norm", "rms_norm")
 def _layer_norm(to: Lowering) -> None:
     x, scale, *bias = to.inputs
     axes = tuple(range(to.attrs["axis"], x.ndim))
     count = math.prod(x.shape[axes[0] :])
     mean = to.temporary("mean", reduced(x.shape, axes, keepdims=True))
-    along(to, mean, axes, Fold("add"), lambda at: [to.read(x, at)], lambda total: total / count)
+    if has_mean := to.node.op == "layer_norm":
+        along(to, mean, axes, Fold("add"), lambda at: [to.read(x, at)], lambda total: total / count)
 
     def centred(at: At) -> Expr:
-        return to.read(x, at) - to.read(mean, at)
+        return to.read(x, at) - to.read(mean, at) if has_mean else to.read(x, at)
 
     def inverse_deviation(total: Expr) -> Expr:
         return 1 / prim("sqrt", total / count + to.attrs["epsilon"])

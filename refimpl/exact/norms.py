@@ -10,6 +10,7 @@ from gmpy2 import mpq
 
 from refimpl.exact.functions import GUARD_BITS, TRUST, round_mpfr
 from refimpl.exact.rounding import FLOAT64, FORMATS, Format, decide, redo, skeleton, wide
+from refimpl.exact.scans import SUM_BITS
 from refimpl.graph.dtypes import Array
 
 _UNIT = FORMATS[FLOAT64].unit
@@ -53,19 +54,48 @@ def softmax(given: Array) -> Array:
     return out
 
 
-def moments(x: Array) -> tuple[Array, Array]:
-    """Each lane's mean and variance in float64, by two passes."""
-    mean = _pairwise(x) / x.shape[-1]
+def log_softmax_parts(x: Array) -> tuple[Array, Array]:
+    """x - max, and the sum of its exponentials less 1. That 1 is never added, so a small sum is kept."""
+    shifted = x - x.max(-1, keepdims=True, initial=-np.inf)
+    tops = shifted == 0
+    return shifted, _pairwise(np.where(tops, 0, np.exp(shifted))) + (tops.sum(-1, keepdims=True) - 1)
+
+
+def log_softmax_estimate(x: Array) -> Array:
+    shifted, rest = log_softmax_parts(x)
+    return np.asarray(shifted - np.log1p(rest))
+
+
+def log_softmax(given: Array) -> Array:
+    x, to = wide(given), FORMATS[given.dtype]
+    y = log_softmax_estimate(x)
+    out, doubt = decide(y, np.abs(y) * (4 * TRUST), given.dtype)
+    doubt &= (y == y) & np.isfinite(x)
+    for lane in _lanes(doubt):
+        *others, top = map(gmpy2.mpfr, np.sort(x[lane][np.isfinite(x[lane])]).tolist())
+        with gmpy2.context(precision=GUARD_BITS):
+            excess = gmpy2.log1p(gmpy2.fsum([gmpy2.exp(each - top) for each in others]))
+        with gmpy2.context(precision=SUM_BITS):  # x - top may be a tie, which the least excess breaks
+            excess = max(excess, gmpy2.exp2(-1100)) if others else excess
+            out[lane][doubt[lane]] = [
+                round_mpfr(each - top - excess, to) for each in x[lane][doubt[lane]].tolist()
+            ]
+    return out
+
+
+def moments(x: Array, centred: bool = True) -> tuple[Array, Array]:
+    """Each lane's mean and variance in float64, by two passes. If not `centred`, the mean is taken as 0."""
+    mean = _pairwise(x) / x.shape[-1] if centred else np.zeros((*x.shape[:-1], 1))
     return mean, _pairwise(np.square(x - mean)) / x.shape[-1]
 
 
-def layer_norm(given: Array, scale: Array, bias: Array, epsilon: float) -> Array:
+def layer_norm(given: Array, scale: Array, bias: Array, epsilon: float, centred: bool) -> Array:
     x, scale, bias = wide(given), wide(scale), wide(bias)
-    mean, variance = moments(x)
+    mean, variance = moments(x, centred)
     gain = scale / np.sqrt(variance + epsilon)
     scaled = (x - mean) * gain
     slack = (_depth(x) + 8) * _UNIT
-    drift = slack * np.abs(x).sum(-1, keepdims=True) / x.shape[-1]  # of the mean
+    drift = slack * np.abs(x).sum(-1, keepdims=True) / x.shape[-1] if centred else 0.0  # of the mean
     spread = (slack * variance + drift * drift) / (variance + epsilon)  # relative, of the root's argument
     relative = np.where((spread >= 0) & (spread < 0.25), spread + slack, 2.0**100)
     error = np.abs(scaled) * relative + 2 * drift * np.abs(gain) + 4 * _UNIT * np.abs(bias)
@@ -74,7 +104,7 @@ def layer_norm(given: Array, scale: Array, bias: Array, epsilon: float) -> Array
     doubt &= np.isfinite(x).all(-1, keepdims=True)
     for lane in _lanes(doubt):
         exact = [mpq(each) for each in x[lane].tolist()]
-        centre = sum(exact) / len(exact)
+        centre = sum(exact) / len(exact) if centred else mpq(0)
         square = sum((each - centre) ** 2 for each in exact) / len(exact) + mpq(epsilon)
         scalar = functools.partial(_from_centre, FORMATS[given.dtype], centre, square)
         redo(

@@ -94,7 +94,7 @@ def thresholded_relu(x: Operand, *, alpha: float = 1.0, name: str | None = None)
 
 @op(NUMBERS, shorthand=True)
 def shrink(x: Operand, *, lambd: float = 0.5, bias: float = 0.0, name: str | None = None) -> Value:
-    """x + bias below -lambd, x - bias above lambd, and 0 elsewhere. Both are cast to x's dtype, as in ONNX."""
+    """x + bias below -lambd, x - bias above lambd, and 0 elsewhere. Both take x's dtype, as in ONNX."""
     x, lambd, bias = operand(NUMBERS, x), as_float(lambd, "lambd"), as_float(bias, "bias")
     if x.dtype not in FLOATS:
         lambd, bias = int(lambd), int(bias)

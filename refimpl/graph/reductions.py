@@ -14,7 +14,9 @@ class Reduction(Protocol):
     ) -> Value: ...
 
 
-def _reduction(op_name: str, allowed: DTypes, description: str) -> Reduction:
+def reduction(op_name: str, allowed: DTypes, description: str, module: str = __name__) -> Reduction:
+    """Registers a reduction, in the family of a module."""
+
     def build(
         x: Operand, axis: Ints | None = None, *, keepdims: bool = False, name: str | None = None
     ) -> Value:
@@ -25,10 +27,11 @@ def _reduction(op_name: str, allowed: DTypes, description: str) -> Reduction:
 
     build.__name__ = build.__qualname__ = op_name
     build.__doc__ = f"{description}\n\n`axis` is one axis or several, and None means all of them."
+    build.__module__ = module
     return op(allowed)(build)
 
 
-sum = _reduction("sum", NUMBERS, "The sum, rounded once. Integers keep their dtype and wrap.")
-mean = _reduction("mean", FLOATS, "The mean, rounded once. That of nothing is NaN.")
-max = _reduction("max", ALL, "The greatest element, or NaN if there is one. Of nothing: the least value.")
-min = _reduction("min", ALL, "The least element, or NaN if there is one. Of nothing: the greatest value.")
+sum = reduction("sum", NUMBERS, "The sum, rounded once. Integers keep their dtype and wrap.")
+mean = reduction("mean", FLOATS, "The mean, rounded once. That of nothing is NaN.")
+max = reduction("max", ALL, "The greatest element, or NaN if there is one. Of nothing: the least value.")
+min = reduction("min", ALL, "The least element, or NaN if there is one. Of nothing: the greatest value.")

@@ -62,6 +62,7 @@ class Summation:
     """A sum, of products or not. `layout(kernel, *arrays, **attrs)` applies a kernel to it as `Dot`s."""
 
     layout: Callable[..., Array]
+    selectors: tuple[int, ...] = ()  # the operands that only say which terms go together
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,7 @@ class Composite:
     bound: Callable[..., Array]
     noise: Callable[..., Callable[..., Array]]
     probes: Callable[..., dict[str, Array]] | None = None  # first operands that show its usual faults
+    sure_infinities: bool = False  # an infinite estimate is required wherever the bound is finite
 
 
 Model: TypeAlias = Selection | Pointwise | Summation | Ranking | Composite

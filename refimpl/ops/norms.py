@@ -71,20 +71,58 @@ def _softmax_probes(random: Generator, shape: Shape, axis: int) -> dict[str, Arr
     return {"few live logits": x.swapaxes(axis, -1), "logits far below zero": random.normal(-200, 1, shape)}
 
 
+SOFTMAXES = [
+    Case("rows", (7, 67)),
+    Case("columns", (17, 19), axis=0),
+    Case("middle", (2, 7, 5), axis=1),
+    Case("long", (1031,)),
+    Case("unit_axis", (7, 1)),
+    Case("empty", (3, 0)),
+]
 define(
     "softmax",
     functools.partial(_along, norms.softmax),
     Composite(
         functools.partial(_along, norms.softmax_estimate), _softmax_bound, _softmax_noise, _softmax_probes
     ),
-    [
-        Case("rows", (7, 67)),
-        Case("columns", (17, 19), axis=0),
-        Case("middle", (2, 7, 5), axis=1),
-        Case("long", (1031,)),
-        Case("unit_axis", (7, 1)),
-        Case("empty", (3, 0)),
-    ],
+    SOFTMAXES,
+)
+
+
+def _log_softmax_bound(on: Arithmetic, arrays: Sequence[Array], radii: Sequence[Array], axis: int) -> Array:
+    """For (x - max) - log1p(sum - 1). Beyond the textbook the 1 is added, and the max may join the log."""
+    x, radius, u = arrays[0].swapaxes(axis, -1), radii[0].swapaxes(axis, -1), on.format.unit
+    shifted, rest = norms.log_softmax_parts(x)
+    n, excess, shares = x.shape[-1], np.log1p(rest), norms.softmax_estimate(x)
+    distance = np.where(np.isfinite(shifted), -shifted, 0)
+    adding = math.expm1((n + 2 * on.ulps + 2) * u) * (rest / (1 + rest) if on.textbook else 2)
+    error = adding + 2 * u * (_total(shares * distance) + distance + (on.ulps + 1) * excess)
+    if not on.textbook:
+        error = error + u * np.abs(x.max(-1, keepdims=True, initial=-np.inf))
+    live = x + radius - (x - radius).max(-1, keepdims=True, initial=-np.inf) > 2 * math.log(on.format.least)
+    carried = radius + radius.max(-1, keepdims=True, initial=0, where=live)
+    error = error + carried + n * (on.ulps + 1) * on.underflow
+    return np.asarray(np.where(distance < on.format.greatest, error, np.inf).swapaxes(axis, -1))
+
+
+def _log_softmax_noise(on: Arithmetic, x: Array, axis: int) -> Noise:
+    u = on.format.unit
+    deviation = FUNCTION_NOISE * u + _sum_noise(norms.softmax_estimate(x.swapaxes(axis, -1)), u)
+    return lambda random: wide(deviation * random.standard_normal(deviation.shape)).swapaxes(axis, -1)
+
+
+define(
+    "log_softmax",
+    functools.partial(_along, norms.log_softmax),
+    Composite(
+        functools.partial(_along, norms.log_softmax_estimate),
+        _log_softmax_bound,
+        _log_softmax_noise,
+        _softmax_probes,
+        sure_infinities=True,
+    ),
+    SOFTMAXES,
+    unspecified=lambda x, axis: np.isposinf(wide(x)).any(axis, keepdims=True),
 )
 
 
@@ -165,50 +203,51 @@ def _rows(axis: int, x: Array, scale: Array, bias: Array | None = None) -> list[
     return rows
 
 
-def _layer_norm(*arrays: Array, axis: int, epsilon: float) -> Array:
-    rounded = functools.partial(norms.layer_norm, epsilon=epsilon)
+def _layer_norm(*arrays: Array, axis: int, epsilon: float, centred: bool) -> Array:
+    rounded = functools.partial(norms.layer_norm, epsilon=epsilon, centred=centred)
     return in_chunks(rounded, _rows(axis, *arrays), whole=1).reshape(arrays[0].shape)
 
 
-def _layer_norm_estimate(*arrays: Array, axis: int, epsilon: float) -> Array:
+def _layer_norm_estimate(*arrays: Array, axis: int, epsilon: float, centred: bool) -> Array:
     x, scale, bias = _rows(axis, *arrays)
-    mean, variance = norms.moments(x)
+    mean, variance = norms.moments(x, centred)
     return np.asarray((x - mean) / np.sqrt(variance + epsilon) * scale + bias).reshape(arrays[0].shape)
 
 
 def _layer_norm_bound(
-    on: Arithmetic, arrays: Sequence[Array], radii: Sequence[Array], axis: int, epsilon: float
+    on: Arithmetic, arrays: Sequence[Array], radii: Sequence[Array], axis: int, epsilon: float, centred: bool
 ) -> Array:
     """For two passes or, beyond the textbook, a running mean. Zeros and integers earn no credit."""
     (x, scale, bias), (radius, of_scale, of_bias) = _rows(axis, *arrays), _rows(axis, *radii)
     n, u = max(x.shape[-1], 1), on.format.unit
-    mean, variance = norms.moments(x)
+    mean, variance = norms.moments(x, centred)
     adding = math.expm1((n + 3) * u)
     size = _total(np.abs(x) + radius) / n
     rounding = adding * (size + np.abs(mean) + _total(radius) / n) / 2 + 2 * u * size + 2 * on.underflow
+    rounding = rounding * centred
     moved = np.sqrt(_total(radius * radius) / n)  # the deviation moves by no more than this
     deviation = np.sqrt(variance) + moved
     spread = 2 * moved * deviation + rounding**2 + 4 * on.underflow
     spread += (adding + 3 * u) * (deviation**2 + rounding**2)
     if not on.textbook:
         spread += 2 * rounding * deviation
-    drift = radius + _total(radius) / n + rounding
+    drift = radius + centred * _total(radius) / n + rounding
     error = _scaled_bound(on, x, mean, drift, variance + epsilon, spread, (scale, bias, of_scale, of_bias))
     safe = n * np.maximum(variance + spread, size) < on.format.greatest / 2
     return np.where(safe, error, np.inf).reshape(arrays[0].shape)
 
 
-def _layer_norm_noise(on: Arithmetic, *arrays: Array, axis: int, epsilon: float) -> Noise:
+def _layer_norm_noise(on: Arithmetic, *arrays: Array, axis: int, epsilon: float, centred: bool) -> Noise:
     x, scale, _ = _rows(axis, *arrays)
     n, u = x.shape[-1], on.format.unit
-    mean, variance = norms.moments(x)
+    mean, variance = norms.moments(x, centred)
     gain = scale / np.sqrt(variance + epsilon)
     of_mean, of_root = _sum_noise(x, u) / n, _sum_noise((x - mean) ** 2, u) / (2 * n * (variance + epsilon))
 
     def draw(random: Generator) -> Array:
         shift, stretch = random.standard_normal((2, *mean.shape))
         relative = FUNCTION_NOISE * u * random.standard_normal() + of_root * stretch
-        return wide(gain * ((x - mean) * relative + of_mean * shift)).reshape(arrays[0].shape)
+        return wide(gain * ((x - mean) * relative + centred * of_mean * shift)).reshape(arrays[0].shape)
 
     return draw
 
@@ -224,10 +263,20 @@ def _layer_norm_probes(random: Generator, shape: Shape, axis: int, epsilon: floa
     }
 
 
-define(
+def _define_row_norm(name: str, centred: bool, cases: Sequence[Case]) -> None:
+    parts: list[Callable[..., Any]] = [
+        _layer_norm,
+        _layer_norm_estimate,
+        _layer_norm_bound,
+        _layer_norm_noise,
+    ]
+    evaluate, estimate, bound, noise = (functools.partial(each, centred=centred) for each in parts)
+    define(name, evaluate, Composite(estimate, bound, noise, _layer_norm_probes), cases)
+
+
+_define_row_norm(
     "layer_norm",
-    _layer_norm,
-    Composite(_layer_norm_estimate, _layer_norm_bound, _layer_norm_noise, _layer_norm_probes),
+    True,
     [
         Case("rows", (7, 67), (67,), (67,)),
         Case("constants", (2, 3, 17), fixed(17), fixed(17), epsilon=1e-12),
@@ -236,5 +285,15 @@ define(
         Case("long", (1031,), (1031,)),
         Case("unit_axis", (7, 1), (1,), (1,)),
         Case("empty", (0, 7), (7,), (7,)),
+    ],
+)
+_define_row_norm(
+    "rms_norm",
+    False,
+    [
+        Case("rows", (7, 67), (67,)),
+        Case("constant", (2, 3, 17), fixed(17), epsilon=1e-6),
+        Case("two_axes", (3, 5, 7), (7,), axis=1),
+        Case("empty", (0, 7), (7,)),
     ],
 )

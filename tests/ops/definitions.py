@@ -9,7 +9,8 @@ import gmpy2
 import numpy as np
 
 from tests.exact.witness import is_float, nearest, total, wrapped
-from tests.ops.formulas import ACTIVATIONS, activation, reinterpreted
+from tests.ops.formulas import ACTIVATIONS, activation, folded, log_share, reinterpreted
+from tests.ops.placements import PLACEMENTS
 
 nan, inf = math.nan, math.inf
 
@@ -158,6 +159,8 @@ def element(node, arrays, output, at):
     """One element of one of a node's results."""
     op, attrs, dtype, x = node.op, node.attrs, node.outputs[0].dtype, arrays[0]
     axis = attrs.get("axis")
+    if op in PLACEMENTS:
+        return PLACEMENTS[op](at, dtype, *arrays, **attrs)
     match op:
         case "sum" | "mean" | "max" | "min":
             values = lane(x, at, axis, attrs["keepdims"])
@@ -210,14 +213,22 @@ def element(node, arrays, output, at):
             with gmpy2.context(precision=200):
                 top = gmpy2.mpfr(extreme(max, values, dtype))
                 return nearest(gmpy2.exp(x[at] - top) / sum(gmpy2.exp(each - top) for each in values), dtype)
+        case "log_softmax":
+            return log_share(lane(x, at, [axis]), at[axis], dtype)
+        case "prod" | "logsumexp":
+            return folded(op, lane(x, at, axis, attrs["keepdims"]), dtype)
+        case "cumulative_sum" | "cumulative_prod" | "cumulative_logsumexp":
+            values, here = lane(x, at, [axis]), at[axis]
+            before = values[here + 1 :] if attrs["reverse"] else values[:here]
+            return folded(op.partition("_")[2], before + [x[at]] * (not attrs["exclusive"]), dtype)
         case "batch_norm":
             scale, bias, mean, variance = (each[at[1]] for each in arrays[1:])
             with gmpy2.context(precision=2200):
                 return normalised(x[at], mean, gmpy2.mpfr(variance) + attrs["epsilon"], scale, bias, dtype)
-        case "layer_norm":
+        case "layer_norm" | "rms_norm":
             with gmpy2.context(precision=2200):
                 values = list(map(gmpy2.mpfr, lane(x, at, range(axis, x.ndim))))
-                mean = sum(values) / len(values)
+                mean = sum(values) / len(values) if op == "layer_norm" else gmpy2.mpfr(0)
                 variance = sum((each - mean) ** 2 for each in values) / len(values) + attrs["epsilon"]
             bias = spread(arrays[2], at) if len(arrays) > 2 else -0.0
             return normalised(x[at], mean, variance, spread(arrays[1], at), bias, dtype)

@@ -1,13 +1,14 @@
-"""More of the witness: the activations as their textbook formulas, at a precision that outlasts cancellation."""
+"""More of the witness: textbook formulas, at a precision that outlasts their cancellation."""
 
 import math
 import struct
+from fractions import Fraction
 
 import gmpy2
 import numpy as np
 from gmpy2 import erfc, exp, log, mpfr, sqrt, tanh
 
-from tests.exact.witness import is_float, nearest, wrapped
+from tests.exact.witness import is_float, nearest, total, wrapped
 
 
 def gelu(x, approximate):
@@ -43,6 +44,36 @@ def activation(op, dtype, values, attrs):
     with gmpy2.context(precision=2400 if dtype == "float64" else 500):
         y = nearest(mpfr(ACTIVATIONS[op](*map(mpfr, values), **attrs)), dtype)
     return math.copysign(y, x) if op in GATED else y
+
+
+def log_of_sum(values):
+    """The greatest of some finite numbers, and by how much their log-sum-exp exceeds it: at least 1e-340."""
+    *others, top = sorted(values)
+    with gmpy2.context(precision=400):
+        excess = gmpy2.log1p(sum((exp(mpfr(each) - top) for each in others), mpfr(0)))
+        return Fraction(top), Fraction(
+            *map(int, max(excess, mpfr("1e-340") * bool(others)).as_integer_ratio())
+        )
+
+
+def folded(op, values, dtype):
+    if op == "logsumexp":
+        live = [each for each in values if each != -math.inf]
+        if not live or not all(map(math.isfinite, live)):
+            return sum(each for each in live if not math.isfinite(each)) if live else -math.inf
+        return nearest(sum(log_of_sum(live)), dtype)
+    return total([tuple(values)] if op == "prod" else [(each,) for each in values], dtype)
+
+
+def log_share(values, at, dtype):
+    live = [each for each in values if each != -math.inf]
+    if not live or not all(map(math.isfinite, live)):
+        return math.nan
+    return (
+        values[at]
+        if values[at] == -math.inf
+        else nearest(Fraction(values[at]) - sum(log_of_sum(live)), dtype)
+    )
 
 
 def reinterpreted(x, source, dtype):

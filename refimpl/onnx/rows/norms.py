@@ -1,12 +1,14 @@
 """Rows of softmax and the normalisations."""
 
+import math
 from collections.abc import Callable
 
-from refimpl.errors import Unsupported
-from refimpl.graph import Value, norms, reductions
-from refimpl.graph.elementwise import exp, log, sqrt
-from refimpl.graph.movement import reshape
-from refimpl.graph.shapes import as_axis
+from refimpl.errors import Error, Unsupported
+from refimpl.graph import Value, norms, reductions, windows
+from refimpl.graph.elementwise import equal, sqrt, where
+from refimpl.graph.movement import broadcast_to, expand_dims, reshape
+from refimpl.graph.shapes import as_axis, as_int
+from refimpl.graph.values import described
 from refimpl.onnx.rows.elementwise import cast
 from refimpl.onnx.rows.movement import flatten
 from refimpl.onnx.rows.refused import TRAINING
@@ -25,15 +27,17 @@ def along_an_axis(op_type: str, lanes: Callable[[Value, int], Value]) -> None:
         return reshape(lanes(flatten(x, axis=axis), -1), x.shape)
 
 
-def _log_softmax(x: Value, axis: int) -> Value:
-    """Step by step, as in ONNX's own function body."""
-    shifted = x - reductions.max(x, axis, keepdims=True)
-    return shifted - log(reductions.sum(exp(shifted), axis, keepdims=True))
-
-
 along_an_axis("Softmax", norms.softmax)
-along_an_axis("LogSoftmax", _log_softmax)
+along_an_axis("LogSoftmax", norms.log_softmax)
+exports("log_softmax")(lambda x, *, axis: Onnx("LogSoftmax", axis=axis))
 exports("softmax")(lambda x, *, axis: Onnx("Softmax", axis=axis))
+
+
+def _alike(*values: Value) -> list[Value]:
+    """Floats in one dtype that holds them all."""
+    dtypes = {each.dtype for each in values}
+    wide = f"float{8 * max(4, *(each.itemsize for each in dtypes))}"
+    return [each if len(dtypes) == 1 else cast(each, wide) for each in values]
 
 
 @imports("BatchNormalization", ignoring=["momentum"])
@@ -45,9 +49,7 @@ def _batch_norm(
     if x.ndim == 1 or not spatial:  # each element of a sample is a channel
         flat = [reshape(each, each.size) for each in parameters]
         return reshape(_batch_norm(flatten(x, axis=1), *flat, epsilon=epsilon, outputs=1), x.shape)
-    dtypes = {each.dtype for each in (x, *parameters)}  # they may differ from opset 15 on
-    wide = x.dtype if len(dtypes) == 1 else f"float{8 * max(4, *(each.itemsize for each in dtypes))}"
-    return cast(norms.batch_norm(*(cast(each, wide) for each in (x, *parameters)), epsilon=epsilon), x.dtype)
+    return cast(norms.batch_norm(*_alike(x, *parameters), epsilon=epsilon), x.dtype)
 
 
 exports("batch_norm")(lambda *_, epsilon: Onnx("BatchNormalization", epsilon=epsilon))
@@ -67,3 +69,54 @@ def _layer_norm(
 
 
 exports("layer_norm")(lambda *_, axis, epsilon: Onnx("LayerNormalization", axis=axis, epsilon=epsilon))
+
+
+@imports("RMSNormalization", ignoring=["stash_type"])
+def _rms_norm(x: Value, scale: Value, *, axis: int, epsilon: float) -> Value:
+    return cast(norms.rms_norm(*_alike(x, scale), axis=axis, epsilon=epsilon), scale.dtype)
+
+
+exports("rms_norm")(lambda *_, axis, epsilon: Onnx("RMSNormalization", axis=axis, epsilon=epsilon))
+imports("InstanceNormalization")(lambda *operands, epsilon: norms.instance_norm(*operands, epsilon=epsilon))
+
+
+@imports("GroupNormalization", since=21, ignoring=["stash_type"])
+def _group_norm(x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float) -> Value:
+    return norms.group_norm(x, scale, bias, groups=num_groups, epsilon=epsilon)
+
+
+@imports("GroupNormalization")
+def _group_norm_by_group(x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float) -> Value:
+    """Before opset 21, the scale and the bias are per group."""
+    shape = num_groups, math.prod(x.shape[1:2]) // as_int(num_groups, "num_groups", least=1)
+    scale, bias = (reshape(broadcast_to(expand_dims(each, -1), shape), -1) for each in (scale, bias))
+    return _group_norm(x, scale, bias, num_groups=num_groups, epsilon=epsilon)
+
+
+@imports("LpNormalization")
+def _lp_norm(x: Value, *, axis: int, p: int) -> Value:
+    if p not in (1, 2):
+        raise Error(f"p must be 1 or 2, not {p}.")
+    wide = cast(x, "float64")  # so that the sum neither overflows nor vanishes
+    total = reductions.sum(abs(wide) if p == 1 else wide * wide, axis, keepdims=True)
+    return cast(wide / where(equal(total, 0), 1, total if p == 1 else sqrt(total)), x.dtype)
+
+
+@imports("MeanVarianceNormalization")
+def _mean_variance_norm(x: Value, *, axes: list[int], epsilon: float = 1e-9) -> Value:
+    """In two passes. The body of the older opsets subtracts the squared mean, which cancels."""
+    wide = cast(x, "float32") if x.dtype.itemsize == 2 else x
+    deviation = wide - reductions.mean(wide, axes or None, keepdims=True)
+    variance = reductions.mean(deviation * deviation, axes or None, keepdims=True)
+    return cast(deviation / (sqrt(variance) + epsilon), x.dtype)
+
+
+@imports("LRN")
+def _local_response_norm(x: Value, *, size: int, alpha: float, beta: float, bias: float) -> Value:
+    if x.ndim < 2:
+        raise Error(f"it takes [batch, channels, ...] with rank 2 or more, but {described(x)}.")
+    wide = cast(x, "float32") if x.dtype.itemsize == 2 else x
+    squares = reshape(wide * wide, (x.shape[0], 1, x.shape[1], math.prod(x.shape[2:])))
+    padding = (as_int(size, "size", least=1) - 1) // 2, 0, size // 2, 0
+    mean = windows.avg_pool(squares, (size, 1), stride=1, padding=padding, count_include_pad=True)
+    return cast(wide / (bias + alpha * reshape(mean, x.shape)) ** beta, x.dtype)
