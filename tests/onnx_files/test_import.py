@@ -159,7 +159,8 @@ def test_meaning_and_types_agree_with_the_witnesses(opset, inputs, nodes):
 def test_every_row_names_a_real_op_and_its_real_settings():
     history = [each for each in onnx.defs.get_all_schemas_with_history() if not each.domain]
     for op_type, rows in IMPORTS.items():
-        schemas = [each for each in history if each.name == op_type]
+        kin = ("RNN", "GRU", "LSTM")  # which share one function
+        schemas = [each for each in history if each.name in (kin if op_type in kin else [op_type])]
         names = {
             name for each in schemas for name in (*each.attributes, *(i.name.lower() for i in each.inputs))
         }

@@ -4,6 +4,7 @@ from refimpl.errors import Error, Unsupported
 from refimpl.graph import Shape, Value, contractions
 from refimpl.graph.dtypes import FLOATS
 from refimpl.graph.movement import broadcast_to, permute_dims, reshape
+from refimpl.graph.shapes import as_ints
 from refimpl.graph.values import described
 from refimpl.onnx.rows.movement import flatten
 from refimpl.onnx.rows.windows import Sizes, read_window, write_window
@@ -48,7 +49,7 @@ def _write_gemm(*_: Value, alpha: float, beta: float, transpose_a: bool, transpo
 
 
 @imports("Conv")
-def _conv(
+def conv(
     x: Value,
     weight: Value,
     bias: Value | None = None,
@@ -69,3 +70,45 @@ def _conv(
 @exports("conv")
 def _write_conv(*_: Value, groups: int, **window: Shape) -> Onnx:
     return Onnx("Conv", **write_window(**window), group=groups)
+
+
+@imports("ConvTranspose")
+def _conv_transpose(
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str,
+    group: int,
+    kernel_shape: Sizes = None,
+    pads: Sizes = None,
+    strides: Sizes = None,
+    dilations: Sizes = None,
+    output_padding: Sizes = None,
+    output_shape: Sizes = None,
+) -> Value:
+    """Pads are never negative: a result that is to be longer than the taps reach grows at its end."""
+    if kernel_shape and tuple(kernel_shape) != weight.shape[2:]:
+        raise Error(f"kernel_shape is {kernel_shape}, but {described(weight)}.")
+    window = read_window(x, weight.shape[2:], auto_pad, pads, strides, dilations)
+    extra = as_ints(output_padding or 0, "output_padding", count=x.ndim - 2)
+    if output_shape or auto_pad.startswith("SAME"):
+        whole = contractions.conv_transpose(
+            x, weight, **window | {"padding": 0}, output_padding=extra, groups=group
+        )
+        wanted = output_shape or [
+            size * step for size, step in zip(x.shape[2:], window["stride"], strict=True)
+        ]
+        wanted = wanted[2:] if len(wanted) == x.ndim else wanted
+        pairs = zip(whole.shape[2:], as_ints(wanted, "output_shape", count=x.ndim - 2), strict=True)
+        totals = [size - want for size, want in pairs]
+        extra = tuple(each - min(total, 0) for each, total in zip(extra, totals, strict=True))
+        less, more = ([max(total + up, 0) // 2 for total in totals] for up in (0, 1))
+        window["padding"] = less + more if auto_pad == "SAME_UPPER" else more + less
+    return contractions.conv_transpose(x, weight, bias, **window, output_padding=extra, groups=group)
+
+
+@exports("conv_transpose")
+def _write_conv_transpose(*_: Value, groups: int, output_padding: Shape, **window: Shape) -> Onnx:
+    extra = output_padding if any(output_padding) else None
+    return Onnx("ConvTranspose", **write_window(**window), output_padding=extra, group=groups)

@@ -1,0 +1,152 @@
+"""Rows of the quantised ops, composed of integer and float arithmetic."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from refimpl.errors import Error, Unsupported
+from refimpl.graph import DType, Shape, Value
+from refimpl.graph import elementwise as ew
+from refimpl.graph import movement as mv
+from refimpl.graph.dtypes import FLOATS, INTEGERS, as_dtype
+from refimpl.graph.shapes import as_axis, resized
+from refimpl.graph.values import described
+from refimpl.onnx.rows.constants import counting
+from refimpl.onnx.rows.contractions import conv
+from refimpl.onnx.rows.elementwise import cast
+from refimpl.onnx.rows.windows import Sizes
+from refimpl.onnx.tables import imports
+from refimpl.onnx.tensors import dtype_of
+
+
+def _spread(parameter: Value, shape: Shape, axis: int, block_size: int = 0) -> Value:
+    """A scale or a zero point, for a whole tensor, for each index along an axis or for each block there."""
+    if parameter.size == 1 and not block_size:
+        return mv.reshape(parameter, ()) if parameter.ndim else parameter
+    axis = as_axis(axis, len(shape))
+    wanted = resized(shape, axis, -(-shape[axis] // block_size)) if block_size > 0 else (shape[axis],)
+    if parameter.shape != wanted:
+        raise Error(f"for axis {axis} of {list(shape)} it needs {list(wanted)}, but {described(parameter)}.")
+    if block_size > 0:
+        return mv.take(parameter, counting(shape[axis]) / block_size, axis)
+    return mv.reshape(parameter, wanted + (1,) * (len(shape) - 1 - axis))
+
+
+def _saturated(scaled: Value, zero_point: Value | None, dtype: DType) -> Value:
+    if dtype not in INTEGERS:
+        raise Unsupported(f"quantising to {dtype.name} is not supported")
+    whole = ew.round(cast(scaled, "float32") if scaled.dtype.itemsize < 4 else scaled)
+    moved = whole if zero_point is None else whole + cast(zero_point, whole.dtype)
+    return ew.astype(ew.clip(moved, np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)
+
+
+@imports("QuantizeLinear", ignoring=["saturate"])  # which is for float8
+def _quantize(
+    x: Value,
+    scale: Value,
+    zero_point: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+) -> Value:
+    dtype = dtype_of(output_dtype) if output_dtype else as_dtype("uint8")
+    if zero_point is not None:
+        if output_dtype and dtype != zero_point.dtype:
+            raise Error(f"output_dtype is {dtype.name}, but {described(zero_point)}.")
+        dtype, zero_point = zero_point.dtype, _spread(zero_point, x.shape, axis, block_size)
+    working = dtype_of(precision) if precision else scale.dtype
+    working = working if working in FLOATS else as_dtype("float64")
+    divisor = cast(_spread(scale, x.shape, axis, block_size), working)
+    return _saturated(cast(x, working) / divisor, zero_point, dtype)
+
+
+def _centred(x: Value, zero_point: Value | None) -> Value:
+    return cast(x, "int32") if zero_point is None else cast(x, "int32") - cast(zero_point, "int32")
+
+
+@imports("DequantizeLinear")
+def _dequantize(
+    x: Value,
+    scale: Value,
+    zero_point: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Value:
+    """The product is worked in float32, as a 16-bit float cannot hold every integer."""
+    zero_point = None if zero_point is None else _spread(zero_point, x.shape, axis, block_size)
+    factor = cast(_spread(scale, x.shape, axis, block_size), "float32")
+    y = cast(_centred(x, zero_point), "float32") * factor
+    return cast(y, dtype_of(output_dtype) if output_dtype else scale.dtype)
+
+
+def _by_row(parameter: Value) -> Value:
+    return mv.expand_dims(parameter, 1) if parameter.ndim == 1 and parameter.size != 1 else parameter
+
+
+@imports("MatMulInteger")
+def _integer_matmul(a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
+    return _centred(a, None if a_zero is None else _by_row(a_zero)) @ _centred(b, b_zero)
+
+
+def _requantized(total: Value, scales: tuple[Value, Value], y_scale: Value, y_zero: Value) -> Value:
+    """In float64, which holds the sum and the product of two scales exactly."""
+    first, second, last, zero = (
+        cast(mv.reshape(each, ()) if each.size == 1 else each, "float64")
+        for each in (*scales, y_scale, y_zero)
+    )
+    return _saturated(cast(total, "float64") * (first * second) / last, zero, y_zero.dtype)
+
+
+@imports("QLinearMatMul")
+def _quantized_matmul(
+    a: Value, a_scale: Value, a_zero: Value, b: Value, b_scale: Value, b_zero: Value, *y: Value
+) -> Value:
+    return _requantized(_integer_matmul(a, b, a_zero, b_zero), (_by_row(a_scale), b_scale), *y)
+
+
+def _convolved(x: Value, w: Value, x_zero: Value | None, w_zero: Value | None, **settings: Any) -> Value:
+    """In the narrowest float type in which every order of the sum is exact."""
+    exact = "float32" if math.prod(w.shape[1:]) * 255**2 <= 2**24 else "float64"
+    pixels = _centred(x, None if x_zero is None else _spread(x_zero, x.shape, 1))
+    weights = _centred(w, None if w_zero is None else _spread(w_zero, w.shape, 0))
+    return cast(cast(conv(cast(pixels, exact), cast(weights, exact), **settings), "int64"), "int32")
+
+
+@imports("ConvInteger")
+def _integer_conv(
+    x: Value,
+    w: Value,
+    x_zero: Value | None = None,
+    w_zero: Value | None = None,
+    *,
+    auto_pad: str,
+    group: int,
+    kernel_shape: Sizes = None,
+    pads: Sizes = None,
+    strides: Sizes = None,
+    dilations: Sizes = None,
+) -> Value:
+    window = {"kernel_shape": kernel_shape, "pads": pads, "strides": strides, "dilations": dilations}
+    return _convolved(x, w, x_zero, w_zero, auto_pad=auto_pad, group=group, **window)
+
+
+@imports("QLinearConv")
+def _quantized_conv(
+    *operands: Value,
+    auto_pad: str,
+    group: int,
+    kernel_shape: Sizes = None,
+    pads: Sizes = None,
+    strides: Sizes = None,
+    dilations: Sizes = None,
+) -> Value:
+    x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, *bias = operands
+    window = {"kernel_shape": kernel_shape, "pads": pads, "strides": strides, "dilations": dilations}
+    total = _convolved(x, w, x_zero, w_zero, auto_pad=auto_pad, group=group, **window)
+    total = total + _spread(bias[0], total.shape, 1) if bias else total
+    return _requantized(total, (x_scale, _spread(w_scale, total.shape, 1)), y_scale, y_zero)
