@@ -109,7 +109,7 @@ def _nodes(program: Program, functions: _Functions) -> list[NodeProto]:
             case Program() as body:
                 proto.domain, proto.op_type = DOMAIN, functions.define(node, body)
                 attrs = {name: attr for name, attr in node.attrs.items() if attr is not None}
-                proto.attribute.extend(_attribute(name, attr) for name, attr in attrs.items())
+                proto.attribute.extend(as_attribute(name, attr) for name, attr in attrs.items())
             case Onnx() as form:
                 _fill(proto, form, hold)
         written.append(proto)
@@ -158,7 +158,7 @@ def _fill(proto: NodeProto, form: Onnx, hold: Callable[[str, Array], str]) -> No
     proto.op_type = form.op_type
     for name, setting in form.settings.items():
         if name in schema.attribute_types:
-            attribute = _attribute(name, setting, schema.attribute_types[name])
+            attribute = as_attribute(name, setting, schema.attribute_types[name])
             if attribute != schema.defaults.get(name):
                 proto.attribute.append(attribute)
         else:
@@ -168,7 +168,7 @@ def _fill(proto: NodeProto, form: Onnx, hold: Callable[[str, Array], str]) -> No
             proto.input[at] = hold(f"{proto.output[0]}_{name}", array)
 
 
-def _attribute(name: str, setting: Any, kind: Any = None) -> AttributeProto:
+def as_attribute(name: str, setting: Any, kind: Any = None) -> AttributeProto:
     if isinstance(setting, numbers.Integral):
         setting = float(setting) if kind == AttributeProto.FLOAT else int(setting)
     if kind is None and isinstance(setting, tuple) and not setting:
