@@ -78,8 +78,10 @@ def floordiv(index: Expr, divisor: int) -> Expr:
         return whole
     if step := _common_step(rest, divisor):
         return whole + floordiv(step[1], divisor // step[0])
-    if isinstance(rest, Prim) and rest.op == "floordiv":
-        return whole + floordiv(rest.args[0], rest.args[1].span[0] * divisor)
+    for atom, times in parts(rest)[0]:
+        if isinstance(atom, Prim) and atom.op == "floordiv" and times == 1:  # (a + x // m) // n
+            inner = atom.args[1].span[0]
+            return whole + floordiv(inner * (rest - atom) + atom.args[0], inner * divisor)
     if isinstance(rest, Prim) and rest.op == "mod" and rest.args[1].span[0] % divisor == 0:
         return whole + mod(floordiv(rest.args[0], divisor), rest.args[1].span[0] // divisor)
     return whole + Prim("floordiv", (rest, number(divisor)), INDEX)

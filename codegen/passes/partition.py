@@ -9,23 +9,23 @@ from codegen.ir.expr import Const, Expr, Guard, Load, Span, Var
 from codegen.ir.stmt import Block, For, If, Stmt
 
 MAX_COPIES = 9  # of any statement
-_EXPANDED = ("unrolled", "vector")
+MANY_LOADS = 16  # so many unrolled loads share their masks that making those costs less than more text
 
 
-def _tests_in(stmt_: Stmt) -> Iterator[Expr]:
-    for node in build.nodes(stmt.expressions(stmt_)):
-        yield from node.guard if isinstance(node, Load) else index.tests_of(node)
-
-
-def _hot_tests(block: Block, expanded: frozenset[Var] = frozenset()) -> Iterator[Expr]:
-    """The tests that would be repeated in unrolled or vector code."""
+def _hot_tests(block: Block, copies: int = 0, lane: Var | None = None) -> Iterator[Expr]:
+    """The tests that would be repeated in unrolled or vector code, of which there are `copies` here."""
     for each in block:
-        if expanded:
-            yield from _tests_in(each)
-        if isinstance(each, For):
-            yield from _hot_tests(each.body, expanded | {each.var} if each.kind in _EXPANDED else expanded)
+        for node in build.nodes(stmt.expressions(each)) if copies else ():
+            if isinstance(node, Load):
+                yield from (test for test in node.guard if copies < MANY_LOADS or lane not in test.vars)
+            yield from index.tests_of(node)
+        if isinstance(each, For) and each.kind == "vector":
+            yield from _hot_tests(each.body, max(copies, 1), each.var)
+        elif isinstance(each, For):
+            unrolled = max(copies, 1) * (each.var.span[1] + 1) if each.kind == "unrolled" else copies
+            yield from _hot_tests(each.body, unrolled, lane)
         elif isinstance(each, If):
-            yield from _hot_tests(each.body + each.otherwise, expanded)
+            yield from _hot_tests(each.body + each.otherwise, copies, lane)
 
 
 def _where(test: Expr, var: Var, surely: bool) -> Span:

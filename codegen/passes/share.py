@@ -57,7 +57,8 @@ def _long_operands(roots: Sequence[Expr]) -> set[Expr]:
     found = build.nodes(roots)
     length = sum(len(node.terms) for node in found if isinstance(node, Affine)) + len(found) // 2
     users = [node for node in found if length > MAX_LENGTH and not _source(node)]
-    return {each for node in users for each in node.children if each.type.lanes > 1 and _source(each)}
+    vectors = [each for node in users for each in node.children if each.type.lanes > 1 and _source(each)]
+    return {each.args[0] if isinstance(each, Prim) and each.op == "splat" else each for each in vectors}
 
 
 def share(block: Block) -> Block:

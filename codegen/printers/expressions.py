@@ -52,6 +52,10 @@ def _prefix(sign: str, operand: Text) -> Text:
     return Text(sign + operand.at(ATOM if doubled else PREFIX), PREFIX)
 
 
+def _is_splat(node: Expr) -> bool:
+    return isinstance(node, Prim) and node.op == "splat"
+
+
 def call(function: str, arguments: Sequence[Text]) -> Text:
     return Text(f"{function}({', '.join(each.text for each in arguments)})")
 
@@ -140,7 +144,7 @@ class Expressions:
 
     def _operands(self, args: Sequence[Expr]) -> list[Text]:
         """The operands of an operator. Beside a vector of floats, a scalar needs no splat."""
-        splats = [isinstance(each, Prim) and each.op == "splat" and each.type.is_float for each in args]
+        splats = [_is_splat(each) and each.type.is_float for each in args]
         return [
             self(x.children[0] if splat and not all(splats) else x)
             for x, splat in zip(args, splats, strict=True)
@@ -177,6 +181,11 @@ class Expressions:
             return self.cast(args[0], node.type)
         if op in ("select", "when") and args[0].type == BOOL:
             return self.choice(*map(self, args))
+        if op == "fma" and (splats := [each for each in args[:2] if _is_splat(each)]):
+            vector = args[args[0] is splats[0]]
+            return call(
+                f"axpy_{node.type.suffix}", [self(splats[0].children[0]), self(vector), self(args[2])]
+            )
         if op.startswith(_NAMED_BY_RESULT):
             return call(f"{op}_{node.type.suffix}", [*map(self, args)])
         return self._operator(op, args) or call(

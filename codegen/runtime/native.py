@@ -22,6 +22,7 @@ from refimpl.graph import Array
 
 # Each operation rounds as written, and a kernel named like a function of libc still calls itself.
 _FLAGS = ("-std=c11", "-O2", "-ffp-contract=off", "-fno-math-errno", "-Werror=implicit-function-declaration")
+_QUIET = ("-Wno-psabi",)  # vectors wider than the host's cross no call that is not inlined
 _SHARED = ("-shared", "-fPIC", "-Wl,-Bsymbolic")
 
 _OPENMP_PROBE = "#include <omp.h>\nint probe(void) { return omp_get_thread_num(); }\n"
@@ -45,7 +46,7 @@ def cpu_flags(cpu: str) -> list[str]:
     if cpu not in host.CPUS:
         raise Error(f"cpu must be one of {', '.join(host.CPUS)}, not {cpu!r}.")
     if not host.runs(cpu):
-        return [*cpu_flags(host.host_cpu()), "-Wno-psabi"]
+        return cpu_flags(host.host_cpu())
     if cpu == "generic":
         return []
     if cpu != host.host_cpu():
@@ -59,7 +60,7 @@ def compile_library(sources: Mapping[str, str], *, cpu: str, flags: Sequence[str
     openmp = ["-fopenmp"] if has_openmp(compiler) else ["-Wno-unknown-pragmas"]
     libmvec = ["-DEXACTOP_LIBMVEC", "-lmvec"] if has_libmvec(compiler) else []
     names = [name for name in sources if name.endswith(".c")]
-    arguments = [*_FLAGS, *_SHARED, *openmp, *cpu_flags(cpu), *names, *libmvec, "-lm", *flags]
+    arguments = [*_FLAGS, *_QUIET, *_SHARED, *openmp, *cpu_flags(cpu), *names, *libmvec, "-lm", *flags]
     return compiler.build(sources, arguments)
 
 

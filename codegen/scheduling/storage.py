@@ -14,6 +14,8 @@ from codegen.scheduling.plan import Plan, directive, listed, position_of
 from refimpl.errors import Error
 from refimpl.graph.shapes import as_axes
 
+_LASTING = ("input", "constant", "temporary", "output")
+
 
 def _temporary(verb: str, stage: Stage) -> Buffer:
     if len(stage.outputs) != 1 or stage.outputs[0].scope != "temporary":
@@ -165,23 +167,32 @@ def _terms(stage: Stage) -> tuple[Expr, ...]:
 
 @directive
 def prefetch(plan: Plan, stage: str, tensor: str, /, at: str) -> None:
-    """Fetches into the cache what the next trip of loop `at` reads of a tensor, a little in each inner trip.
+    """Fetches into the cache what the next trip of loop `at` uses of a tensor, a little in each inner trip.
 
-    The tensor must be read in contiguous blocks, one for each trip, as it is after cache_read.
+    The tensor must be used in contiguous blocks, one for each trip, as it is after cache_read. If `at` is a
+    loop that the stage shares, the tensor may be one that another stage in that loop reads or writes.
 
         for jo:            prefetch("y", "w_packed", at="jo")     for jo:
           for i, k: ...                                             for i, k: prefetch(the next block); ...
     """
     found = plan[stage]
-    read, depth = _one_read("prefetch", found, tensor), position_of(found, at)
+    shared = [loop for _, loop in plan.path(found.computed_at)]
+    loops = [*shared, *found.loops]
+    depth = position_of(replace(found, loops=tuple(loops)), at)
+    users = [found, plan.root(found), *plan.guests(plan.root(found))] if depth < len(shared) else [found]
+    uses = [use for user in users for use in (*user.reads, *user.writes) if use.buffer.scope in _LASTING]
+    read = next((use for use in uses if use.buffer.name == tensor), None)
+    if read is None:
+        legal = listed(dict.fromkeys(use.buffer.name for use in uses))
+        raise Error(f"cannot prefetch {tensor!r} in {stage!r}: the tensors in memory there are {legal}.")
     position = index.flat(read.buffer, read.indices)
-    inner = found.loops[depth + 1 :]
-    steps = [loop for loop in inner if loop.kind == "serial"]
-    block = index.stride(position, found.loops[depth].var)
-    if not steps or not block or len(build.loads([read])) > 1:
+    inner = position.vars - {loop.var for loop in loops[: depth + 1]}
+    steps = [loop for loop in loops[depth + 1 :] if loop.kind == "serial" and loop.extent > 1]
+    block = index.stride(position, loops[depth].var)
+    if not steps or steps[-1] in shared or not block or len(build.loads([read])) > 1:
         raise refusal("prefetch at", found, at, f"it must step through {tensor!r}, around a serial loop.")
     line = 64 * 8 // Type(read.buffer.dtype).bits
-    start = build.substituter({loop.var: index.number(0) for loop in inner})(position) + block
+    start = build.substituter(dict.fromkeys(inner, index.number(0)))(position) + block
     (done,) = index.reshaped([x.at for x in steps], [x.extent for x in steps], [trips(steps)])
     pace = -(-abs(block) // max(trips(steps), 1))
     flat = replace(read.buffer, shape=(read.buffer.size,), order=())

@@ -13,11 +13,9 @@
 #ifdef __clang__
 #define EACH_LANE(n) _Pragma("unroll") for (int l = 0; l < n; l++)
 #define SHUFFLE(mask_type, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#define IN_REGISTER(x)
 #else
 #define EACH_LANE(n) _Pragma("omp simd") for (int l = 0; l < n; l++)
 #define SHUFFLE(mask_type, a, b, ...) __builtin_shuffle(a, b, (mask_type){__VA_ARGS__})
-#define IN_REGISTER(x) __asm__("" : "+v"(x))  // or else gcc loads it again for each use
 #endif
 #define UNROLLED _Pragma("GCC unroll 16")
 

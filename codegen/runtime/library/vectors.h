@@ -136,15 +136,21 @@ HELPER $U sort_key_$t($T x) {
   return select_$u(x != x, ~($U){0}, select_$u(($M)x < 0, -bits, bits | zero));
 }
 
-//: fma f\d+x\d+
-// For a tile of sums, in which each operand serves several.
-HELPER $T fma_$t($T a, $T b, $T c) {
-#if $WIDTH == 512 ? AVX512(vfmadd${p}512_mask) : AVX2(vfmadd$p$x86) && ($WIDTH == 128 || $WIDTH == 256)
-  IN_REGISTER(a);
-  IN_REGISTER(b);
+//: held f\d+x\d+
+// In a tile of sums each operand serves several, and gcc would load it again for each.
+HELPER $T held_$t($T x) {
+#if !defined __clang__ && ($WIDTH == 512 ? AVX512(vfmadd${p}512_mask) : $WIDTH >= 128 && AVX2(vfmadd$p$x86))
+  __asm__("" : "+v"(x));
 #endif
-  return fused_$t(a, b, c);
+  return x;
 }
+
+//: fma f\d+x\d+
+HELPER $T fma_$t($T a, $T b, $T c) { return fused_$t(held_$t(a), held_$t(b), c); }
+
+//: axpy f\d+x\d+
+// a * x + y, rounded once.
+HELPER $T axpy_$t($E a, $T x, $T y) { return fused_$t(splat_$t(a), held_$t(x), y); }
 
 //: fused f32x16|f64x8
 HELPER $T fused_$t($T a, $T b, $T c) {

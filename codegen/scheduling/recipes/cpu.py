@@ -1,9 +1,12 @@
 """The CPU's recipe: layouts, then shared rows, and then each stage's loops by its pattern."""
 
+from codegen.ir import build
+from codegen.ir.stages import Stage, trips
+from codegen.scheduling import storage
 from codegen.scheduling.loops import native_lanes
 from codegen.scheduling.plan import Plan
 from codegen.scheduling.recipes import cpu_contractions, cpu_loops, layout, rows
-from codegen.scheduling.recipes.patterns import arrange, moving, names, sides, stride, work
+from codegen.scheduling.recipes.patterns import arrange, cost, hot, moving, names, sides, stride, work
 
 
 def _in_storage_order(plan: Plan, name: str) -> None:
@@ -11,6 +14,22 @@ def _in_storage_order(plan: Plan, name: str) -> None:
     if stage.stores and stage.outputs[0].order:
         spatial = sorted(moving(stage.loops, "spatial"), key=lambda loop: -stride(stage.writes[0], loop))
         arrange(plan, name, names(spatial) + [loop.name for loop in stage.loops if loop.role != "spatial"])
+
+
+def _fetch_next_row(plan: Plan, host: Stage) -> None:
+    """While a row's costliest stage computes, memory is idle: it can bring in the next row."""
+    members = [each for each in plan.guests(host) if not each.routine]
+    if not members or sides(host) or host.routine:
+        return
+    busiest = max(members, key=lambda each: cost(hot(each)))
+    row = plan.path(busiest.computed_at)[-1][1]
+    if cost(hot(busiest)) < 16 or all(loop.kind != "serial" for loop in moving(busiest.loops)):
+        return
+    uses = {use.buffer: use for each in (*members, host) for use in (*each.reads, *each.writes)}
+    for buffer, use in uses.items():
+        streamed = buffer.bytes > plan.machine.l2_bytes and buffer.scope != "local"
+        if streamed and len(build.loads([use])) == 1 and 0 < stride(use, row) <= 2 * trips(busiest.loops):
+            storage.prefetch(plan, busiest.name, buffer.name, at=row.name)
 
 
 def tune(plan: Plan) -> None:
@@ -25,3 +44,5 @@ def tune(plan: Plan) -> None:
         )
     for name in reversed(plan.names):
         (cpu_contractions.contraction if sides(plan[name]) else cpu_loops.schedule)(plan, name)
+    for name in plan.names:
+        _fetch_next_row(plan, plan[name])

@@ -30,6 +30,7 @@ from codegen.scheduling.recipes.patterns import (
 
 LATENCY = 8  # multiply-adds that must be in flight to keep the units busy
 FROM_L2 = 5  # the cost, in multiply-adds, of a vector that is not in the first-level cache
+MAX_HELD_TILES = 8  # of partial sums that wait in memory while a long sum goes block by block
 FOLD = 14  # the cost of adding up one vector's lanes
 
 
@@ -109,7 +110,7 @@ class _Costs:
         for vectors in range(1, min(columns.extent, 6) + 1):
             for rows in range(1, min(down.extent, (self.machine.registers - 2) // (vectors + 1), 6) + 1):
                 steps = sum(
-                    across * count * (max(r * v, r + v, LATENCY, far * (r + v) * 0.6) + (r + v + 2) / 8)
+                    across * count * (max(r * v, r + v, LATENCY, far * v) + (r + v + 2) / 8)
                     for count, r in _tiles(down.extent, rows)
                     for across, v in _tiles(columns.extent, vectors)
                 )
@@ -176,36 +177,47 @@ def _dot_products(plan: Plan, name: str, form: Form, large: bool) -> None:
     pair, lanes = _sides(plan, name), directives.native_lanes(plan, plan[name])
     (*wide, columns), (*tall, down) = pair[form.wide].loops, pair[1 - form.wide].loops
     *sums, along = moving(plan[name].loops, "reduce")
+    machine, row_bytes = plan.machine, trips([*sums, along]) * plan.machine.vector_bytes // lanes
     row_blocks, rows = tile(plan, name, down, form.rows)
     column_blocks, column = tile(plan, name, columns, form.vectors)
     steps, lane = tile(plan, name, along, lanes)
     reductions.split_reduction(plan, name, lane)
-    order = [
-        *names(tall),
-        *row_blocks,
-        *names(wide),
-        *column_blocks,
-        *names(sums),
-        *steps,
-        column,
-        rows,
-        lane,
-    ]
-    arrange(plan, name, order)
+    # The reused operand goes in groups that stay in L2, while a block of the other's rows stays in L1.
+    groups, tiles = _blocked(
+        plan, name, [*names(wide), *column_blocks], machine.l2_bytes // 2 // (form.vectors * row_bytes)
+    )
+    blocks, steps = list[str](), [*names(sums), *steps]
+    if tiles and trips(loop_named(plan, name, each) for each in tiles) <= MAX_HELD_TILES:
+        blocks, steps = _blocked(
+            plan, name, steps, machine.l1_bytes // 2 // (form.rows * machine.vector_bytes)
+        )
+    arrange(plan, name, [*groups, *names(tall), *row_blocks, *blocks, *tiles, *steps, column, rows, lane])
     directives.unroll(plan, name, column, rows)
     directives.vectorize(plan, name, lane)
+    if blocks:
+        reductions.accumulate_at(plan, name, tiles[-1])
+    if row_blocks and steps and pair[1 - form.wide].read.buffer.bytes > machine.l2_bytes:
+        _fetch_ahead(plan, name, 1 - form.wide, row_blocks[-1])
 
 
-def _blocked_sum(plan: Plan, name: str, reduced: list[Loop], room: int) -> tuple[list[str], list[str]]:
-    """The sum's loops as outer and inner ones, such that the inner have at most `room` terms."""
-    for at in reversed(range(len(reduced))):
-        if trips(reduced[at:]) > room:
-            size = even_size(reduced[at].extent, max(room // trips(reduced[at + 1 :]), 1))
+def _fetch_ahead(plan: Plan, name: str, side: int, at: str) -> None:
+    read, ahead = _sides(plan, name)[side].read, loop_named(plan, name, at)
+    inner = plan[name].loops[plan[name].loops.index(ahead) + 1 :]
+    if 0 < stride(read, ahead) < IRREGULAR and any(loop.kind == "serial" for loop in moving(inner)):
+        storage.prefetch(plan, name, read.buffer.name, at=at)
+
+
+def _blocked(plan: Plan, name: str, nest: list[str], room: int) -> tuple[list[str], list[str]]:
+    """Some loops as outer and inner ones, such that the inner have at most `room` trips."""
+    loops = [loop_named(plan, name, each) for each in nest]
+    for at in reversed(range(len(loops))):
+        if trips(loops[at:]) > room:
+            size = even_size(loops[at].extent, max(room // trips(loops[at + 1 :]), 1))
             if size == 1:
-                return names(reduced[: at + 1]), names(reduced[at + 1 :])
-            blocks, block = tile(plan, name, reduced[at], size)
-            return [*names(reduced[:at]), *blocks], [block, *names(reduced[at + 1 :])]
-    return [], names(reduced)
+                return names(loops[: at + 1]), names(loops[at + 1 :])
+            blocks, block = tile(plan, name, loops[at], size)
+            return [*names(loops[:at]), *blocks], [block, *names(loops[at + 1 :])]
+    return [], names(loops)
 
 
 def _outer_products(plan: Plan, name: str, form: Form, large: bool) -> None:
@@ -227,7 +239,7 @@ def _outer_products(plan: Plan, name: str, form: Form, large: bool) -> None:
     panels, strips = [*names(wide), *column_blocks], [*names(tall), *row_blocks]
     blocks, sums = list[str](), names(reduced)
     if panel_bytes > machine.l2_bytes * 5 // 8 and reuses > 2:
-        blocks, sums = _blocked_sum(plan, name, reduced, terms * (machine.l2_bytes // 4) // panel_bytes)
+        blocks, sums = _blocked(plan, name, sums, terms * (machine.l2_bytes // 4) // panel_bytes)
     # Weights that stay in the cache whole are the inner loop, so that each thread keeps to its own pixels.
     small = packed.read.buffer.bytes <= min(machine.l2_bytes // 2, other.read.buffer.bytes)
     outer = (
@@ -251,11 +263,5 @@ def _outer_products(plan: Plan, name: str, form: Form, large: bool) -> None:
         _cache(plan, name, form.wide, (around + blocks)[-1] if around + blocks else None)
     if blocks and strips:
         reductions.accumulate_at(plan, name, strips[-1])
-    if (
-        fixed
-        and not small
-        and column_blocks
-        and sums
-        and packed.read.buffer.name != _read(plan, name, form.wide)
-    ):
-        storage.prefetch(plan, name, _read(plan, name, form.wide), at=(panels + blocks)[-1])
+    if fixed and not small and column_blocks and sums:
+        _fetch_ahead(plan, name, form.wide, (panels + blocks)[-1])

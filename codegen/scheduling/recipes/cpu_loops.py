@@ -84,6 +84,8 @@ def _map(plan: Plan, name: str) -> None:
         arrange(plan, name, [*blocks, column, row])
         directives.unroll(plan, name, column)
         return directives.vectorize(plan, name, row, lanes=lanes)
+    if inner.extent < 4 and cost(hot(stage)) < 4:  # a mask would cost more than the elements
+        return directives.unroll(plan, name, *names(x for x in (*outer[-1:], inner) if x.extent < 4))
     vectors = 4 if cost(hot(stage)) < 24 else 2
     whole = inner.extent <= 2 * vectors * lanes
     directives.vectorize(plan, name, inner.name if whole else tile(plan, name, inner, vectors * lanes)[1])
@@ -165,7 +167,7 @@ def _window(plan: Plan, name: str, spatial: list[Loop], taps: list[Loop], lanes:
     )
     height = even_size(outer[-1].extent, 4) if overlap and 4 < trips(taps) <= 25 else 1
     bands, band = tile(plan, name, outer[-1], height) if height > 1 else ([], None)
-    short = columns.extent <= 8 * lanes and trips(taps) * height * columns.extent <= 256 * lanes
+    short = columns.extent <= 8 * lanes and trips(taps) * height * columns.extent <= 40 * lanes
     strips, strip = (
         ([], columns.name) if short else tile(plan, name, columns, lanes * (1 if trips(taps) > 4 else 4))
     )
