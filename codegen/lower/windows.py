@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from codegen.ir import build, index
 from codegen.ir.combiners import Fold
 from codegen.ir.expr import Const, Expr, Guard
+from codegen.ir.stages import Loop
 from codegen.ir.types import Type
-from codegen.lower.lowering import Lowering, Tensor, counters, lowers, working_type
+from codegen.lower.lowering import At, Lowering, Tensor, counters, lowers, working_type
 from refimpl.graph import Node
 
 
@@ -100,3 +101,34 @@ def _separable(to: Lowering) -> None:
     columns = to.temporary("columns", [*to.result.shape[:-1], along.size])
     _pool(to, to.inputs[0], columns, [*down, Slide(along.size)], "maximum")
     _pool(to, columns, to.result, [*map(Slide, to.result.shape[2:-1]), along], "maximum")
+
+
+@lowers("lp_pool")
+def _lp_pool(to: Lowering) -> None:
+    """Each window is scaled by its greatest magnitude, so that no power overflows or vanishes."""
+    (x,), p, paths = to.inputs, to.attrs["p"], slides(to.node, to.attrs["kernel"])
+    scales = to.temporary("scale", to.result.shape)
+
+    def window(tensor: Tensor) -> tuple[tuple[Loop, ...], At, Expr]:
+        spatial = to.loops(tensor, tensor.shape, ["n", "c", *space_names("o", len(paths))])
+        taps = to.loops(tensor, [path.kernel for path in paths], space_names("k", len(paths)), "reduce")
+        place = counters(spatial)
+        at, guard = tapped(paths, place[2:], counters(taps))
+        tap = build.guarded(to.read(x, [*place[:2], *at]), guard, build.const(0, working_type(x)))
+        return spatial + taps, place, build.prim("abs", tap)
+
+    def root(total: Expr) -> Expr:
+        return build.prim("sqrt", total) if p == 2 else build.prim("pow", total, 1 / p)
+
+    def usable(peak: Expr) -> Expr:
+        return build.select((peak > 0) & (peak < math.inf), peak, 1)
+
+    if p > 1:
+        loops, at, size = window(scales)
+        to.reduce(scales, loops, at, Fold("maximum"), [size], usable)
+    loops, at, size = window(to.result)
+    if p == 1:
+        return to.reduce(to.result, loops, at, Fold("add"), [size])
+    share = build.named("share", size / scales[at])
+    power = share * share if p == 2 else build.prim("pow", share, p)
+    to.reduce(to.result, loops, at, Fold("add"), [power], lambda total: scales[at] * root(total))

@@ -5,7 +5,7 @@ from refimpl.graph.dtypes import FLOATS, NUMBERS
 from refimpl.graph.shapes import Ints, as_int, as_ints, broadcast
 from refimpl.graph.signatures import Operand, as_float, op, operands, result
 from refimpl.graph.values import Value, described
-from refimpl.graph.windows import slide, spatial_rank
+from refimpl.graph.windows import geometry, slide, spatial_rank
 
 
 @op(NUMBERS)
@@ -93,3 +93,47 @@ def conv(
     kernel = as_ints(weight.shape[2:], "the kernel's size", least=1, count=rank)
     space, attrs = slide(x, kernel, stride, padding, dilation)
     return result("conv", inputs, (x.shape[0], filters, *space), x.dtype, name, **attrs, groups=groups)
+
+
+@op(FLOATS)
+def conv_transpose(
+    x: Operand,
+    weight: Operand,
+    bias: Operand | None = None,
+    *,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    output_padding: Ints = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    name: str | None = None,
+) -> Value:
+    """The transpose of `conv`, plus a bias, rounded once: each element of x adds in a scaled kernel.
+
+    `weight` is [channels, filters / groups, *kernel]. `padding` is spelled as for `conv`, and is cut from the
+    result; `output_padding` is added at its end. No product is taken with padding or with an inserted zero.
+    """
+    x, weight, *addend = inputs = operands(FLOATS, x, weight, *([] if bias is None else [bias]))
+    both = f"{described(x)} and {described(weight)}"
+    rank, groups = spatial_rank(x), as_int(groups, "groups", least=1)
+    if weight.ndim != x.ndim or weight.shape[0] != x.shape[1]:
+        raise Error(f"the weight must be [{x.shape[1]}, filters / groups, *kernel] of rank {x.ndim}: {both}.")
+    if x.shape[1] % groups:
+        raise Error(f"{x.shape[1]} channels do not divide into {groups} groups: {described(x)}.")
+    filters = weight.shape[1] * groups
+    if addend and addend[0].shape != (filters,):
+        raise Error(f"the bias needs shape [{filters}], but {described(addend[0])}.")
+    kernel = as_ints(weight.shape[2:], "the kernel's size", least=1, count=rank)
+    attrs = geometry(rank, stride, padding, dilation)
+    attrs["output_padding"] = extra = as_ints(output_padding, "output_padding", least=0, count=rank)
+    space = [
+        (size - 1) * attrs["stride"][at]
+        + (kernel[at] - 1) * attrs["dilation"][at]
+        + (1 + extra[at] - sum(attrs["padding"][at::rank]))
+        for at, size in enumerate(x.shape[2:])
+    ]
+    if min(*space, *x.shape[2:]) < 1:
+        raise Error(f"padding {list(attrs['padding'])} leaves no result to compute: {both}.")
+    return result(
+        "conv_transpose", inputs, (x.shape[0], filters, *space), x.dtype, name, **attrs, groups=groups
+    )

@@ -2,12 +2,14 @@
 
 import builtins
 import math
+import numbers
 from collections.abc import Sequence
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from refimpl.errors import Error
-from refimpl.graph.dtypes import ALL, INDICES, as_dtype
+from refimpl.graph.dtypes import ALL, INDICES, INTEGERS, NUMBERS, as_dtype
 from refimpl.graph.shapes import (
     Ints,
     as_axes,
@@ -16,11 +18,12 @@ from refimpl.graph.shapes import (
     as_ints,
     as_shape,
     broadcast,
+    check_table,
     reduced,
     resized,
 )
-from refimpl.graph.signatures import Operand, op, operand, operands, result
-from refimpl.graph.values import Value, described
+from refimpl.graph.signatures import SIGNATURES, Operand, op, operand, operands, result
+from refimpl.graph.values import Value, constant, described
 
 
 @op(ALL)
@@ -156,3 +159,75 @@ def expand_dims(x: Operand, axis: Ints = 0, *, name: str | None = None) -> Value
 def full(shape: Ints, fill_value: float, dtype: DTypeLike = "float32", *, name: str | None = None) -> Value:
     """A tensor with one value everywhere."""
     return broadcast_to(operands(ALL, Value("", (), as_dtype(dtype)), fill_value)[1], shape, name=name)
+
+
+@op(NUMBERS, shorthand=True)
+def arange(
+    start: float,
+    stop: float | None = None,
+    step: float = 1,
+    *,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+) -> Value:
+    """start + i × step, up to `stop` but without it. By default integers give int64, and others float32.
+
+    With a fractional argument the sums are worked in float64, and then converted.
+    """
+    given = (0, start, step) if stop is None else (start, stop, step)
+    if not all(isinstance(each, numbers.Real) and math.isfinite(each) for each in given) or step == 0:
+        raise Error(f"it cannot count from {given[0]!r} to {given[1]!r} by {step!r}.")
+    whole = all(isinstance(each, numbers.Integral) for each in given)
+    dtype = as_dtype(("int64" if whole else "float32") if dtype is None else dtype)
+    first, end, step = map(int if whole else float, given)
+    count = max(-((first - end) // step) if whole else (end - first) / step, 0)
+    check_table(count)
+    if whole and dtype in INTEGERS:
+        for each in (first, first + (count - 1) * step) if count else ():
+            operands(ALL, Value("", (), dtype), each)  # which refuses a number that does not fit
+        steps = np.arange(count, dtype=np.uint64) * (step % 2**64)
+        return constant((steps + first % 2**64).astype(dtype), name=name)
+    # By name, as the elementwise signatures build on this module.
+    converted: Value = SIGNATURES["astype"].build(
+        first + np.arange(count, dtype=float) * step, dtype, name=name
+    )
+    return converted
+
+
+@op(ALL, shorthand=True)
+def flip(x: Operand, axis: Ints | None = None, *, name: str | None = None) -> Value:
+    """x with its elements in reverse order along some axes: by default all."""
+    x = operand(ALL, x)
+    axes = as_axes(range(x.ndim) if axis is None else axis, x.ndim)
+    return slice(x, [None] * len(axes), [None] * len(axes), -1, axes, name=name)
+
+
+def _copies(x: Value, axis: int, count: int, *, adjacent: bool, name: str | None = None) -> Value:
+    """An axis `count` times as long. The copies of an element are adjacent, or a whole axis apart."""
+    spread = expand_dims(x, axis + adjacent)
+    spread = broadcast_to(spread, resized(spread.shape, axis + adjacent, count))
+    return reshape(spread, resized(x.shape, axis, count * x.shape[axis]), name=name)
+
+
+@op(ALL, shorthand=True)
+def repeat(x: Operand, repeats: Ints, axis: int | None = None, *, name: str | None = None) -> Value:
+    """Each element several times in a row, along an axis or in the flattened x. Counts may differ."""
+    x = operand(ALL, x)
+    x, axis = (reshape(x, x.size), 0) if axis is None else (x, as_axis(axis, x.ndim))
+    counts = as_ints(repeats, "repeats", least=0)
+    if len(counts) == 1:
+        return _copies(x, axis, counts[0], adjacent=True, name=name)
+    check_table(sum(as_ints(counts, "repeats", count=x.shape[axis])))
+    return take(x, np.arange(len(counts)).repeat(counts), axis, name=name)
+
+
+@op(ALL, shorthand=True)
+def tile(x: Operand, repetitions: Ints, *, name: str | None = None) -> Value:
+    """Copies of x side by side. The shorter of its shape and `repetitions` gets leading ones."""
+    x, counts = operand(ALL, x), as_ints(repetitions, "repetitions", least=0)
+    if len(counts) > x.ndim:
+        x = expand_dims(x, range(len(counts) - x.ndim))
+    axes = [axis for axis in range(-len(counts), 0) if counts[axis] != 1]
+    for axis in axes:
+        x = _copies(x, axis + x.ndim, counts[axis], adjacent=False, name=name if axis == axes[-1] else None)
+    return x if axes else identity(x, name=name)

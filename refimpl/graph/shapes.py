@@ -5,13 +5,14 @@ import operator
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
-from refimpl.errors import Error
+from refimpl.errors import Error, Unsupported
 from refimpl.graph.dtypes import Shape
 
 Ints: TypeAlias = int | Iterable[int]
 
 MAX_RANK = 16
 MAX_ELEMENTS = 2**59  # the size in bytes of any tensor fits an int64
+MAX_TABLE = 2**24  # elements of a tensor that is computed while the graph is built
 
 
 def as_int(given: Any, what: str, least: int | None = None) -> int:
@@ -42,6 +43,11 @@ def as_shape(given: Ints) -> Shape:
     if math.prod(size or 1 for size in shape) > MAX_ELEMENTS:
         raise Error(f"shape {list(shape)} is past the limit of 2^59 elements.")
     return shape
+
+
+def check_table(elements: float) -> None:
+    if elements > MAX_TABLE:
+        raise Unsupported(f"it needs {elements} elements computed ahead of the run, past the limit of 2^24")
 
 
 def as_axis(given: int, rank: int) -> int:

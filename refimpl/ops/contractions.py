@@ -1,5 +1,6 @@
 """The sums of products: matrix products and convolution."""
 
+import itertools
 import math
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from refimpl.exact.chunks import CHUNK, Index, assemble, tiles
 from refimpl.exact.sums import Dot, Kernel, in_blocks
-from refimpl.graph import Array
+from refimpl.graph import Array, Shape
 from refimpl.ops.records import Case, define_sum, fixed
 from refimpl.ops.windows import windows
 
@@ -54,6 +55,61 @@ def _conv(
     outer = tiles((len(x), groups, *space), 32 * CHUNK // max(length, filters, 1))
     boxes = ((*box[:2], slice(None), *box[2:]) for box in outer)
     return assemble((len(x), groups, filters, *space), boxes, block).reshape(len(x), len(weight), *space)
+
+
+def _meetings(
+    size: int, kernel: int, count: int, stride: int, dilation: int, before: int
+) -> list[tuple[Array, ...]]:
+    """Along one axis, each set of results that the same taps reach: its places, taps and sources."""
+    sources, rest = np.divmod(np.arange(count)[:, None] + before - dilation * np.arange(kernel), stride)
+    patterns, which = np.unique((rest == 0) & (sources >= 0) & (sources < size), axis=0, return_inverse=True)
+    sets = [(np.flatnonzero(which == at), np.flatnonzero(pattern)) for at, pattern in enumerate(patterns)]
+    return [(places, taps, sources[np.ix_(places, taps)].T) for places, taps in sets]
+
+
+def _conv_transpose(
+    kernel: Kernel,
+    x: Array,
+    weight: Array,
+    bias: Array | None = None,
+    *,
+    stride: Shape,
+    padding: Shape,
+    output_padding: Shape,
+    dilation: Shape,
+    groups: int,
+) -> Array:
+    """One product for each box of results that the same taps reach."""
+    rank, channels, filters = x.ndim - 2, len(weight) // groups, weight.shape[1]
+    axes, space = [], []
+    for at, (size, length) in enumerate(zip(x.shape[2:], weight.shape[2:], strict=True)):
+        reach = (size - 1) * stride[at] + (length - 1) * dilation[at] + 1
+        space.append(reach + output_padding[at] - sum(padding[at::rank]))
+        axes.append(_meetings(size, length, space[-1], stride[at], dilation[at], padding[at]))
+    addend, out = None if bias is None else bias.reshape(groups, filters, 1), None
+    for box in itertools.product(*axes):
+        places, taps, sources = zip(*box, strict=True)
+        length = channels * math.prod(map(len, taps))
+        rows = weight[(..., *np.ix_(*taps))].swapaxes(0, 1).reshape(filters, groups, length).swapaxes(0, 1)
+        for cuts in tiles(tuple(map(len, places)), 32 * CHUNK // max(len(x) * groups * length, 1)):
+            chosen, picks = [each[cut] for each, cut in zip(places, cuts, strict=True)], list[Any]()
+            for at, cut in enumerate(cuts):  # to the shape [*taps, *places]
+                picks.append(
+                    np.expand_dims(sources[at][:, cut], [d for d in range(2 * rank) if d % rank != at])
+                )
+            counts = tuple(map(len, chosen))
+            columns = x[(..., *picks)].reshape(len(x), groups, length, math.prod(counts))
+            y = in_blocks(kernel, Dot(rows, columns, addend))
+            out = np.empty((len(x), groups * filters, *space), y.dtype) if out is None else out
+            out[(..., *np.ix_(*chosen))] = y.reshape(*out.shape[:2], *counts)
+    assert out is not None
+    return out
+
+
+def _spoils_zeros(x: Array, weight: Array, *_: Array, groups: int, **attrs: Any) -> Any:
+    """The filters with an infinity or NaN, which some libraries multiply by inserted zeros."""
+    grouped = weight.reshape(groups, len(weight) // groups, *weight.shape[1:])
+    return ~np.isfinite(grouped).all((1, *range(3, grouped.ndim))).reshape(-1, *[1] * (x.ndim - 2))
 
 
 def _spoils_padding(x: Array, weight: Array, *_: Array, padding: tuple[int, ...], **attrs: Any) -> Any:
@@ -119,4 +175,24 @@ define_sum(
         Case("empty", (0, 2, 4, 4), (3, 2, 3, 3)),
     ],
     unspecified=_spoils_padding,
+)
+define_sum(
+    "conv_transpose",
+    _conv_transpose,
+    [
+        Case("2x2", (1, 5, 3, 7), fixed(5, 17, 2, 2), fixed(17), stride=2),
+        Case("3x3_padded", (2, 3, 4, 5), (3, 4, 3, 3), (4,), stride=2, padding=1, output_padding=1),
+        Case("groups_1d", (1, 4, 17), (4, 3, 4), stride=3, padding=(4, 0), groups=2),
+        Case("dilated", (1, 2, 4, 5), (2, 3, 2, 3), stride=(3, 2), dilation=2, padding=(0, 1)),
+        Case(
+            "depthwise_3d",
+            (1, 3, 2, 3, 4),
+            fixed(3, 1, 1, 2, 3),
+            stride=(2, 1, 2),
+            dilation=(1, 2, 1),
+            groups=3,
+        ),
+        Case("empty", (0, 2, 3), (2, 3, 2)),
+    ],
+    unspecified=_spoils_zeros,
 )

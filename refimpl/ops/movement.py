@@ -16,8 +16,7 @@ def _slice(x: Array, starts: Shape, stops: Sequence[int | None], steps: Shape) -
     return np.asarray(x[tuple(map(slice, starts, stops, steps))])
 
 
-def _take(x: Array, indices: Array, axis: int) -> Array:
-    size = x.shape[axis]
+def check_indices(indices: Array, axis: int, size: int) -> None:
     outside = (indices < -size) | (indices >= size)
     if outside.any():
         at = np.argwhere(outside)[0].tolist()
@@ -26,6 +25,10 @@ def _take(x: Array, indices: Array, axis: int) -> Array:
         raise Error(
             f"index {indices[tuple(at)]}{place} is out of range for axis {axis} of size {size}. {legal}"
         )
+
+
+def _take(x: Array, indices: Array, axis: int) -> Array:
+    check_indices(indices, axis, x.shape[axis])
     return np.take(x, indices, axis)
 
 

@@ -54,6 +54,9 @@ class Record:
     indexes: Callable[[Node], Mapping[int, int]] | None = None
     unspecified: Callable[..., Any] | None = None
     traps: bool = False  # on integers, other backends may stop the process at an unspecified case
+    # For a scatter, `strays(indices, doubtful, unknown, **attrs)` has a mask of each kind for every operand,
+    # and marks the results of which nothing is known.
+    strays: Callable[..., Array] | None = None
 
 
 RECORDS: dict[str, Record] = {}
@@ -72,8 +75,8 @@ def define_sum(name: str, layout: Callable[..., Array], cases: Sequence[Case], *
         y, size = (layout(kernel, *arrays, **attrs) for kernel in (sums.estimate, sums.magnitude))
         return beyond((size + np.abs(y)) / 2, arrays[0].dtype)  # the greatest that a partial sum can be
 
-    more = {"unspecified": may_wrap, **more}
-    define(name, functools.partial(layout, sums.exact), Summation(layout), cases, **more)
+    model, more = Summation(layout, more.pop("selectors", ())), {"unspecified": may_wrap, **more}
+    define(name, functools.partial(layout, sums.exact), model, cases, **more)
 
 
 def beyond(y: Array, dtype: DType) -> Array:

@@ -1,17 +1,19 @@
 """The pools, and the view of a tensor as sliding windows."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import gmpy2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from refimpl.exact.chunks import CHUNK, Index, assemble, tiles
-from refimpl.exact.rounding import FORMATS
+from refimpl.exact.rounding import FLOAT64, FORMATS, decide, wide
 from refimpl.exact.sums import Dot, Kernel
 from refimpl.graph import Array, Shape, Value
 from refimpl.graph.windows import slide
-from refimpl.ops.models import Selection
+from refimpl.ops.models import FUNCTION_NOISE, Arithmetic, Composite, Selection
 from refimpl.ops.records import Case, define, define_sum, extreme, is_nan
 
 
@@ -73,6 +75,49 @@ def _avg_pool(add: Kernel, x: Array, kernel: Shape, count_include_pad: bool, **g
     return assemble(shape, tiles(shape, 8 * CHUNK // math.prod(kernel)), block)
 
 
+def _norms(x: Array, kernel: Shape, p: int, **geometry: Any) -> Array:
+    """In float64, with each window scaled so that no power overflows."""
+    view, taps = windows(np.abs(wide(x)), 0.0, kernel, **geometry), tuple(range(-len(kernel), 0))
+
+    def block(index: Index) -> Array:
+        peak = view[index].max(taps, keepdims=True)
+        scale = np.where((peak > 0) & (peak < np.inf), peak, 1.0)
+        return np.asarray(scale.squeeze(taps) * ((view[index] / scale) ** p).sum(taps) ** (1 / p))
+
+    shape = view.shape[: x.ndim]
+    return assemble(shape, tiles(shape, 8 * CHUNK // math.prod(kernel)), block)
+
+
+def _lp_pool(x: Array, kernel: Shape, p: int, **geometry: Any) -> Array:
+    y, view = _norms(x, kernel, p, **geometry), windows(x, 0.0, kernel, **geometry)
+    out, doubt = decide(y, y * (2.0**-43 + math.prod(kernel) * FORMATS[FLOAT64].unit), x.dtype)
+    for at in map(tuple, np.argwhere(doubt & np.isfinite(_max_pool(np.abs(x), kernel, **geometry)))):
+        total = sum(abs(gmpy2.mpq(each)) ** p for each in wide(view[at]).ravel().tolist())
+        shift = total.denominator.bit_length() // p + 64  # which leaves the root 64 bits or more
+        root, whole = gmpy2.iroot((total.numerator << p * shift) // total.denominator, p)
+        out[at] = FORMATS[x.dtype].round_ratio(int(2 * root + (not whole)), 1, -shift - 1)
+    return out
+
+
+def _lp_bound(on: Arithmetic, arrays: Sequence[Array], radii: Sequence[Array], **attrs: Any) -> Array:
+    """Other libraries do not scale, so their powers may leave the range, and 1 / p is rounded."""
+    p, count = attrs["p"], math.prod(attrs["kernel"])
+    y = _norms(np.abs(arrays[0]) + radii[0], **attrs)
+    error = _norms(radii[0], **attrs) + y * on.format.unit * (count + 4 * on.ulps + 8) + on.underflow
+    if on.textbook:
+        return np.asarray(error)
+    error += y * on.format.unit * np.abs(np.log(y + on.underflow)) + (count * on.underflow) ** (1 / p)
+    return np.where(y < (on.format.greatest / 2) ** (1 / p), error, np.inf)
+
+
+def _lp_noise(on: Arithmetic, x: Array, **attrs: Any) -> Callable[..., Array]:
+    size, terms = on.format.unit * _norms(x, **attrs), math.prod(attrs["kernel"])
+    return lambda random: (
+        size
+        * (FUNCTION_NOISE * random.standard_normal() + math.sqrt(terms) * random.standard_normal(size.shape))
+    )
+
+
 CASES = [
     Case("2x2", (2, 3, 8, 34), kernel=2, stride=2),
     Case("3x3_padded", (1, 3, 9, 17), kernel=3, stride=2, padding=1),
@@ -111,3 +156,14 @@ define(
     unspecified=lambda x, **attrs: _max_pool(is_nan(x), **attrs) | _padding_alone(x, **attrs),
 )
 define_sum("avg_pool", _avg_pool, CASES + COUNTING_PADDING, unspecified=_padding_alone)
+define(
+    "lp_pool",
+    _lp_pool,
+    Composite(_norms, _lp_bound, _lp_noise),
+    [
+        Case("3x3_padded", (1, 2, 5, 17), kernel=3, stride=2, padding=1),
+        Case("cubes_1d", (2, 3, 19), kernel=3, p=3, stride=2, dilation=2),
+        Case("global_sizes", (2, 3, 4, 5), kernel=(4, 5), p=1),
+        Case("empty", (0, 2, 4), kernel=2),
+    ],
+)

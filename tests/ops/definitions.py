@@ -199,6 +199,11 @@ def element(node, arrays, output, at):
                 for channel in range(weight.shape[1])
             ]
             return total(terms + [(bias[at[1]],) for bias in arrays[2:]], dtype)
+        case "lp_pool":
+            values = [x[at[:2] + place] for _, place, inside, _ in window(x, at, **attrs) if inside]
+            with gmpy2.context(precision=6500 if dtype == "float64" else 900):
+                powers = sum(abs(gmpy2.mpfr(each)) ** attrs["p"] for each in values)
+                return nearest(gmpy2.root(powers, attrs["p"]), dtype)
         case "max_pool" | "avg_pool":
             taps = list(window(x, at, **attrs))
             values = [x[at[:2] + place] for _, place, inside, _ in taps if inside]

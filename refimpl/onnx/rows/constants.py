@@ -8,8 +8,8 @@ from refimpl.errors import Error
 from refimpl.graph import Array, Value, constant
 from refimpl.graph.dtypes import FLOATS, HALVES, INT64
 from refimpl.graph.elementwise import astype, equal
-from refimpl.graph.movement import broadcast_to, expand_dims
-from refimpl.graph.values import described
+from refimpl.graph.movement import broadcast_to
+from refimpl.graph.padding import diagonals
 from refimpl.onnx.folding import check_foldable
 from refimpl.onnx.rows.elementwise import cast
 from refimpl.onnx.tables import imports
@@ -57,13 +57,6 @@ def counting(count: float) -> Value:
     """0, 1, 2 and so on, while below `count`."""
     check_foldable(count)
     return constant(np.arange(math.ceil(count), dtype=INT64))
-
-
-def diagonals(x: Value) -> Value:
-    """Column minus row, for the matrices in the last two axes of x."""
-    if x.ndim < 2:
-        raise Error(f"it takes matrices, but {described(x)}.")
-    return counting(x.shape[-1]) - expand_dims(counting(x.shape[-2]), 1)
 
 
 @imports("EyeLike")

@@ -93,9 +93,8 @@ def _conv_transpose(
     window = read_window(x, weight.shape[2:], auto_pad, pads, strides, dilations)
     extra = as_ints(output_padding or 0, "output_padding", count=x.ndim - 2)
     if output_shape or auto_pad.startswith("SAME"):
-        whole = contractions.conv_transpose(
-            x, weight, **window | {"padding": 0}, output_padding=extra, groups=group
-        )
+        window["padding"] = 0
+        whole = contractions.conv_transpose(x, weight, **window, output_padding=extra, groups=group)
         wanted = output_shape or [
             size * step for size, step in zip(x.shape[2:], window["stride"], strict=True)
         ]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from refimpl.errors import Error
 from refimpl.graph import Shape, Value
 from refimpl.graph import movement as mv
-from refimpl.graph.shapes import as_axes, as_axis, as_int, as_ints, as_shape, broadcast, resized
+from refimpl.graph.shapes import as_axes, as_axis, as_int, as_ints, as_shape, broadcast
 from refimpl.graph.signatures import as_choice
 from refimpl.graph.values import described
 from refimpl.onnx.tables import Onnx, exports, imports, same
@@ -103,11 +103,7 @@ def _split(
 
 @imports("Tile")
 def _tile(x: Value, *, repeats: list[int]) -> Value:
-    for axis, count in enumerate(as_ints(repeats, "repeats", least=0, count=x.ndim)):
-        if count != 1:
-            copies = mv.broadcast_to(mv.expand_dims(x, axis), (*x.shape[:axis], count, *x.shape[axis:]))
-            x = mv.reshape(copies, resized(x.shape, axis, count * x.shape[axis]))
-    return x
+    return mv.tile(x, as_ints(repeats, "repeats", count=x.ndim))
 
 
 def _image(x: Value, blocksize: int) -> Shape:

@@ -1,23 +1,14 @@
 """Rows of the ops that surround or mask a tensor with filling."""
 
-from typing import Any
-
 import numpy as np
 
 from refimpl.errors import Error
-from refimpl.graph import Value, movement
+from refimpl.graph import Shape, Value, movement
 from refimpl.graph.elementwise import where
-from refimpl.graph.shapes import as_axes, as_ints, resized
-from refimpl.graph.signatures import as_choice
+from refimpl.graph.padding import diagonals, pad
+from refimpl.graph.shapes import as_axes, as_ints
 from refimpl.graph.values import described
-from refimpl.onnx.folding import check_foldable
-from refimpl.onnx.rows.constants import diagonals
-from refimpl.onnx.tables import imports
-
-
-def pad_axis(x: Value, axis: int, before: int, after: int, fill: Value) -> Value:
-    ends = [movement.broadcast_to(fill, resized(x.shape, axis, count)) for count in (before, after)]
-    return movement.concat([ends[0]] * (before > 0) + [x] + [ends[1]] * (after > 0), axis)
+from refimpl.onnx.tables import Onnx, exports, imports
 
 
 @imports("Pad")
@@ -31,24 +22,31 @@ def _pad(
     value: float = 0,
 ) -> Value:
     """Negative pads remove elements. The modes that copy do so from what is left."""
-    kind: Any = as_choice(mode, "mode", ["constant", "edge", "reflect", "wrap"])
     places = as_axes(range(x.ndim) if axes is None else axes, x.ndim)
-    counts = as_ints(pads, "pads", count=2 * len(places))
-    fill = movement.reshape(np.array(value, x.dtype) if fill is None else fill, ())
-    for axis, before, after in zip(places, counts, counts[len(places) :], strict=False):
-        if mode == "constant" and max(before, after) > 0:
-            x = pad_axis(x, axis, max(before, 0), max(after, 0), fill)
-        start, stop = max(-before, 0), x.shape[axis] + min(after, 0)
-        copies = mode != "constant" and max(before, after) > 0
-        if stop - start < (1 if copies else 0):
-            raise Error(f"pads {pads} remove too much of axis {axis}: {described(x)}.")
-        if stop - start < x.shape[axis]:
-            x = movement.slice(x, [start], [stop], axes=axis)
-        if copies:
-            widths = max(before, 0), max(after, 0)
-            check_foldable(x.shape[axis] + sum(widths))
-            x = movement.take(x, np.pad(np.arange(x.shape[axis]), widths, kind), axis)
-    return x
+    counts, rank = as_ints(pads, "pads", count=2 * len(places)), len(places)
+    if fill is not None and (fill.size != 1 or fill.dtype != x.dtype):
+        raise Error(f"its constant_value must be one {x.dtype.name}, but {described(fill)}.")
+    added = [max(count, 0) for count in counts]
+
+    def cut(y: Value) -> Value:
+        starts = [-min(count, 0) for count in counts[:rank]]
+        stops = [y.shape[axis] + min(count, 0) for axis, count in zip(places, counts[rank:], strict=True)]
+        if any(stop < start for start, stop in zip(starts, stops, strict=True)):
+            raise Error(f"pads {pads} remove too much: {described(x)}.")
+        return movement.slice(y, starts, stops, axes=places) if min(counts, default=0) < 0 else y
+
+    if mode != "constant":
+        return pad(cut(x), added, mode, axes=places)
+    if fill is not None and fill.data is None:
+        inside = pad(movement.full(x.shape, True, "bool"), added, axes=places)
+        return cut(where(inside, pad(x, added, axes=places), movement.reshape(fill, ())))
+    return cut(pad(x, added, value=value if fill is None else np.asarray(fill.data).item(), axes=places))
+
+
+@exports("pad")
+def _write_pad(x: Value, *, pads: Shape, mode: str, value: float) -> Onnx:
+    fill = np.array(value, x.dtype)
+    return Onnx("Pad", pads=pads, mode=mode, constant_value=fill if any(fill.tobytes()) else None)
 
 
 @imports("Trilu")

@@ -1,18 +1,22 @@
 """Rows of the pools, and ONNX's spelling of a sliding window."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from refimpl.errors import Error
-from refimpl.graph import Shape, Value, constant, movement, reductions, windows
+from refimpl.graph import Array, Shape, Value, constant, movement, reductions, windows
 from refimpl.graph.dtypes import FLOATS
 from refimpl.graph.elementwise import maximum
-from refimpl.graph.shapes import as_ints
+from refimpl.graph.indexing import scatter, take_along_axis
+from refimpl.graph.ordering import argmax
+from refimpl.graph.padding import pad
+from refimpl.graph.shapes import as_ints, as_shape, check_table
 from refimpl.graph.signatures import as_choice
-from refimpl.onnx.rows.padding import pad_axis
+from refimpl.graph.values import described
 from refimpl.onnx.tables import Onnx, exports, imports
 
 Sizes = list[int] | None
@@ -48,7 +52,43 @@ def write_window(stride: Shape, padding: Shape, dilation: Shape) -> dict[str, Sh
     }
 
 
-@imports("MaxPool", ignoring=["storage_order"])  # which is that of the indices
+def tap_places(count: int, length: int, stride: int, dilation: int, before: int) -> Array:
+    """The element that each tap of each window reads along one axis. It may lie outside."""
+    check_table(count * length)
+    return np.asarray(stride * np.arange(count)[:, None] + dilation * np.arange(length) - before)
+
+
+def _unfolded(x: Value, tables: Sequence[Array]) -> Value:
+    """[batch, channels, *windows, taps], from each axis's table of places by window and tap."""
+    for at, table in reversed(list(enumerate(tables))):
+        x = movement.take(x, table, 2 + at)
+    x = movement.permute_dims(x, (0, 1, *range(2, x.ndim, 2), *range(3, x.ndim, 2)))
+    return movement.reshape(x, (*x.shape[: -len(tables)], math.prod(x.shape[-len(tables) :])))
+
+
+def _argmax_pool(x: Value, y: Value, column_major: bool) -> Value:
+    """Where in the flattened x each maximum lies. A tap in the padding reads its window's nearest element."""
+    assert y.node
+    attrs, space, tables, offsets = y.node.attrs, x.shape[2:], [], []
+    paths = zip(
+        y.shape[2:], *(attrs[key] for key in ("kernel", "stride", "dilation", "padding")), strict=False
+    )
+    for at, (size, path) in enumerate(zip(space, paths, strict=True)):
+        places, gap = tap_places(*path), path[3]
+        places = np.where(places < 0, places % gap, places)
+        tables.append(np.maximum(np.where(places < size, places, size - 1 - (size - 1 - places) % gap), 0))
+        step = math.prod(space[:at] if column_major else space[at + 1 :])
+        offsets.append(
+            np.expand_dims(tables[-1] * step, [d for d in range(2 * len(space)) if d % len(space) != at])
+        )
+    taps = _unfolded(x, tables)
+    within = movement.reshape(sum(map(constant, offsets)), (1, 1, *taps.shape[2:]))
+    planes = movement.reshape(movement.arange(math.prod(x.shape[:2])), (*x.shape[:2], *[1] * len(space)))
+    found = take_along_axis(within, argmax(taps, axis=-1, keepdims=True))
+    return planes * math.prod(space) + movement.reshape(found, y.shape)
+
+
+@imports("MaxPool")
 def _max_pool(
     x: Value,
     *,
@@ -58,9 +98,67 @@ def _max_pool(
     strides: Sizes = None,
     dilations: Sizes = None,
     ceil_mode: int = 0,
-) -> Value:
+    storage_order: int = 0,
+    outputs: int,
+) -> list[Value]:
     window = read_window(x, kernel_shape, auto_pad, pads, strides, dilations)
-    return windows.max_pool(x, kernel_shape, **window, ceil_mode=_ceils(ceil_mode, auto_pad))
+    y = windows.max_pool(x, kernel_shape, **window, ceil_mode=_ceils(ceil_mode, auto_pad))
+    return [y, _argmax_pool(x, y, bool(storage_order))] if outputs > 1 else [y]
+
+
+@imports("MaxUnpool")
+def _max_unpool(
+    x: Value,
+    indices: Value,
+    *,
+    kernel_shape: list[int],
+    pads: Sizes = None,
+    strides: Sizes = None,
+    output_shape: Sizes = None,
+) -> Value:
+    window, rank = read_window(x, kernel_shape, "", pads, strides, None), x.ndim - 2
+    if indices.shape != x.shape:
+        raise Error(f"shapes differ: {described(x)} and {described(indices)}.")
+    space = [
+        (size - 1) * window["stride"][at] + kernel_shape[at] - sum(window["padding"][at::rank])
+        for at, size in enumerate(x.shape[2:])
+    ]
+    shape = as_shape(as_ints(output_shape or [*x.shape[:2], *space], "output_shape", count=x.ndim))
+    flat = [movement.reshape(each, x.size) for each in (indices, x)]
+    return movement.reshape(scatter(movement.full(math.prod(shape), 0, x.dtype), flat[0], flat[1]), shape)
+
+
+@imports("Col2Im")
+def _col2im(
+    x: Value,
+    *,
+    image_shape: list[int],
+    block_shape: list[int],
+    pads: Sizes = None,
+    strides: Sizes = None,
+    dilations: Sizes = None,
+) -> Value:
+    """The columns are added into the padded image, which is then cut to size."""
+    image, rank = Value("image", as_shape((1, 1, *image_shape)), x.dtype), len(image_shape)
+    window = read_window(image, block_shape, "", pads, strides, dilations)
+    counts, area = windows.slide(image, tuple(block_shape), **window)[0], math.prod(block_shape)
+    if x.ndim != 3 or x.shape[1] % area or x.shape[2] != math.prod(counts):
+        raise Error(f"it takes [batch, channels × {area}, {math.prod(counts)}], but {described(x)}.")
+    padded = [size + sum(window["padding"][at::rank]) for at, size in enumerate(image_shape)]
+    offsets = []
+    for at, path in enumerate(zip(counts, block_shape, window["stride"], window["dilation"], strict=True)):
+        places = tap_places(*path, 0).T * math.prod(padded[at + 1 :])
+        offsets.append(constant(np.expand_dims(places, [d for d in range(2 * rank) if d % rank != at])))
+    planes, length = (x.shape[0], x.shape[1] // area), area * x.shape[2]
+    zeros, targets = (
+        movement.full((*planes, math.prod(padded)), 0, x.dtype),
+        movement.reshape(sum(offsets), length),
+    )
+    y = movement.reshape(
+        scatter(zeros, targets, movement.reshape(x, (*planes, length)), 2, "add"), (*planes, *padded)
+    )
+    stops = [before + size for before, size in zip(window["padding"], image_shape, strict=False)]
+    return movement.slice(y, window["padding"][:rank], stops, axes=range(2, 2 + rank))
 
 
 @imports("AveragePool")
@@ -80,6 +178,27 @@ def _average_pool(
     return windows.avg_pool(x, kernel_shape, **window)
 
 
+@imports("LpPool")
+def _lp_pool(
+    x: Value,
+    *,
+    kernel_shape: list[int],
+    auto_pad: str,
+    p: int,
+    pads: Sizes = None,
+    strides: Sizes = None,
+    dilations: Sizes = None,
+    ceil_mode: int = 0,
+) -> Value:
+    window = read_window(x, kernel_shape, auto_pad, pads, strides, dilations)
+    return windows.lp_pool(x, kernel_shape, p=p, **window, ceil_mode=_ceils(ceil_mode, auto_pad))
+
+
+@exports("lp_pool")
+def _write_lp_pool(x: Value, *, kernel: Shape, p: int, ceil_mode: bool, **window: Shape) -> Onnx:
+    return Onnx("LpPool", kernel_shape=kernel, p=p, **write_window(**window), ceil_mode=ceil_mode)
+
+
 def _ceils(ceil_mode: int, auto_pad: str) -> bool:
     """With `auto_pad`, the specification's formulas give the same size in both modes."""
     return bool(ceil_mode) and auto_pad in ("", "NOTSET")
@@ -90,6 +209,7 @@ def _space(x: Value) -> range:
 
 
 imports("GlobalAveragePool")(lambda x: reductions.mean(x, _space(x), keepdims=True))
+imports("GlobalLpPool")(lambda x, *, p: windows.lp_pool(x, x.shape[2:], p=p))
 imports("GlobalMaxPool")(lambda x: reductions.max(x, _space(x), keepdims=True))
 
 
@@ -111,7 +231,7 @@ def _write_max_pool(x: Value, *, kernel: Shape, ceil_mode: bool, **window: Shape
         axis, step, gap, before = at + 2, window["stride"][at], window["dilation"][at], window["padding"][at]
         reach = (count - 1) * step + 1
         after = max(reach + (kernel[at] - 1) * gap - before - x.shape[axis], 0)
-        padded = pad_axis(x, axis, before, after, constant(np.iinfo(x.dtype).min, x.dtype))
+        padded = pad(x, (before, after), value=np.iinfo(x.dtype).min, axes=axis)
         starts = range(0, kernel[at] * gap, gap)
         x = functools.reduce(maximum, (movement.slice(padded, [n], [n + reach], step, axis) for n in starts))
     return x
