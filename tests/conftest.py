@@ -1,9 +1,13 @@
-"""One build cache for the whole run, which starts empty and is not the user's."""
+"""What all tests share: a build cache that starts empty and is not the user's, and nvcc."""
 
 import os
 import shutil
 import tempfile
 from functools import partial
+
+import pytest
+
+import refimpl
 
 pytest_plugins = ["pytester"]
 
@@ -12,3 +16,26 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):  # workers inherit the controller's environment
         os.environ["EXACTOP_CACHE"] = folder = tempfile.mkdtemp(prefix="exactop-cache-")
         config.add_cleanup(partial(shutil.rmtree, folder, ignore_errors=True))
+
+
+@pytest.fixture
+def nvcc():
+    """Compiles many emitted CUDA texts in one run, as nvcc is slow to start. Gives each kernel's resources."""
+    from codegen.harness.backends import cubin_of
+    from codegen.printers.entry import INCLUDE
+    from codegen.runtime.gpu import nvcc
+
+    try:
+        nvcc.nvcc()
+    except refimpl.Error as error:
+        pytest.skip(str(error))
+
+    def compile_together(texts, architecture):
+        parts = [f"namespace text_{at} {{\n{text.replace(INCLUDE, '')}}}" for at, text in enumerate(texts)]
+        whole = "\n".join([INCLUDE, "#undef EXPORT", "#define EXPORT", *parts])
+        x = refimpl.placeholder("x", (), "float32")
+        resources = cubin_of(refimpl.Program("all", [x], {"x": x}), whole, architecture).resources
+        assert len(resources) == whole.count("__global__")
+        return resources
+
+    return compile_together

@@ -50,7 +50,7 @@ class _Guarded:
 
 
 def _elements(count: int | np.intp) -> str:
-    return f"{count} element{'s' * (count != 1)}"
+    return f"{count} element{'' if count == 1 else 's'}"
 
 
 class GuardedRunner(Runner):
