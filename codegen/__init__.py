@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from refimpl.lazy import exports
 
-__all__ = ["Kernel", "OnnxBackend", "Schedule", "compile", "emit", "load_kernel", "schedule"]
+__all__ = ["Kernel", "OnnxBackend", "Schedule", "compile", "emit", "load_kernel", "schedule", "strategies"]
 
 if TYPE_CHECKING:
-    from codegen.api import Kernel, Schedule, compile, emit, schedule
+    from codegen.api import Kernel, Schedule, compile, emit, schedule, strategies
     from codegen.harness.foreign import load_kernel
     from codegen.harness.onnx_backend import OnnxBackend
 else:

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from codegen import pipeline
+from collections.abc import Sequence
+from typing import Any
+
+from codegen import interpreted, pipeline
+from codegen.lower import STRATEGIES
 from codegen.runtime import host, native
 from codegen.runtime.kernel import Kernel as Kernel
 from codegen.scheduling import recipes
@@ -11,10 +15,10 @@ from codegen.scheduling.plan import Plan, listed
 from codegen.scheduling.schedule import Schedule as Schedule
 from codegen.scheduling.schedule import machine_of, replayed
 from refimpl.errors import Error
-from refimpl.graph import Program
+from refimpl.graph import SIGNATURES, Program
 
 TEXT_TARGETS = ("loops", "c", "cuda")
-RUN_TARGETS = ("c", "cuda", "cuda-emulated")
+RUN_TARGETS = ("loops", "c", "cuda", "cuda-emulated")
 
 
 def _machine(
@@ -22,7 +26,7 @@ def _machine(
 ) -> Machine:
     if target not in legal:
         raise Error(f"target must be one of {listed(legal)}, not {target!r}.")
-    if cpu is not None and cpu not in CPUS:
+    if cpu is not None and cpu not in list(CPUS):
         raise Error(f"cpu must be one of {listed(CPUS)}, not {cpu!r}.")
     if target.startswith("cuda"):
         return GPU
@@ -37,8 +41,8 @@ def _plan(program: Program, machine: Machine, steps: str | Schedule) -> Plan:
             f"expected a refimpl.Program, not a {type(program).__name__}. refimpl.load reads a model."
         )
     if isinstance(steps, Schedule):
-        return replayed(program, machine, steps.directives)
-    if steps not in ("plain", "tuned"):
+        return replayed(Plan(program, machine), steps.directives)
+    if not isinstance(steps, str) or steps not in ("plain", "tuned"):
         raise Error(f"a schedule is 'plain', 'tuned' or one made by codegen.schedule, not {steps!r}.")
     plan = Plan(program, machine)
     if steps == "tuned":
@@ -46,11 +50,31 @@ def _plan(program: Program, machine: Machine, steps: str | Schedule) -> Plan:
     return plan
 
 
+def _after(target: str, after: str | None) -> str:
+    if after is not None and target != "loops":
+        raise Error(f"after= picks a step of the target 'loops', and the target is {target!r}.")
+    return "schedule" if after is None else after
+
+
 def schedule(
-    program: Program, target: str = "c", start: str = "plain", *, cpu: str | None = None
+    program: Program, target: str = "c", start: str | Sequence[Any] = "plain", *, cpu: str | None = None
 ) -> Schedule:
-    """A schedule to go on from: "plain", which has no directives, or "tuned"."""
-    return Schedule(_plan(program, _machine(target, TEXT_TARGETS + RUN_TARGETS[2:], cpu), start))
+    """A schedule to go on from: "plain", which has no directives, "tuned", or another's `directives`."""
+    machine = _machine(target, tuple(dict.fromkeys(TEXT_TARGETS + RUN_TARGETS)), cpu)
+    if isinstance(start, str | Schedule):
+        return Schedule(_plan(program, machine, start))
+    return Schedule(replayed(_plan(program, machine, "plain"), start))
+
+
+def strategies(op: str, target: str = "c") -> dict[str, str]:
+    """What each algorithm for an op does, by name. The tuned schedule takes the first that applies."""
+    machine = _machine(target, RUN_TARGETS, None)
+    if not isinstance(op, str) or op not in SIGNATURES:
+        raise Error(f"there is no op named {op!r}. `refimpl.ops.__all__` lists them.")
+    if op not in STRATEGIES:
+        raise Error(f"{op} has no strategies of its own: it builds other ops. Print a program to see which.")
+    ranked = sorted(STRATEGIES[op].values(), key=lambda each: -each.priority.get(machine.target, 0))
+    return {each.name: each.description for each in ranked}
 
 
 def emit(
@@ -60,13 +84,16 @@ def emit(
     *,
     cpu: str | None = None,
     standalone: bool = False,
+    after: str | None = None,
 ) -> str:
     """The program's text. The same program and options, `cpu` included, give the same bytes everywhere.
 
     With `standalone`, the text holds the helpers that it calls, and needs no header of ours.
+    For the target "loops", `after` names a pass, and the loops are shown as it leaves them.
     """
     plan = _plan(program, _machine(target, TEXT_TARGETS, cpu, schedule), schedule)
-    return pipeline.loops_text(plan) if target == "loops" else pipeline.Lowered.of(plan).text(standalone)
+    step = _after(target, after)
+    return interpreted.text(plan, step) if target == "loops" else pipeline.Lowered.of(plan).text(standalone)
 
 
 def compile(
@@ -77,12 +104,23 @@ def compile(
     cpu: str | None = None,
     threads: int | None = None,
     source: str | None = None,
+    after: str | None = None,
 ) -> Kernel:
-    """Builds the text that `emit` gives, or your own edit of it as `source`, into a function on arrays."""
+    """Builds the text that `emit` gives, or your own edit of it as `source`, into a function on arrays.
+
+    The target "loops" is interpreted and checked, as scheduled or `after` a pass. Its kernel has `trace`.
+    """
     machine = _machine(target, RUN_TARGETS, cpu, schedule)
     if source is not None and not isinstance(source, str):
         raise Error(f"source must be the text itself, not a {type(source).__name__}.")
-    unit = pipeline.Lowered.of(_plan(program, machine, schedule)).unit(source)
+    plan, step = _plan(program, machine, schedule), _after(target, after)
+    if target == "loops":
+        if source is not None:
+            raise Error("the text of the target 'loops' cannot be read back. Edit that of 'c' or 'cuda'.")
+        return interpreted.LoopsKernel(
+            plan, interpreted.module_after(plan, step), interpreted.text(plan, step)
+        )
+    unit = pipeline.Lowered.of(plan).unit(source)
     if target == "c":
         return native.build(unit, cpu=machine.name, threads=threads)
     from codegen.runtime import emulation, gpu

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from codegen.ir import stmt
 from codegen.ir.expr import Address, Buffer, Const, Expr, Load, Prim, Var
 from codegen.ir.module import Function, Module
 from codegen.ir.stmt import Allocate, Block, Call, Comment, Declare, For, If, Stmt, Store, While
 from codegen.ir.types import BOOL, Type
+from codegen.passes.share import share
 from codegen.printers.expressions import ATOM, PREFIX, Expressions, Text, call
 from codegen.printers.names import Names, comment
 
@@ -109,6 +111,16 @@ class LoopsPrinter:
             for param, name in zip(function.params, given, strict=True):
                 self.names.alias(param.key, name)
             self.block(function.body)
+
+
+def print_store(store: Store) -> str:
+    """One statement, apart from the loops that declare its names."""
+    printer = LoopsPrinter()
+    for node in stmt.nodes((store,)):
+        if isinstance(named := node.buffer if isinstance(node, Load) else node, Buffer | Var):
+            printer.names.alias(named.key, named.name)
+    printer.block(share((store,)))
+    return "\n".join(printer.lines)
 
 
 def print_loops(module: Module) -> str:

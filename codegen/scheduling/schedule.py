@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+import inspect
+import numbers
+import reprlib
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Concatenate, ParamSpec
 
 from codegen.scheduling import fusing, loops, reductions, storage
@@ -15,11 +18,44 @@ from refimpl.graph import Program
 P = ParamSpec("P")
 
 
+@functools.cache
+def _signature(name: str) -> inspect.Signature:
+    """Of a directive as users call it."""
+    whole = inspect.signature(DIRECTIVES[name], eval_str=True)
+    return inspect.Signature(list(whole.parameters.values())[1:])
+
+
+def _plain(given: Any) -> Any:
+    """Python's own integer or string in place of numpy's."""
+    if isinstance(given, numbers.Integral) and not isinstance(given, bool):
+        return int(given)
+    return str(given) if isinstance(given, str) else given
+
+
+def _apply(plan: Plan, name: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+    """Applies a directive, if the arguments have the types that it declares."""
+    signature = _signature(name)
+    args, keywords = [*map(_plain, args)], {key: _plain(value) for key, value in keywords.items()}
+    try:
+        bound = signature.bind(*args, **keywords)
+    except TypeError as error:
+        raise Error(f"{name}: {error}. It takes {name}{signature}.") from None
+    for key, given in bound.arguments.items():
+        parameter = signature.parameters[key]
+        many = {parameter.VAR_POSITIONAL: tuple, parameter.VAR_KEYWORD: dict.values}.get(parameter.kind)
+        for each in many(given) if many else [given]:
+            if not isinstance(each, parameter.annotation) or (type(each) is bool) != (
+                parameter.annotation is bool
+            ):
+                raise Error(f"{name}: {each!r} has the wrong type for {key!r}. It takes {name}{signature}.")
+    DIRECTIVES[name](plan, *args, **keywords)
+
+
 def _step(apply: Callable[Concatenate[Plan, P], None]) -> Callable[Concatenate[Schedule, P], Schedule]:
     @functools.wraps(apply)
     def step(self: Schedule, /, *args: P.args, **keywords: P.kwargs) -> Schedule:
         plan = self._plan.copy()
-        apply(plan, *args, **keywords)
+        _apply(plan, apply.__name__, args, keywords)
         return Schedule(plan)
 
     return step
@@ -35,6 +71,11 @@ class Schedule:
     def directives(self) -> list[list[Any]]:
         """As plain data, which survives JSON: `[name, arguments, keywords]` for each."""
         return [[name, list(args), dict(keywords)] for name, args, keywords in self._plan.directives]
+
+    @property
+    def stages(self) -> dict[str, dict[str, int]]:
+        """Each stage, producers first, with the extent of each of its own loops, outermost first."""
+        return {name: {x.name: x.extent for x in self._plan[name].loops} for name in self._plan.names}
 
     def __str__(self) -> str:
         """Python that makes this schedule of `program`."""
@@ -65,13 +106,27 @@ class Schedule:
     use_fma = _step(reductions.use_fma)
 
 
-def replayed(program: Program, machine: Machine, directives: Iterable[Any]) -> Plan:
-    """A plan made by applying directives that are given as data."""
-    plan = Plan(program, machine)
-    for name, args, keywords in directives:
-        if name not in DIRECTIVES:
-            raise Error(f"there is no directive {name!r}. The directives are {listed(DIRECTIVES, 32)}.")
-        DIRECTIVES[name](plan, *args, **keywords)
+def replayed(plan: Plan, directives: Any) -> Plan:
+    """The plan after directives that are given as data. Nothing in that data is run."""
+    if not isinstance(directives, list | tuple):
+        kind = type(directives).__name__
+        raise Error(
+            f"start must be 'plain', 'tuned' or a list, as a schedule's `directives` is, not a {kind}."
+        )
+    for number, entry in enumerate(directives, 1):
+        match entry:
+            case [str(name), [*args], {**keywords}] if name in DIRECTIVES:
+                try:
+                    _apply(plan, name, args, keywords)
+                except Error as error:
+                    raise type(error)(f"directive {number}: {error}") from None
+            case [str(name), [*_], {}]:
+                legal = listed(sorted(DIRECTIVES), 32)
+                raise Error(f"directive {number}: there is no {name!r}. The directives are {legal}.")
+            case _:
+                raise Error(
+                    f"directive {number} must be [name, [arguments], {{keywords}}], not {reprlib.repr(entry)}."
+                )
     return plan
 
 
