@@ -20,7 +20,7 @@ _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
 @dataclass(frozen=True)
 class _Term:
-    """A tensor with a label for each axis. Those of an ellipsis are "-1" for its last axis, "-2" and so on."""
+    """A tensor with a label for each axis. An ellipsis has "-1" for its last axis, "-2" and so on."""
 
     value: Value
     labels: Sequence[str]
@@ -83,7 +83,7 @@ def _product(a: _Term, b: _Term, needed: Collection[str]) -> _Term:
 
 @op(NUMBERS, shorthand=True)
 def einsum(equation: str, *operands: Operand, name: str | None = None) -> Value:
-    """Einstein summation, in numpy's notation. Operands are multiplied from the left, and each step rounds."""
+    """Einstein summation, in numpy's notation. Operands are multiplied from the left. Each step rounds."""
     if not isinstance(equation, str):
         raise Error(f"the equation comes first, as a string, not as a {type(equation).__name__}.")
     left, arrow, right = equation.replace(" ", "").partition("->")

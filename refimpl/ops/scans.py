@@ -21,7 +21,7 @@ from refimpl.ops.records import Case, beyond, define
 
 @dataclass(frozen=True)
 class _Layout:
-    """How an op's operand becomes lanes, which of their prefixes it wants, and how those become its result."""
+    """How an op's operand becomes lanes, which of their prefixes it wants, and how those give its result."""
 
     lanes: Callable[[Array], Array]
     cut: slice
@@ -77,11 +77,16 @@ def _product_deviation(on: Arithmetic, x: Array) -> Array:
     return np.asarray(on.format.unit * np.sqrt(lengths(x)) * running(np.multiply, x, 1))
 
 
-def _log_sum_bound(on: Arithmetic, x: Array, radius: Array, chained: bool) -> Array:
-    """For a chain of max(a, b) + log1p(exp(-|a - b|)), or else for max + log(sum(exp(x - max)))."""
+def _log_sum_bound(on: Arithmetic, x: Array, radius: Array) -> Array:
+    """For max + log(sum(exp(x - max)))."""
     size, n = _finite_size(scans.LOG_SUM.estimate(x)), lengths(x)
-    units = n * (size + 4 * on.ulps) if chained else 2 * (size + n + (on.ulps + 1) * (1 + np.log1p(n)))
-    return running(np.maximum, radius) + on.format.unit * units
+    return running(np.maximum, radius) + 2 * on.format.unit * (size + n + (on.ulps + 1) * (1 + np.log1p(n)))
+
+
+def _chained_log_sum_bound(on: Arithmetic, x: Array, radius: Array) -> Array:
+    """For a chain of max(a, b) + log1p(exp(-|a - b|)). A step's error fades as the total grows."""
+    size = _finite_size(scans.LOG_SUM.estimate(x))
+    return running(np.maximum, radius) + on.format.unit * lengths(x) * (size + 4 * on.ulps)
 
 
 def _log_sum_deviation(on: Arithmetic, x: Array) -> Array:
@@ -137,8 +142,7 @@ REDUCTIONS = [
 ]
 
 _define("cumulative_sum", scans.SUM, _scan, _sum_bound, _sum_deviation, SCANS)
-for _name, _layout, _cases in [("cumulative_prod", _scan, SCANS), ("prod", _reduction, REDUCTIONS)]:
-    _define(_name, scans.PRODUCT, _layout, _product_bound, _product_deviation, _cases)
-for _name, _layout, _cases in [("cumulative_logsumexp", _scan, SCANS), ("logsumexp", _reduction, REDUCTIONS)]:
-    _bound = functools.partial(_log_sum_bound, chained=_layout is _scan)
-    _define(_name, scans.LOG_SUM, _layout, _bound, _log_sum_deviation, _cases)
+_define("cumulative_prod", scans.PRODUCT, _scan, _product_bound, _product_deviation, SCANS)
+_define("prod", scans.PRODUCT, _reduction, _product_bound, _product_deviation, REDUCTIONS)
+_define("cumulative_logsumexp", scans.LOG_SUM, _scan, _chained_log_sum_bound, _log_sum_deviation, SCANS)
+_define("logsumexp", scans.LOG_SUM, _reduction, _log_sum_bound, _log_sum_deviation, REDUCTIONS)

@@ -16,9 +16,9 @@ def _code(bits: int | None, radix: int | None, group_size: int | None) -> tuple[
     """The radix, the codes in a group, and the bits of a group."""
     if bits is not None and radix is None and group_size is None and 1 <= bits <= 8:
         return 2**bits, 1, bits
-    if bits is None and radix and group_size and 2 <= radix <= 256 and 0 < group_size < 63:
-        if radix**group_size < 2**63:
-            return radix, group_size, (radix**group_size - 1).bit_length()
+    radix, group_size = radix or 0, group_size or 0
+    if bits is None and 2 <= radix <= 256 and 0 < group_size < 63 and radix**group_size < 2**63:
+        return radix, group_size, (radix**group_size - 1).bit_length()
     raise Error(
         "it needs either bits from 1 to 8, or a radix from 2 to 256 and a group_size with radix^group_size "
         f"below 2^63, not bits={bits}, radix={radix} and group_size={group_size}."

@@ -1,4 +1,4 @@
-"""Rows of the Fourier transforms, each a product with a constant matrix in float64, and of the mel filters."""
+"""Rows of the Fourier transforms, each a product with a constant float64 matrix, and of the mel filters."""
 
 import gmpy2
 import numpy as np
@@ -30,8 +30,8 @@ def _transformed(x: Value, length: int, inverse: bool, onesided: bool) -> Value:
     parts, real = x.shape[-1], inverse and onesided
     if parts not in ((1, 2) if not onesided else (2,) if inverse else (1,)):
         raise Error(
-            "the last axis must be 1 for a real signal or 2 for a complex one, and a one-sided transform goes "
-            f"from real to complex or inversely, but {described(x)}."
+            "the last axis must be 1 for a real signal or 2 for a complex one, and a one-sided transform "
+            f"goes from real to complex or inversely, but {described(x)}."
         )
     half = as_int(length, "the transform's length", least=1) // 2 + 1
     samples, bins = min(x.shape[-2], half if real else length), half if onesided and not inverse else length

@@ -79,6 +79,21 @@ def _table(torch: Any) -> dict[str, Callable[..., Any]]:
         _require(all(each.shape == x.shape[axis:] for each in affine), "layer_norm whose scale broadcasts")
         return nn.layer_norm(x, x.shape[axis:], *affine, eps=epsilon)
 
+    def rms_norm(x: Any, scale: Any, *, axis: int, epsilon: float) -> Any:
+        _require(scale.shape == x.shape[axis:], "rms_norm whose scale broadcasts")
+        return nn.rms_norm(x, scale.shape, scale, epsilon)
+
+    def scan(function: Any) -> Any:
+        def run(x: Any, *, axis: int, exclusive: bool, reverse: bool) -> Any:
+            _require(not exclusive and not reverse, "exclusive or reversed scan")
+            return function(x, axis)
+
+        return run
+
+    def swish(x: Any, *, alpha: float) -> Any:
+        _require(alpha == 1, "swish with an alpha")
+        return nn.silu(x)
+
     return {name: getattr(torch, name) for name in _SAME.split()} | {
         "equal": torch.eq,
         "bitwise_invert": torch.bitwise_not,
@@ -112,6 +127,16 @@ def _table(torch: Any) -> dict[str, Callable[..., Any]]:
             x, mean, variance, scale, bias, eps=epsilon
         ),
         "layer_norm": layer_norm,
+        "log_softmax": lambda x, *, axis: x.log_softmax(axis),
+        "rms_norm": rms_norm,
+        "logsumexp": reduction(torch.logsumexp),
+        "cumulative_sum": scan(lambda x, axis: x.cumsum(axis, dtype=x.dtype)),
+        "cumulative_prod": scan(lambda x, axis: x.cumprod(axis, dtype=x.dtype)),
+        "cumulative_logsumexp": scan(torch.logcumsumexp),
+        "swish": swish,
+        "hard_swish": nn.hardswish,
+        **{name: getattr(nn, name) for name in ("gelu", "elu", "celu", "mish", "softsign")},
+        "softplus": functools.partial(nn.softplus, threshold=40),  # at its usual 20, float64 is cut short
     }
 
 
