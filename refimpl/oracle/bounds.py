@@ -16,8 +16,11 @@ from refimpl.graph.dtypes import HALVES
 from refimpl.ops.evaluation import evaluate_node, record_of
 from refimpl.ops.models import Arithmetic, Composite, Pointwise, Ranking, Selection, Summation
 from refimpl.ops.ordering import order
+from refimpl.oracle import licences
 from refimpl.oracle.profiles import Profile
 from refimpl.oracle.spans import Span, around, hull
+
+MARGIN = 10  # where errors are judged statistically, how many times their deviation a backend may be off by
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,16 @@ class Step:
     def kept_wide(self) -> bool:
         return self.fusable and self.dtype in HALVES
 
+    @property
+    def unrounded(self) -> bool:
+        """Whether its consumers may get its result before it is rounded."""
+        model = record_of(self.node.op).model
+        product = isinstance(model, Pointwise) and model.accuracy == "product" and self.dtype in FORMATS
+        return self.kept_wide or (self.fusable and product)
+
+    def may(self, licence: str) -> bool:
+        return licence in self.profile.licences and licences.bears_on(licence, self.node)
+
     def exact(self, arrays: Sequence[Array]) -> Array:
         return evaluate_node(self.node, arrays)[0]
 
@@ -47,6 +60,10 @@ class Step:
 def enclose(step: Step, operands: Sequence[Span]) -> list[Span]:
     """What a backend may give for a node, if its operands lie within these spans."""
     record = record_of(step.node.op)
+    if step.may("flush-subnormals"):
+        operands = list(map(licences.flushed, operands))
+    if step.may("tf32"):
+        operands = list(map(licences.in_tf32, operands))
     match record.model:
         case Selection() as model:
             results = [_selection(step, model, operands)]
@@ -58,6 +75,12 @@ def enclose(step: Step, operands: Sequence[Span]) -> list[Span]:
             results = [_composite(step, model, operands)]
         case Ranking() as model:
             results = _ranking(step, model, operands[0])
+    if record.strays and not all(each.is_point for each in operands):
+        doubtful, unknown = [each.doubtful for each in operands], [each.unknown for each in operands]
+        indices = np.where(doubtful[1], 0, operands[1].low)
+        results = [results[0].freed(record.strays(indices, doubtful, unknown, **step.node.attrs))]
+    if step.may("flush-subnormals"):
+        results = list(map(licences.flushed, results))
     if record.unspecified is None or step.profile.every_edge:
         return results
     masks = (record.unspecified(*arrays, **step.node.attrs) for arrays in _ends(operands))
@@ -97,7 +120,8 @@ def _selection(step: Step, model: Selection, operands: Sequence[Span]) -> Span:
             for at, each in enumerate(operands)
         ]
         span = span.freed(picked(numbers) != picked(numbers, -1))
-    return span.with_either_zero() if model.either_zero or (model.reach and len(results) > 1) else span
+    tied = model.either_zero or (model.reach and len(results) > 1) or step.may("unstable-ties")
+    return span.with_either_zero() if tied else span
 
 
 def _corners(span: Span, turn: float | None = None) -> list[Array]:
@@ -113,7 +137,7 @@ def _corners(span: Span, turn: float | None = None) -> list[Array]:
 def _pointwise(step: Step, model: Pointwise, operands: Sequence[Span]) -> Span:
     turn = model.turn(**step.node.attrs) if model.turn else None
     corners = list(itertools.product(*(_corners(operand, turn) for operand in operands)))
-    fused = step.kept_wide or (step.fusable and model.accuracy == "product")
+    fused = step.unrounded
     ulps = {"library": step.profile.ulps, "quotient": step.profile.quotient_ulps}.get(model.accuracy, 0)
     if step.dtype in FORMATS and model.accuracy != "exact" and (ulps or fused):
         span = _approximate(step, model, corners, ulps, fused)
@@ -187,7 +211,9 @@ def _with_own_error(on: Arithmetic, error: Array) -> Array:
 
 
 def _summation(step: Step, model: Summation, operands: Sequence[Span]) -> Span:
-    layout = functools.partial(model.layout, **step.node.attrs)
+    def layout(kernel: sums.Kernel, *arrays: Array) -> Array:
+        given = [operands[at].low if at in model.selectors else each for at, each in enumerate(arrays)]
+        return model.layout(kernel, *given, **step.node.attrs)
 
     def spoiled(masks: Sequence[Array]) -> Any:
         marked = [np.where(mask, np.nan, 0.0) for mask in masks]
@@ -201,9 +227,13 @@ def _summation(step: Step, model: Summation, operands: Sequence[Span]) -> Span:
     stored = FORMATS[step.dtype].unit if step.dtype in HALVES and not on.textbook else 0.0
     middles, radii = zip(*(operand.centred() for operand in operands), strict=True)
     y = layout(sums.estimate, *middles)
+    mixed: Any = 0.0
+    if step.may("fast-conv"):
+        mixed = MARGIN * licences.fast_conv_deviation(step.node, model, list(middles), on.format.unit)
+        y = np.where(np.isfinite(mixed), y, 0.0)  # not even a NaN is required
     if not any(radius.any() for radius in radii):
         error = _with_own_error(on, layout(functools.partial(_sum_error, on, stored, True), *middles))
-        return around(y, y, error, step.dtype, outward=step.kept_wide).with_either_zero()
+        return around(y, y, error + mixed, step.dtype, outward=step.kept_wide).with_either_zero()
 
     unknown = [np.isinf(radius) for radius in radii]
 
@@ -217,16 +247,31 @@ def _summation(step: Step, model: Summation, operands: Sequence[Span]) -> Span:
     lever = 2.0**16 if step.dtype == FLOAT64 else 1.0
     carried = (layout(sums.magnitude, *grown(lever)) - layout(sums.magnitude, *grown(0))) / lever
     rounding = layout(functools.partial(_sum_error, on, stored, False), *grown(1))
-    span = around(y, y, np.abs(carried) + _with_own_error(on, rounding), step.dtype, outward=step.kept_wide)
+    error = np.abs(carried) + _with_own_error(on, rounding) + mixed
+    span = around(y, y, error, step.dtype, outward=step.kept_wide)
     return span.freed(spoiled(unknown) | ~np.isfinite(y)).with_either_zero()
 
 
 def _composite(step: Step, model: Composite, operands: Sequence[Span]) -> Span:
+    if step.dtype not in FORMATS:
+        span = Span.of(step.exact([operand.low for operand in operands]))
+        return span.freed(any(operand.doubtful.any() for operand in operands))
     on, attrs = step.profile.arithmetic(step.dtype), step.node.attrs
     middles, radii = zip(*(operand.centred() for operand in operands), strict=True)
     y = model.estimate(*middles, **attrs)
-    error = _with_own_error(on, model.bound(on, middles, radii, **attrs))
-    span = around(y, y, error, step.dtype, outward=step.kept_wide).freed(np.isinf(y))
+    try:
+        error = _with_own_error(on, model.bound(on, middles, radii, **attrs))
+    except OverflowError:  # a very long sum in 16 bits
+        error = np.full(y.shape, np.inf)
+    if step.dtype in HALVES and not on.textbook:
+        # Two steps may be stored in the result's type, as in ONNX's own function bodies: the exponential or
+        # the normalised value, and its product. That product is the result less what a first operand of 0 gives.
+        shift = model.estimate(np.zeros_like(middles[0]), *middles[1:], **attrs) if len(middles) > 1 else 0.0
+        half = FORMATS[step.dtype]
+        error = error + 2.01 * half.unit * (np.abs(y) + np.abs(np.nan_to_num(shift)) + error + half.tiny)
+    span = around(y, y, error, step.dtype, outward=step.kept_wide).freed(
+        np.isinf(y) & (not model.sure_infinities)
+    )
     if np.isnan(y).any():  # it is required only if no overflow or rounding can have made it
         certain = not any(radius.any() for radius in radii)
         span = span.freed(
@@ -236,9 +281,10 @@ def _composite(step: Step, model: Composite, operands: Sequence[Span]) -> Span:
 
 
 def _ranking(step: Step, model: Ranking, x: Span) -> list[Span]:
-    """An index may stand at any place that its element can take in a stable sort."""
+    """An index may stand at any place that its element can take in a sort: a stable one, unless licensed."""
     results = evaluate_node(step.node, [x.low])
-    if x.is_point or not results[-1].size:
+    unstable = step.may("unstable-ties")
+    if (x.is_point and not unstable) or not results[-1].size:
         return [Span.of(result) for result in results]
     axis, descending = step.node.attrs["axis"], model.descending(**step.node.attrs)
 
@@ -248,15 +294,18 @@ def _ranking(step: Step, model: Ranking, x: Span) -> list[Span]:
     def result(array: Array) -> Array:
         return np.moveaxis(array, -1, axis).reshape(results[-1].shape)
 
-    # Sort both ends of every element together. Even entries are the ends that come first.
+    # Sort both ends of every element together. Ties keep the order in which the ends are laid out: element
+    # by element for a stable sort, and else all the early ends first, so that equal elements overlap.
     early, late = (x.high, x.low) if descending else (x.low, x.high)
     length = x.low.shape[axis]
-    merged = order(
-        np.stack([lanes(early), lanes(late)], -1).reshape(*lanes(early).shape[:-1], -1), -1, descending
+    slots = (
+        np.arange(2 * length).reshape(2, length) if unstable else np.arange(2 * length).reshape(length, 2).T
     )
-    position, ended = np.argsort(merged), np.cumsum(merged & 1, -1)
-    first = np.take_along_axis(ended, position[..., 0::2], -1)
-    last = position[..., 1::2] - np.take_along_axis(ended, position[..., 1::2], -1)
+    ends = np.stack([lanes(early), lanes(late)], -2 if unstable else -1)
+    merged = order(ends.reshape(*ends.shape[:-2], -1), -1, descending)
+    position, ended = np.argsort(merged), np.cumsum(merged >= length if unstable else merged & 1, -1)
+    first = np.take_along_axis(ended, position[..., slots[0]], -1)
+    last = position[..., slots[1]] - np.take_along_axis(ended, position[..., slots[1]], -1)
     indices = lanes(results[-1])
     places = np.arange(indices.shape[-1])
     lost = np.broadcast_to(lanes(x.unknown | (x.low != x.low)).any(-1, keepdims=True), indices.shape)

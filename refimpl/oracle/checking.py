@@ -1,22 +1,29 @@
 """`check`, `compare` and `assert_matches`: running a backend, judging its results, and the verdict."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import functools
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from onnx import ModelProto
 
 from refimpl.errors import Error, Unsupported
-from refimpl.graph import Program
-from refimpl.graph.dtypes import type_text
-from refimpl.ops.evaluation import evaluate
+from refimpl.graph import Array, Program
 from refimpl.ops.records import Range
-from refimpl.oracle.backends import Crashed, TimedOut, resolve
-from refimpl.oracle.expectations import Expectation, expect
+from refimpl.oracle import tracing
+from refimpl.oracle.backends.naming import resolve
+from refimpl.oracle.backends.protocol import Run, brief, results_of
+from refimpl.oracle.expectations import Expectation, is_deep
+from refimpl.oracle.hearings import Hearing
 from refimpl.oracle.inputs import Trial, trials
-from refimpl.oracle.noise import MARGIN, RUNS
-from refimpl.oracle.profiles import Profile, as_profile
-from refimpl.oracle.reports import Finding, Report, Verdict
+from refimpl.oracle.licences import matters
+from refimpl.oracle.profiles import LICENCES, Profile, as_profile
+from refimpl.oracle.reports import Report
+from refimpl.oracle.subjects import Subject
 
 
 class Mismatch(Error, AssertionError):
@@ -27,93 +34,12 @@ class Mismatch(Error, AssertionError):
         self.report = report
 
 
-@dataclass
-class _Hearing:
-    """The tally of one check, trial by trial."""
+@dataclass(frozen=True)
+class _Outcome:
+    """A report and, if values were wrong, the trial with its expectations and outputs."""
 
-    program: Program
-    profile: Profile
-    seed: int | None = None
-    tried: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    statistical: bool = False
-    convincing: set[str] = field(default_factory=set)  # the outputs that met a meaningful bound
-    elements: int = 0
-    undecided: int = 0
-    excused: int = 0
-
-    def report(
-        self, verdict: Verdict, summary: str, failed: Trial | None = None, findings: Sequence[Finding] = ()
-    ) -> Report:
-        notes = list(self.notes)
-        if self.statistical:
-            notes.append(
-                f"judged statistically, as derived bounds grow too wide here: within {MARGIN} times "
-                f"the deviation of {RUNS} runs with simulated rounding errors"
-            )
-        if self.undecided and failed is None:
-            notes.append(f"{self.undecided} of {self.elements} elements had no useful bound")
-        if self.excused and failed is None:
-            notes.append(
-                f"{self.excused} of those differ from the reference, where that is unspecified or unbounded"
-            )
-        return Report(
-            verdict,
-            summary,
-            self.program.name,
-            self.profile.name,
-            self.seed,
-            tuple(self.tried),
-            self.statistical,
-            tuple(findings),
-            tuple(notes),
-            None if failed is None else failed.inputs,
-        )
-
-    def judge(
-        self, trial: Trial, expected: Mapping[str, Expectation], outputs: Mapping[str, Any]
-    ) -> Report | None:
-        """The report of a failure, if these outputs are one."""
-        wrong = {}
-        for value in self.program.outputs:
-            expectation, got = expected[value.name], np.asarray(outputs[value.name])
-            if got.shape != value.shape or got.dtype.newbyteorder("=") != value.dtype:
-                types = f"{type_text(value.dtype, value.shape)}, but it is {type_text(got.dtype, got.shape)}"
-                return self.report("wrong", f"{value.name!r} must be {types}", trial)
-            span, got = expectation.span, got.astype(value.dtype, copy=False)
-            with np.errstate(all="ignore"):
-                rejected = span.rejects(got)
-                if span.free is not None and not span.admits:
-                    self.excused += int(np.count_nonzero(span.free & ~span.holds(got)))
-            if rejected.any():
-                wrong[value.name] = got, span, rejected
-            self.statistical |= expectation.statistical
-            self.elements += got.size
-            self.undecided += got.size - expectation.decided
-            if expectation.meaningful and trial.kind != "edge":
-                self.convincing.add(value.name)
-        if not wrong:
-            return None
-        exact = evaluate(self.program, trial.inputs)
-        with np.errstate(all="ignore"):
-            findings = [Finding.of(name, exact[name], *failure) for name, failure in wrong.items()]
-        return self.report("wrong", findings[0].headline, trial, findings)
-
-    def conclude(self) -> Report:
-        sets = "1 set of inputs" if len(self.tried) == 1 else f"{len(self.tried)} sets of inputs"
-        if vague := [value.name for value in self.program.outputs if value.name not in self.convincing]:
-            names = ", ".join(map(repr, vague))
-            return self.report(
-                "inconclusive", f"on {sets}, the bounds of {names} were too wide to mean anything"
-            )
-        return self.report("pass", f"{self.program.name!r} is within its bounds on {sets}")
-
-    def failure(self, error: Exception, trial: Trial | None) -> Report:
-        if isinstance(error, Unsupported):
-            return self.report("unsupported", str(error))
-        verdict: Verdict = "timeout" if isinstance(error, TimeoutError) else "crashed"
-        kind = "" if isinstance(error, Crashed | TimedOut) else f"{type(error).__name__}: "
-        return self.report(verdict, f"{kind}{error}", trial)
+    report: Report
+    wrong: tuple[Trial, Mapping[str, Expectation], Mapping[str, Array]] | None = None
 
 
 def _checked(program: object, call: str) -> Program:
@@ -130,27 +56,68 @@ def check(
     ranges: Mapping[str, Range] | None = None,
     profile: str | None = None,
     seed: int = 0,
+    arrays: str | None = None,
+    options: Mapping[str, Any] | None = None,
+    candidate: str | os.PathLike[str] | ModelProto | None = None,
+    by_node: bool = False,
+    explain: bool = True,
 ) -> Report:
     """Runs a backend on several sets of inputs, and judges its results. It stops at the first failure.
 
-    The backend is a function on arrays, an object with `prepare(program)`, or a registered name. Inputs that
-    are not in `inputs` are drawn, within `ranges` if those name them. `profile` is by default the backend's.
+    The backend is a function on arrays, an object with `prepare(program)`, an `onnx.backend`, or a name, and
+    `options` are its own. `arrays` may be "torch", "torch:cuda" or "jax", for one that takes those tensors.
+    Inputs that are not in `inputs` are drawn, within `ranges` if those name them. `profile` is by default the
+    backend's. A `candidate` is a model that the backend runs instead, to be judged as the program.
+
+    `by_node` also judges each node on the backend's own intermediates. `explain` looks, after a wrong result,
+    for a looser profile that fits it and for the node at fault, which takes more runs.
     """
     _checked(program, "check(backend, program)")
-    resolved = resolve(backend)
-    hearing = _Hearing(
-        program, as_profile(getattr(resolved, "profile", None) if profile is None else profile)
+    resolved = resolve(backend, {**(options or {}), **({} if arrays is None else {"arrays": arrays})})
+    other = candidate if isinstance(candidate, ModelProto | None) else Path(candidate)
+    subject = Subject(resolved, program, other)
+    allowed = as_profile(getattr(resolved, "profile", None) if profile is None else profile)
+    drawn = functools.partial(trials, program, inputs, ranges, seed, gentle=not allowed.every_edge)
+    others = drawn()
+    first = next(others)  # which checks the arguments
+
+    def hearing(under: Profile) -> Hearing:
+        return Hearing(subject.program, under, None if first.kind == "given" else int(seed))
+
+    try:
+        run = subject.prepare()
+    except Exception as error:
+        report = hearing(allowed).failure(error, None)
+    else:
+        outcome = _hear(hearing(allowed), run, itertools.chain([first], others))
+        report = outcome.report
+        if outcome.wrong and explain:
+            report = _excused(
+                outcome, hearing(allowed), lambda under: _hear(hearing(under), run, drawn()).report.ok
+            )
+            report = _traced(report, subject, outcome.wrong[1], allowed)
+        elif report.verdict in ("pass", "inconclusive") and (by_node or _needs_nodes(subject)):
+            report = _by_node(report, subject, first, allowed)
+    if subject.program is not program:
+        report = report.noting("ops that ONNX lacks were run and judged as their function bodies")
+    more = {"profile": allowed.name, "arrays": arrays, "options": options}
+    more["candidate"] = str(other) if isinstance(other, Path) else None
+    keywords = "".join(f", {name}={given!r}" for name, given in more.items() if given)
+    keywords += ", candidate=candidate" * isinstance(other, ModelProto) + ", by_node=True" * by_node
+    call = f"refimpl.check({backend!r}" if isinstance(backend, str) else "refimpl.check(backend"
+    return replace(
+        report,
+        versions={**report.versions, **getattr(resolved, "versions", {})},
+        reproduce=None if report.inputs is None else f"{call}, program, inputs=report.inputs{keywords})",
     )
-    names = [value.name for value in program.outputs]
-    run = refusal = declined = None
-    for trial in trials(program, inputs, ranges, seed, gentle=not hearing.profile.every_edge):
-        hearing.seed = None if trial.kind == "given" else int(seed)
+
+
+def _hear(hearing: Hearing, run: Run, drawn: Iterable[Trial]) -> _Outcome:
+    names = [value.name for value in hearing.program.outputs]
+    refusal = declined = None
+    for trial in drawn:
         try:
-            run = resolved.prepare(program) if run is None else run
-        except Exception as error:
-            return hearing.failure(error, None)
-        try:
-            expected = expect(program, trial.inputs, hearing.profile, trial.kind in ("given", "ordinary"))
+            expected = hearing.expect(trial)
         except Unsupported:
             raise
         except Error as error:  # an index, computed from drawn values, that is out of range
@@ -158,38 +125,112 @@ def check(
             continue
         hearing.tried.append(trial.label)
         try:
-            returned = run(*(array.copy() for array in trial.inputs.values()))
-            many = returned if isinstance(returned, tuple | list) else [returned]
-            results = [np.asarray(each) for each in many]
+            results = results_of(run(*(array.copy() for array in trial.inputs.values())))
         except Unsupported as error:  # other inputs may still show it wrong
             declined = error
             continue
         except Exception as error:
-            return hearing.failure(error, trial)
+            return _Outcome(hearing.failure(error, trial))
         if len(results) != len(names):
             counts = f"the backend gave {len(results)} result(s), but the program has {len(names)}"
-            return hearing.report("wrong", f"{counts}: {', '.join(map(repr, names))}", trial)
-        if (failure := hearing.judge(trial, expected, dict(zip(names, results, strict=True)))) is not None:
-            return failure
+            return _Outcome(hearing.report("wrong", f"{counts}: {', '.join(map(repr, names))}", trial))
+        outputs = dict(zip(names, results, strict=True))
+        if (failure := hearing.judge(trial, expected, outputs)) is not None:
+            kept = {name: array.copy() for name, array in outputs.items()}  # it may reuse its buffers
+            return _Outcome(failure, (trial, expected, kept) if failure.findings else None)
     if refusal and not hearing.tried:
         hint = "" if hearing.seed is None else " No drawn inputs were valid: give inputs= or ranges=."
         raise Error(f"{refusal}{hint}")
-    return hearing.conclude() if declined is None else hearing.failure(declined, None)
+    return _Outcome(hearing.conclude() if declined is None else hearing.failure(declined, None))
+
+
+def _fails(expected: Mapping[str, Expectation], outputs: Mapping[str, Array]) -> bool:
+    with np.errstate(all="ignore"):
+        spans = {name: each.span for name, each in expected.items()}
+        return any(
+            span.rejects(np.asarray(outputs[name], span.low.dtype)).any() for name, span in spans.items()
+        )
+
+
+def _looser(profile: Profile, program: Program) -> Iterator[tuple[Profile, str]]:
+    """The profiles that allow one thing more and could change a verdict, each with what it allows."""
+    if profile.every_edge:
+        profile = functools.reduce(Profile.allowing, sorted(profile.licences), as_profile("default"))
+        yield profile, "an ordinary library's accuracy"
+    for licence, meaning in LICENCES.items():
+        if licence not in profile.licences and matters(licence, program):
+            yield profile.allowing(licence), meaning
+
+
+def _excused(outcome: _Outcome, hearing: Hearing, passes: Callable[[Profile], bool]) -> Report:
+    """The report, with the first looser profile that these outputs fit and under which all of it `passes`."""
+    assert outcome.wrong
+    trial, _, outputs = outcome.wrong
+    for profile, meaning in _looser(hearing.profile, hearing.program):
+        if not _fails(hearing.expect(trial, profile), outputs) and passes(profile):
+            report = outcome.report.noting(
+                f"consistent with {meaning}: it passes under profile {profile.name}"
+            )
+            return replace(report, consistent_with=profile.name)
+    return outcome.report
+
+
+def _traced(
+    report: Report, subject: Subject, expected: Mapping[str, Expectation], profile: Profile
+) -> Report:
+    assert report.inputs is not None
+    try:
+        if not subject.intermediates():
+            return report
+        culprit = tracing.trace(subject, report.inputs, profile, functools.partial(_fails, expected))
+    except Exception as error:
+        return report.noting(f"not traced to a node: with its intermediates as outputs, {brief(error)}")
+    if culprit is None:
+        return report.noting("no single node is outside its worst-case bound on the backend's own operands")
+    return replace(report, culprit=culprit)
+
+
+def _needs_nodes(subject: Subject) -> bool:
+    """The statistical judgement works in float64, and so has no precision to spare for such a program."""
+    wide = any(value.dtype == np.float64 for node in subject.program.nodes for value in node.outputs)
+    return wide and not subject.fixed and is_deep(subject.program)
+
+
+def _by_node(report: Report, subject: Subject, trial: Trial, profile: Profile) -> Report:
+    try:
+        if not (values := subject.intermediates()):
+            return report.noting("not judged node by node: there are no intermediates to ask the backend for")
+        seen = subject.observe(trial.inputs, values)
+    except Exception as error:
+        return report.noting(f"not judged node by node: with its intermediates as outputs, {brief(error)}")
+    culprit = tracing.first_wrong(subject.program, {**trial.inputs, **seen}, profile)
+    if culprit is None:
+        return report.noting(f"judged node by node too, on {len(values)} of the backend's own intermediates")
+    summary = f"{culprit.output!r} is outside its bounds, on the backend's own intermediates"
+    found = Hearing(subject.program, profile, report.seed, [trial.label]).report("wrong", summary, trial)
+    return replace(found, culprit=culprit)
 
 
 def compare(
     program: Program, inputs: Mapping[str, Any], outputs: Mapping[str, Any], profile: str | None = None
 ) -> Report:
     """Judges results that you already have. `inputs` and `outputs` map names to arrays."""
-    hearing = _Hearing(_checked(program, "compare(program, inputs, outputs)"), as_profile(profile))
+    _checked(program, "compare(program, inputs, outputs)")
     names = [value.name for value in program.outputs]
     if not isinstance(outputs, Mapping) or set(outputs) != set(names):
         given = list(outputs) if isinstance(outputs, Mapping) else f"a {type(outputs).__name__}"
         raise Error(f"outputs must map the names {names} to arrays, but it is {given}.")
-    trial = Trial("as given", program.accept(inputs), "given")
-    hearing.tried.append(trial.label)
-    failure = hearing.judge(trial, expect(program, trial.inputs, hearing.profile), outputs)
-    return hearing.conclude() if failure is None else failure
+    trial, results = Trial("as given", program.accept(inputs), "given"), [outputs[name] for name in names]
+
+    def heard(under: Profile) -> _Outcome:
+        return _hear(Hearing(program, under), lambda *_: results, [trial])
+
+    allowed = as_profile(profile)
+    outcome = heard(allowed)
+    if outcome.wrong is None:
+        return outcome.report
+    report = _excused(outcome, Hearing(program, allowed), lambda under: heard(under).report.ok)
+    return replace(report, reproduce=f"refimpl.compare(program, report.inputs, outputs, {allowed.name!r})")
 
 
 def assert_matches(*args: Any, **kwargs: Any) -> Report:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -47,7 +48,7 @@ def is_deep(program: Program) -> bool:
 
 
 def expect(
-    program: Program, inputs: Mapping[str, Array], profile: Profile, typical: bool = True
+    program: Program, inputs: Mapping[str, Array | Span], profile: Profile, typical: bool = True
 ) -> dict[str, Expectation]:
     """Derived bounds for each shallow output, and the statistical judgement for each deep one.
 
@@ -70,10 +71,14 @@ def expect(
     def rated(span: Span, statistical: bool) -> Expectation:
         return Expectation(span, statistical, _decided(span, coarsest**0.25))
 
+    def lift(given: Array | Span) -> Span:
+        return given if isinstance(given, Span) else Span.of(given)
+
+    operands: Any = inputs
     found: dict[str, Expectation] = {}
     with np.errstate(all="ignore"):
         if shallow := [value for value in program.outputs if depth.get(value, 0) <= SHALLOW]:
-            spans = interpret(only(shallow), inputs, Span.of, lambda node, given: enclose(step(node), given))
+            spans = interpret(only(shallow), operands, lift, lambda node, given: enclose(step(node), given))
             found = {name: rated(span, False) for name, span in spans.items()}
         vague = {name for name, each in found.items() if typical and not each.meaningful}
         deep = [
@@ -84,7 +89,7 @@ def expect(
         if deep:
             random = np.random.default_rng(0)
             states: dict[str, State] = interpret(
-                only(deep), inputs, Span.of, lambda node, given: simulate(step(node), given, random)
+                only(deep), operands, lift, lambda node, given: simulate(step(node), given, random)
             )
             found |= {name: rated(as_span(state, profile), True) for name, state in states.items()}
     return {value.name: found[value.name] for value in program.outputs}

@@ -19,7 +19,8 @@ from refimpl.ops.evaluation import record_of
 from refimpl.ops.models import Composite, Pointwise, Ranking, Selection, Summation
 from refimpl.ops.records import Range, extreme
 from refimpl.oracle.expectations import is_deep
-from refimpl.oracle.roles import ANYWHERE, Role, roles, sum_size
+from refimpl.oracle.licences import sum_size
+from refimpl.oracle.roles import ANYWHERE, Role, roles
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,12 @@ from refimpl.exact.sums import Dot
 from refimpl.graph import Array
 from refimpl.ops.evaluation import evaluate_node, record_of
 from refimpl.ops.models import FUNCTION_NOISE, Composite, Model, Pointwise, Selection, Summation, sum_noise
-from refimpl.oracle.bounds import Step, enclose
+from refimpl.oracle import licences
+from refimpl.oracle.bounds import MARGIN, Step, enclose
 from refimpl.oracle.profiles import Profile
 from refimpl.oracle.spans import Span, around, ordinal
 
 RUNS = 8
-MARGIN = 10  # how many times the runs' deviation a backend may be off by
 
 
 @dataclass(frozen=True)
@@ -105,10 +105,13 @@ def _settled(span: Span) -> Span:
     return Span.of(span.low) if decided else span
 
 
-def _sum_deviation(unit: float, given: Dot) -> Array:
+def _sum_deviation(unit: float, coarse: float, given: Dot) -> Array:
+    """`coarse` is the relative error of each factor. Truncation makes it lean one way, and so scale the sum."""
     dot = given.finite_part()
     terms = dot.total(lambda x: wide(x != 0))
-    return dot.divided(sum_noise(unit, terms, dot.total(), dot.total(np.square)))
+    total, squares = dot.total(), dot.total(np.square)
+    deviation = sum_noise(unit, terms, total, squares)
+    return dot.divided(deviation + coarse / 2 * np.sqrt(squares + total * total) if coarse else deviation)
 
 
 def _method(
@@ -119,7 +122,10 @@ def _method(
     unit = on.format.unit
     match model:
         case Summation(layout):
-            deviation = layout(functools.partial(_sum_deviation, unit), *centres, **attrs)
+            coarse = licences.TF32_STEP if step.may("tf32") else 0.0
+            deviation = layout(functools.partial(_sum_deviation, unit, coarse), *centres, **attrs)
+            if step.may("fast-conv"):
+                deviation = deviation + licences.fast_conv_deviation(step.node, model, list(centres), unit)
             compute = functools.partial(layout, sums.estimate, **attrs)
             return compute, lambda y, random: deviation * random.standard_normal(y.shape, np.float32)
         case Composite(estimate, noise=noise):

@@ -33,7 +33,8 @@ class Profile:
         if licence in self.licences:
             return self
         name = licence if self.name == "default" else f"{self.name}+{licence}"
-        return replace(self, name=name, licences=self.licences | {licence})
+        gradual = self.gradual and licence != "flush-subnormals"
+        return replace(self, name=name, gradual=gradual, licences=self.licences | {licence})
 
 
 _BASES = {
@@ -48,7 +49,7 @@ LICENCES = {
     "flush-subnormals": "subnormals flushed to zero",
     "fast-conv": "Winograd or FFT convolution",
     "tf32": "TF32 inputs",
-    "float16-accumulation": "accumulation in 16 bits",
+    "float16-accumulation": "16-bit accumulation and arithmetic",
 }
 
 

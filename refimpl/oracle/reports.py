@@ -1,9 +1,10 @@
 """Reports: a verdict, and for a failure where it is, how far off, and how to see it again."""
 
+import functools
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
 from typing import Any, Literal, TypeAlias
 
@@ -107,6 +108,30 @@ def _pattern(places: Array, got: Array, wrong: Array) -> str:
     return f"all {len(places)} {' and '.join(shared)}" if shared else ""
 
 
+@dataclass(frozen=True)
+class Culprit:
+    """The nodes that compute a wrong value from the backend's own operands. `output` names that value."""
+
+    nodes: tuple[str, ...]
+    output: str
+    fused: bool  # it is right if the values between these nodes are outputs too
+    finding: Finding | None
+
+    def lines(self) -> list[str]:
+        if self.fused:
+            title = f"first wrong span, which is right if its intermediates are outputs too: {len(self.nodes)} nodes"
+        else:
+            title = "first wrong node, on the backend's own operands:"
+        nodes = self.nodes if len(self.nodes) <= 12 else (*self.nodes[:6], "...", *self.nodes[-5:])
+        found = [self.finding.headline, *self.finding.lines()] if self.finding else []
+        return [title, *(f"  {line}" for line in (*nodes, *found))]
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    return {name: version(name) for name in ("exactop", "numpy", "onnx")}
+
+
 @dataclass(frozen=True, repr=False)
 class Report:
     """The outcome of `check` or `compare`. `inputs` are those on which the backend failed, if it did."""
@@ -121,6 +146,11 @@ class Report:
     findings: tuple[Finding, ...] = ()
     notes: tuple[str, ...] = ()
     inputs: Mapping[str, Array] | None = field(default=None, compare=False)
+    unspecified: tuple[Finding, ...] = ()  # differences where ONNX is silent, which are no failure
+    consistent_with: str | None = None  # a looser profile under which a wrong backend passes
+    culprit: Culprit | None = None
+    versions: Mapping[str, str] = field(default_factory=_versions, compare=False)
+    reproduce: str | None = None
 
     @property
     def ok(self) -> bool:
@@ -130,29 +160,44 @@ class Report:
         """So that `assert check(...)` can fail."""
         return self.ok
 
+    def noting(self, note: str) -> "Report":
+        return replace(self, notes=(*self.notes, note))
+
     def __repr__(self) -> str:
         failed = self.inputs is not None
         context = [f"inputs: {self.tried[-1]}"] if failed else []
         context += [] if self.seed is None else [f"seed {self.seed}"]
-        lines = [f"{self.verdict}: {self.summary} ({', '.join([*context, f'{self.profile} profile'])})"]
+        summary, newline, more = self.summary.partition("\n")
+        lines = [
+            f"{self.verdict}: {summary} ({', '.join([*context, f'{self.profile} profile'])}){newline}{more}"
+        ]
         for at, finding in enumerate(self.findings):
             lines += [finding.headline] * (at > 0) + finding.lines()
-        lines += self.notes
-        if failed:
-            lines.append(
-                f"reproduce: refimpl.check(backend, program, inputs=report.inputs, profile={self.profile!r})"
+        lines += self.culprit.lines() if self.culprit else []
+        for finding in self.unspecified:
+            differ = (
+                f"{finding.count} of {finding.size} elements of {finding.output!r} differ from the reference"
             )
+            lines += [
+                f"unspecified, and no failure: {differ}",
+                f"  {finding.lines()[0].partition('  allowed')[0]}",
+            ]
+        lines += self.notes
+        if self.verdict in ("wrong", "crashed", "timeout"):
+            lines.append(f"versions: {', '.join(map(' '.join, self.versions.items()))}")
+        if self.reproduce:
+            lines.append(f"reproduce: {self.reproduce}")
         return "\n  ".join(lines)
 
     def to_json(self) -> str:
         """All but the inputs, as JSON text. Infinities and NaN are the strings "inf", "-inf" and "nan"."""
         fields = {name: value for name, value in vars(self).items() if name != "inputs"}
-        fields |= {"ok": self.ok, "findings": [asdict(finding) for finding in self.findings]}
-        fields["versions"] = {name: version(name) for name in ("exactop", "numpy")}
-        return json.dumps(_plain(fields), indent=2, allow_nan=False)
+        return json.dumps(_plain(fields | {"ok": self.ok}), indent=2, allow_nan=False)
 
 
 def _plain(item: Any) -> Any:
+    if isinstance(item, Finding | Culprit):
+        return _plain(asdict(item))
     if isinstance(item, dict):
         return {key: _plain(value) for key, value in item.items()}
     if isinstance(item, list | tuple):

@@ -3,11 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from refimpl.exact.rounding import FORMATS
-from refimpl.exact.sums import Dot
-from refimpl.graph import Array, Node, Program, Value
+from refimpl.graph import Program, Value
 from refimpl.ops.evaluation import record_of
 from refimpl.ops.models import Composite, Selection, Summation
 from refimpl.ops.records import Range
@@ -61,15 +58,3 @@ def roles(program: Program) -> dict[Value, Role]:
     return {
         value: replace(role, mask=role.mask and value.dtype not in FORMATS) for value, role in own.items()
     }
-
-
-def sum_size(node: Node, model: Summation) -> tuple[int, int]:
-    """How many terms each of a node's sums has, and how many factors each term."""
-    sizes = []
-
-    def measure(dot: Dot) -> Array:
-        sizes.append((max(dot.length, 1), 1 if dot.b is None else 2))
-        return np.zeros(dot.shape, bool)
-
-    model.layout(measure, *(np.zeros(value.shape, bool) for value in node.inputs), **node.attrs)
-    return sizes[0]

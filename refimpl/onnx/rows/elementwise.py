@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from refimpl.errors import Unsupported
 from refimpl.graph import Value
 from refimpl.graph import elementwise as ew
-from refimpl.graph.dtypes import BOOL, FLOATS, SIGNED, as_dtype
+from refimpl.graph.dtypes import BOOL, FLOATS, HALVES, SIGNED, as_dtype
 from refimpl.graph.movement import full, identity
 from refimpl.graph.signatures import as_choice
 from refimpl.onnx.rows.refused import TRAINING
@@ -36,8 +36,8 @@ same("Xor", "logical_xor")
 imports("Reciprocal")(lambda x: 1 / x)
 exports("not_equal")(lambda a, b: ew.logical_not(ew.equal(a, b)))
 exports("isfinite")(lambda x: abs(x) < math.inf)
-exports("log2")(lambda x: ew.log(x) / math.log(2))
-exports("log10")(lambda x: ew.log(x) / math.log(10))
+exports("log2")(lambda x: _logarithm(2, x))
+exports("log10")(lambda x: _logarithm(10, x))
 exports("rsqrt")(lambda x: 1 / ew.sqrt(x))
 imports("Expm1")(lambda x: ew.expm1(x))
 imports("Log1p")(lambda x: ew.log1p(x))
@@ -86,15 +86,25 @@ exports("bitwise_or")(lambda a, b: ew.logical_or(a, b) if a.dtype == BOOL else O
 exports("bitwise_xor")(lambda a, b: ew.logical_xor(a, b) if a.dtype == BOOL else Onnx("BitwiseXor"))
 
 imports("Round")(lambda x: ew.round(x))
-exports("trunc")(lambda x: ew.where(x < 0, ew.ceil(x), ew.floor(x)))
+exports("trunc")(lambda x: _with_sign_of(x, ew.floor(abs(x))))
+
+
+def _with_sign_of(x: Value, size: Value) -> Value:
+    """By a product, as ONNX Runtime's Where turns -0 into +0. 1 / x has the sign of a zero."""
+    return size * (1 - 2 * ew.astype(x + 1 / x < 0, x.dtype))
 
 
 @exports("round")
 def _write_round(x: Value, *, halves: str) -> Onnx | Value:
     if halves == "even":
         return Onnx("Round")
-    whole = ew.trunc(x)
-    return ew.where(abs(x - whole) >= 0.5, whole + ew.sign(x), whole)
+    whole = ew.floor(size := abs(x))
+    return _with_sign_of(x, whole + ew.astype(size - whole >= 0.5, x.dtype))
+
+
+def _logarithm(base: int, x: Value) -> Value:
+    """16-bit types work in float32, so that the result is rounded once."""
+    return cast(ew.log(cast(x, "float32") if x.dtype in HALVES else x) / math.log(base), x.dtype)
 
 
 @imports("IsInf")

@@ -1,0 +1,118 @@
+"""The tally of one check: each set of results against its expectations, and the report at the end."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from refimpl.errors import Unsupported
+from refimpl.graph import Array, Program
+from refimpl.graph.dtypes import type_text
+from refimpl.ops.evaluation import evaluate
+from refimpl.oracle.backends import Crashed, TimedOut
+from refimpl.oracle.bounds import MARGIN
+from refimpl.oracle.expectations import Expectation, expect
+from refimpl.oracle.inputs import Trial
+from refimpl.oracle.noise import RUNS
+from refimpl.oracle.profiles import Profile
+from refimpl.oracle.reports import Finding, Report, Verdict
+
+
+@dataclass
+class Hearing:
+    program: Program
+    profile: Profile
+    seed: int | None = None
+    tried: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    statistical: bool = False
+    convincing: set[str] = field(default_factory=set)  # the outputs that met a meaningful bound
+    unspecified: dict[str, Finding] = field(default_factory=dict)  # the first such difference in each output
+    elements: int = 0
+    undecided: int = 0
+
+    def expect(self, trial: Trial, profile: Profile | None = None) -> dict[str, Expectation]:
+        return expect(
+            self.program, trial.inputs, profile or self.profile, trial.kind in ("given", "ordinary")
+        )
+
+    def judge(
+        self, trial: Trial, expected: Mapping[str, Expectation], outputs: Mapping[str, Any]
+    ) -> Report | None:
+        """The report of a failure, if these outputs are one."""
+        got = {}
+        for value in self.program.outputs:
+            array = np.asarray(outputs[value.name])
+            if array.shape != value.shape or array.dtype.newbyteorder("=") != value.dtype:
+                types = (
+                    f"{type_text(value.dtype, value.shape)}, but it is {type_text(array.dtype, array.shape)}"
+                )
+                return self.report("wrong", f"{value.name!r} must be {types}", trial)
+            got[value.name] = array.astype(value.dtype, copy=False)
+        excused = {}
+        with np.errstate(all="ignore"):
+            for name, expectation in expected.items():
+                span = expectation.span
+                if span.free is not None and np.any(span.free & ~span.holds(got[name])):
+                    excused[name] = got[name]
+                self.statistical |= expectation.statistical
+                self.elements += got[name].size
+                self.undecided += got[name].size - expectation.decided
+                if expectation.meaningful and trial.kind != "edge":
+                    self.convincing.add(name)
+            if findings := self._findings(trial, expected, got):
+                return self.report("wrong", findings[0].headline, trial, findings)
+            if not self.profile.every_edge and excused.keys() - self.unspecified.keys():
+                ours = self.expect(trial, replace(self.profile, every_edge=True))
+                for finding in self._findings(trial, ours, excused):
+                    self.unspecified.setdefault(finding.output, finding)
+        return None
+
+    def _findings(
+        self, trial: Trial, expected: Mapping[str, Expectation], got: Mapping[str, Array]
+    ) -> list[Finding]:
+        wrong = {name: mask for name in got if (mask := expected[name].span.rejects(got[name])).any()}
+        exact = evaluate(self.program, trial.inputs) if wrong else {}
+        return [Finding.of(name, exact[name], got[name], expected[name].span, wrong[name]) for name in wrong]
+
+    def conclude(self) -> Report:
+        sets = "1 set of inputs" if len(self.tried) == 1 else f"{len(self.tried)} sets of inputs"
+        if vague := [value.name for value in self.program.outputs if value.name not in self.convincing]:
+            names = ", ".join(map(repr, vague))
+            return self.report(
+                "inconclusive", f"on {sets}, the bounds of {names} were too wide to mean anything"
+            )
+        return self.report("pass", f"{self.program.name!r} is within its bounds on {sets}")
+
+    def failure(self, error: Exception, trial: Trial | None) -> Report:
+        if isinstance(error, Unsupported):
+            return self.report("unsupported", str(error))
+        verdict: Verdict = "timeout" if isinstance(error, TimeoutError) else "crashed"
+        kind = "" if isinstance(error, Crashed | TimedOut) else f"{type(error).__name__}: "
+        return self.report(verdict, f"{kind}{error}", trial)
+
+    def report(
+        self, verdict: Verdict, summary: str, failed: Trial | None = None, findings: Sequence[Finding] = ()
+    ) -> Report:
+        notes = list(self.notes)
+        if self.statistical:
+            notes.append(
+                f"judged statistically, as derived bounds grow too wide here: within {MARGIN} times "
+                f"the deviation of {RUNS} runs with simulated rounding errors"
+            )
+        if self.undecided and failed is None:
+            notes.append(f"{self.undecided} of {self.elements} elements had no useful bound")
+        return Report(
+            verdict,
+            summary,
+            self.program.name,
+            self.profile.name,
+            self.seed,
+            tuple(self.tried),
+            self.statistical,
+            tuple(findings),
+            tuple(notes),
+            None if failed is None else failed.inputs,
+            tuple(self.unspecified.values()),
+        )

@@ -1,0 +1,84 @@
+"""What the looser profiles do to a node's operands and errors, and which of them bear on a program."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from refimpl.exact.rounding import FORMATS, wide
+from refimpl.exact.sums import Dot
+from refimpl.graph import Array, Node, Program
+from refimpl.graph.dtypes import HALVES
+from refimpl.ops.evaluation import record_of
+from refimpl.ops.models import Ranking, Summation
+from refimpl.oracle.spans import Span
+
+TF32_STEP = 2.0**-10  # the relative spacing of TF32's numbers, which is the error of truncating to them
+# How much Winograd's F(4, 3) magnifies independent rounding errors along one axis, against the direct sum:
+# the greatest of sqrt(Σ_j A[j, i]² |G[j]|² |B[:, j]|² / 3) over its outputs i. An FFT magnifies them less.
+_WINOGRAD_GROWTH = 5.7
+
+
+def sum_size(node: Node, model: Summation) -> tuple[int, int]:
+    """How many terms each of a node's sums has, and how many factors each term."""
+    sizes = []
+
+    def measure(dot: Dot) -> Array:
+        sizes.append((max(dot.length, 1), 1 if dot.b is None else 2))
+        return np.zeros(dot.shape, bool)
+
+    model.layout(measure, *(np.zeros(value.shape, bool) for value in node.inputs), **node.attrs)
+    return sizes[0]
+
+
+def bears_on(licence: str, node: Node) -> bool:
+    model, dtype = record_of(node.op).model, node.outputs[0].dtype
+    match licence:
+        case "unstable-ties":
+            return isinstance(model, Ranking) or node.op == "sort"
+        case "fast-conv":
+            return node.op.startswith("conv") and dtype in FORMATS and isinstance(model, Summation)
+        case "tf32":
+            return dtype == np.float32 and isinstance(model, Summation) and sum_size(node, model)[1] == 2
+        case "float16-accumulation":
+            return dtype in HALVES
+    return any(value.dtype in FORMATS for value in (*node.inputs, *node.outputs))
+
+
+def matters(licence: str, program: Program) -> bool:
+    return any(bears_on(licence, node) for node in program.nodes)
+
+
+def flushed(span: Span) -> Span:
+    """A span with the zero that each of its subnormals may become. So may a result that rounds up to normal."""
+    if span.low.dtype not in FORMATS:
+        return span
+    tiny, zero = FORMATS[span.low.dtype].tiny, span.low.dtype.type(0)
+    above, below = (span.low > 0) & (span.low <= tiny), (span.high < 0) & (span.high >= -tiny)
+    if not (above.any() or below.any()):
+        return span
+    return replace(span, low=np.where(above, zero, span.low), high=np.where(below, -zero, span.high))
+
+
+def in_tf32(span: Span) -> Span:
+    """A float32 span out to the TF32 numbers around it, as hardware may round or truncate."""
+
+    def end(x: Array, rounding: Any) -> Array:
+        step = FORMATS[x.dtype].ulp(wide(x)) * 2.0**13
+        return np.asarray(rounding(wide(x) / step) * step, x.dtype)
+
+    low, high = end(span.low, np.floor), end(span.high, np.ceil)
+    return span if np.array_equal(low, high) else replace(span, low=low, high=high)
+
+
+def fast_conv_deviation(node: Node, model: Summation, arrays: list[Array], unit: float) -> Array:
+    """The typical error of a convolution by transforms, which mix each element with its neighbours.
+
+    It is that of a direct sum in which every element is as large as the largest, times the transforms' growth.
+    """
+    x, *others = arrays
+    level = np.full(x.shape, np.max(np.abs(x), initial=0.0))
+    if not all(np.isfinite(each).all() for each in (level, *others)):
+        return np.array(np.inf)
+    squares = model.layout(lambda dot: dot.length * dot.total(np.square), level, *others, **node.attrs)
+    return np.asarray(unit * _WINOGRAD_GROWTH ** (x.ndim - 2) * np.sqrt(squares))

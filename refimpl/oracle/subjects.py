@@ -1,0 +1,114 @@
+"""A backend together with the program that it is to run, which it may be asked to run again with more outputs."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, helper
+
+from refimpl.errors import Error
+from refimpl.graph import Array, Program, Value
+from refimpl.onnx import load
+from refimpl.onnx.schemas import type_of
+from refimpl.onnx.tables import DOMAIN
+from refimpl.oracle.backends.protocol import Backend, Model, Run, detached, results_of
+
+
+class Subject:
+    """`program` is what the results are judged by. The backend gets the candidate instead, if there is one."""
+
+    def __init__(
+        self, backend: Backend, program: Program, candidate: Path | ModelProto | None = None
+    ) -> None:
+        self._backend: Any = backend
+        self.fixed: bool = getattr(backend, "fixed", False)
+        if candidate is not None and self.fixed:
+            raise Error(
+                "a function on arrays cannot be given a candidate. Use a backend, such as 'onnxruntime'."
+            )
+        if isinstance(candidate, Path) and not candidate.is_file():
+            raise Error(f"cannot read the candidate {candidate}: it is not a file.")
+        self.program, self._candidate = program, candidate
+
+    @functools.cached_property
+    def _given(self) -> Model | Program:
+        program = self.program
+        if getattr(self._backend, "reads_onnx", False):
+            own = Model.of(program)
+            self.program = _composed(program, own.proto())
+            return own if self._candidate is None else Model.of(program, self._candidate)
+        return program if self._candidate is None else _like(program, self._candidate)
+
+    def prepare(self) -> Run:
+        given = self._given
+        run: Run = self._backend.load(given) if isinstance(given, Model) else self._backend.prepare(given)
+        return run
+
+    def intermediates(self) -> list[Value]:
+        """The program's results, besides its outputs, that the backend has under the same names. In order."""
+        if self.fixed:
+            return []
+        if isinstance(self._given, Program):
+            names = set(_results(self._given))
+        else:
+            try:
+                names = {name for node in self._given.proto().graph.node for name in node.output}
+            except DecodeError:  # a candidate in the backend's own format
+                return []
+        names -= {value.name for value in self.program.outputs}
+        return [value for name, value in _results(self.program).items() if name in names]
+
+    def observe(self, inputs: Mapping[str, Array], exposed: Sequence[Value]) -> dict[str, Array]:
+        """The backend's outputs and these intermediates, from a run in which they are all outputs."""
+        given, wanted = self._given, (*self.program.outputs, *exposed)
+        if isinstance(given, Program):
+            known = {value.name: value for value in given.inputs} | _results(given)
+            outputs = {value.name: known[value.name] for value in wanted}
+            run = self._backend.prepare(Program(given.name, given.inputs, outputs, pinned=given.pinned))
+        else:
+            model = ModelProto()
+            model.CopyFrom(given.proto())
+            listed = {info.name for info in model.graph.output}
+            added = [value for value in exposed if value.name not in listed]
+            model.graph.output.extend(helper.make_value_info(value.name, type_of(value)) for value in added)
+            run = self._backend.load(Model(model, given.inputs, detached(wanted)))
+        results = results_of(run(*(array.copy() for array in inputs.values())))
+        if [(each.shape, each.dtype.name) for each in results] != [(v.shape, v.dtype.name) for v in wanted]:
+            raise Error("its results are not of the number, shapes and dtypes that were asked for.")
+        return {value.name: np.array(each, value.dtype) for value, each in zip(wanted, results, strict=True)}
+
+
+def _results(program: Program) -> dict[str, Value]:
+    return {value.name: value for node in program.nodes for value in node.outputs}
+
+
+def _like(program: Program, model: Path | ModelProto) -> Program:
+    """A model as a program with the sizes of another, and its order of inputs and outputs."""
+    examples = {value.name: np.broadcast_to(value.dtype.type(0), value.shape) for value in program.inputs}
+    loaded = load(model, inputs=examples | program.pinned)
+    inputs, outputs = ({value.name: value for value in each} for each in (loaded.inputs, loaded.outputs))
+    if missing := [value.name for value in program.outputs if value.name not in outputs]:
+        raise Error(f"the candidate has no output {missing[0]!r}. It has {', '.join(map(repr, outputs))}.")
+    return Program(
+        program.name,
+        [inputs[value.name] for value in program.inputs],
+        {value.name: outputs[value.name] for value in program.outputs},
+        pinned=program.pinned,
+        source=loaded.source,
+    )
+
+
+def _composed(program: Program, model: ModelProto) -> Program:
+    """The program as other runtimes see its model: with the bodies of our functions in place of our ops."""
+    if all(function.domain != DOMAIN for function in model.functions):
+        return program
+    plain = ModelProto()
+    plain.CopyFrom(model)
+    nodes = [*plain.graph.node, *(node for function in plain.functions for node in function.node)]
+    for each in (*nodes, *plain.functions):
+        if each.domain == DOMAIN:
+            each.domain = f"{DOMAIN}.bodies"
+    return _like(program, plain)

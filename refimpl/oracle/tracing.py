@@ -1,0 +1,111 @@
+"""Which layer went wrong: each node judged on the operands that the backend really gave it."""
+
+import bisect
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from refimpl.errors import Error
+from refimpl.graph import Array, Node, Program, Value
+from refimpl.ops.evaluation import evaluate
+from refimpl.oracle.bounds import Step
+from refimpl.oracle.expectations import expect, is_deep
+from refimpl.oracle.profiles import Profile
+from refimpl.oracle.reports import Culprit, Finding
+from refimpl.oracle.spans import Span
+from refimpl.oracle.subjects import Subject
+
+
+def trace(
+    subject: Subject,
+    inputs: Mapping[str, Array],
+    profile: Profile,
+    fails: Callable[[Mapping[str, Array]], bool],
+) -> Culprit | None:
+    """The first node that is outside its bound, or else the first few that are wrong only when fused.
+
+    `fails` tells whether outputs are wrong, and those of the untouched program are.
+    """
+    values = subject.intermediates()
+    seen = subject.observe(inputs, values)
+    if (culprit := first_wrong(subject.program, {**inputs, **seen}, profile)) or fails(seen):
+        return culprit
+
+    def hiding(start: int, stop: int) -> dict[str, Array]:
+        return subject.observe(inputs, values[:start] + values[stop:])
+
+    # The shortest prefix that must stay hidden for the fault to show, and then the shortest end of that.
+    stop = bisect.bisect_left(range(len(values)), True, lo=1, key=lambda stop: fails(hiding(0, stop)))
+    reach = 1
+    while reach < stop and not fails(hiding(stop - reach, stop)):
+        reach *= 2
+    lengths = range(min(reach, stop))
+    length = bisect.bisect_left(lengths, True, reach // 2 + 1, key=lambda n: fails(hiding(stop - n, stop)))
+    start = stop - min(length, stop)
+    known, hidden = {**inputs, **hiding(start, stop)}, set(values[start:stop])
+    return first_wrong(subject.program, known, profile, hidden) or _unconfirmed(subject.program, hidden)
+
+
+def first_wrong(
+    program: Program, known: Mapping[str, Array], profile: Profile, hidden: set[Value] | None = None
+) -> Culprit | None:
+    """Judges each known result from the nearest known values. With `hidden`, only those that need one of these."""
+    order = {node: at for at, node in enumerate(program.nodes)}
+    for node in program.nodes:
+        results = [value for value in node.outputs if value.name in known]
+        nodes = sorted(_since(node, known), key=order.__getitem__) if results else []
+        if not nodes or (hidden and hidden.isdisjoint(value for each in nodes for value in each.outputs)):
+            continue
+        if finding := _judged(nodes, results, known, profile):
+            return Culprit(tuple(map(repr, nodes)), finding.output, hidden is not None, finding)
+    return None
+
+
+def _unconfirmed(program: Program, hidden: set[Value]) -> Culprit:
+    nodes = [node for node in program.nodes if not hidden.isdisjoint((*node.inputs, *node.outputs))]
+    return Culprit(tuple(map(repr, nodes)), nodes[-1].outputs[0].name, True, None)
+
+
+def _since(last: Node, known: Mapping[str, Array]) -> set[Node]:
+    """A node, and those before it whose results it needs and are not known."""
+    found, stack = {last}, [last]
+    while stack:
+        more = {value.node for value in stack.pop().inputs if value.node and value.name not in known} - found
+        found |= more
+        stack += more
+    return found
+
+
+def _judged(
+    nodes: Sequence[Node], results: Sequence[Value], known: Mapping[str, Array], profile: Profile
+) -> Finding | None:
+    copies: dict[Value, Value] = {}
+    operands = []
+    for node in nodes:
+        for value in node.inputs:
+            if value not in copies and value.data is None:
+                copies[value] = Value(value.name, value.shape, value.dtype)
+                operands.append(value)
+        types = [(value.name, value.shape, value.dtype) for value in node.outputs]
+        copy = Node.make(node.op, [copies.get(value, value) for value in node.inputs], node.attrs, types)
+        copies.update(zip(node.outputs, copy.outputs, strict=True))
+    part = Program("part", [copies[x] for x in operands], {y.name: copies[y] for y in results})
+    arrays = {value.name: known[value.name] for value in operands}
+    with np.errstate(all="ignore"):
+        spans = {value.name: _as_used(value, arrays[value.name], profile) for value in operands}
+        try:
+            expected = expect(part, arrays if is_deep(part) else spans, profile)
+        except Error:  # an index out of range, after an op whose result was unspecified
+            return None
+        for name, expectation in expected.items():
+            if (wrong := expectation.span.rejects(known[name])).any():
+                return Finding.of(name, evaluate(part, arrays)[name], known[name], expectation.span, wrong)
+    return None
+
+
+def _as_used(value: Value, shown: Array, profile: Profile) -> Span:
+    """A backend that shows a rounded result may still pass on the unrounded one."""
+    if value.node is None or not Step(value.node, profile, feeds_others=True).unrounded:
+        return Span.of(shown)
+    low, high = (np.nextafter(shown, shown.dtype.type(end)) for end in (-np.inf, np.inf))
+    return Span(np.asarray(low), np.asarray(high))
