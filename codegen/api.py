@@ -5,20 +5,25 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from codegen import interpreted, pipeline
+from codegen import cinn, interpreted, pipeline
 from codegen.lower import STRATEGIES
 from codegen.runtime import host, native
 from codegen.runtime.kernel import Kernel as Kernel
 from codegen.scheduling import recipes
-from codegen.scheduling.machines import CPUS, GPU, Machine
+from codegen.scheduling.machines import CINN, CPUS, GPU, Machine
 from codegen.scheduling.plan import Plan, listed
+from codegen.scheduling.recipes.fusion import choose_strategies
 from codegen.scheduling.schedule import Schedule as Schedule
 from codegen.scheduling.schedule import machine_of, replayed
 from refimpl.errors import Error
 from refimpl.graph import SIGNATURES, Program
 
-TEXT_TARGETS = ("loops", "c", "cuda")
-RUN_TARGETS = ("loops", "c", "cuda", "cuda-emulated")
+TEXT_TARGETS = ("loops", "c", "cuda", "cinn")
+RUN_TARGETS = ("loops", "c", "cuda", "cuda-emulated", "cinn")
+_UNSCHEDULED = (
+    "the target 'cinn' takes no schedule of your own: its text has one plain loop nest for each stage. "
+    "Leave the schedule out, or use the target 'c' or 'cuda'."
+)
 
 
 def _machine(
@@ -30,6 +35,8 @@ def _machine(
         raise Error(f"cpu must be one of {listed(CPUS)}, not {cpu!r}.")
     if target.startswith("cuda"):
         return GPU
+    if target == "cinn":
+        return CINN
     if cpu is None and isinstance(steps, Schedule) and (target == "loops" or machine_of(steps) is not GPU):
         return machine_of(steps)
     return CPUS[cpu or host.host_cpu()]
@@ -41,11 +48,15 @@ def _plan(program: Program, machine: Machine, steps: str | Schedule) -> Plan:
             f"expected a refimpl.Program, not a {type(program).__name__}. refimpl.load reads a model."
         )
     if isinstance(steps, Schedule):
+        if machine is CINN:
+            raise Error(_UNSCHEDULED)
         return replayed(Plan(program, machine), steps.directives)
     if not isinstance(steps, str) or steps not in ("plain", "tuned"):
         raise Error(f"a schedule is 'plain', 'tuned' or one made by codegen.schedule, not {steps!r}.")
     plan = Plan(program, machine)
-    if steps == "tuned":
+    if machine is CINN:
+        choose_strategies(plan)
+    elif steps == "tuned":
         recipes.tune(plan)
     return plan
 
@@ -61,6 +72,8 @@ def schedule(
 ) -> Schedule:
     """A schedule to go on from: "plain", which has no directives, "tuned", or another's `directives`."""
     machine = _machine(target, tuple(dict.fromkeys(TEXT_TARGETS + RUN_TARGETS)), cpu)
+    if machine is CINN:
+        raise Error(_UNSCHEDULED)
     if isinstance(start, str | Schedule):
         return Schedule(_plan(program, machine, start))
     return Schedule(replayed(_plan(program, machine, "plain"), start))
@@ -93,6 +106,8 @@ def emit(
     """
     plan = _plan(program, _machine(target, TEXT_TARGETS, cpu, schedule), schedule)
     step = _after(target, after)
+    if target == "cinn":
+        return cinn.text(plan, standalone)
     return interpreted.text(plan, step) if target == "loops" else pipeline.Lowered.of(plan).text(standalone)
 
 
@@ -120,6 +135,8 @@ def compile(
         return interpreted.LoopsKernel(
             plan, interpreted.module_after(plan, step), interpreted.text(plan, step)
         )
+    if target == "cinn":
+        return cinn.build(plan, source, threads)
     unit = pipeline.Lowered.of(plan).unit(source)
     if target == "c":
         return native.build(unit, cpu=machine.name, threads=threads)

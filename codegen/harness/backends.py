@@ -19,6 +19,7 @@ _NEEDS: dict[str, Callable[[], object]] = {
     "c": c_compiler,
     "cuda": open_device,
     "cuda-emulated": cxx_compiler,
+    "cinn": cxx_compiler,
 }
 
 
@@ -31,7 +32,10 @@ class Compiled:
     cpu: str | None = None
     threads: int | None = None
     source: str | None = None
-    profile = "strict"
+
+    @property
+    def profile(self) -> str:
+        return "default" if self.target == "cinn" else "strict"  # the dialect has a NaN order of its own
 
     def prepare(self, program: Program) -> Kernel:
         try:
@@ -45,6 +49,7 @@ class Compiled:
 
 
 C, CUDA, CUDA_EMULATED = Compiled("c"), Compiled("cuda"), Compiled("cuda-emulated")
+CINN = Compiled("cinn")
 
 
 def cubin_of(program: Program, text: str, architecture: str = "sm_90") -> Cubin:

@@ -211,6 +211,7 @@ class Prim(Expr):
     The others: "cast"; "select"; "when", a select that evaluates only the chosen arm; "inside", whether
     all its indices are 0 or more; "floordiv" and "mod" of an index by a constant; "as_index", an integer
     that is known to lie between two constants; and "fold_<op>" of a value over the lanes of a counter.
+    "cinn_host_<name>" calls CINN's runtime. One of those writes to its buffer, and stands only in a routine.
     """
 
     op: str

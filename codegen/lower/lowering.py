@@ -87,6 +87,7 @@ class Lowering:
     vector_bytes: int
     faults: list[str]  # the program's; a check adds its message
     is_taken: Callable[[str], bool]
+    target: str
     stages: list[Stage] = field(default_factory=list)
 
     def __post_init__(self) -> None:

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from codegen.runtime import host, native
+from codegen.runtime import cinn, host, native
 from codegen.runtime.emulation.executable import try_compiler
 from codegen.runtime.gpu.device import open_device
 from codegen.runtime.gpu.nvcc import nvcc
-from codegen.runtime.toolchain import c_compiler
+from codegen.runtime.toolchain import c_compiler, cxx_compiler
 from refimpl.errors import Error
 
 
@@ -23,6 +23,7 @@ def abilities() -> list[Ability]:
     trials: list[tuple[str, str, Callable[[], str]]] = [
         ("c", "run", _run_c),
         ("cuda-emulated", "run", lambda: str(try_compiler())),
+        ("cinn", "run", _run_cinn),
         ("cuda", "compile", _compile_cuda),
         ("cuda", "run", _run_cuda),
     ]
@@ -44,6 +45,12 @@ def _run_c() -> str:
         else "no OpenMP: one thread"
     )
     return f"{compiler}, {cpu}, {threads}, {'libmvec' if native.has_libmvec(compiler) else 'no libmvec'}"
+
+
+def _run_cinn() -> str:
+    compiler = cxx_compiler()
+    compiler.build({"probe.cc": cinn.header("")}, ["-std=c++17", "-c", "probe.cc"])
+    return str(compiler)
 
 
 def _compile_cuda() -> str:

@@ -22,3 +22,4 @@ CPUS = {
     "generic": Machine("generic", "c", 16, 16, has_fma=False, l2_bytes=512 * 1024),
 }
 GPU = Machine("gpu", "cuda", 16, 64, stack_bytes=1024)
+CINN = Machine("cinn", "cinn", 16, 16, has_fma=False)

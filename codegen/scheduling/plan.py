@@ -77,7 +77,8 @@ class Plan:
                 self.put(Stage(value.name, loops, (copied,)), (len(program.nodes), position, 0))
 
     def lower(self, position: int, node: Node, strategy: str) -> None:
-        to = Lowering(node, self.tensors, self.machine.vector_bytes, self.faults, self.is_taken)
+        machine = self.machine
+        to = Lowering(node, self.tensors, machine.vector_bytes, self.faults, self.is_taken, machine.target)
         STRATEGIES[node.op][strategy].write(to)
         stages = [stage for stage in to.stages if all(buffer.size for buffer in stage.outputs)]
         self.lowered[node.outputs[0].name] = position, stages

@@ -8,12 +8,12 @@ import click
 import codegen
 from codegen.harness.cli import options
 
-_SUFFIXES = {"c": ".c", "cuda": ".cu"}  # of the targets whose text includes our header
+_SUFFIXES = {"c": ".c", "cuda": ".cu"}  # of the targets whose text includes exactop.h
 
 
 @click.command("emit")
 @options.model
-@click.option("--target", default="c", metavar="T", help="c (the default), cuda or loops.")
+@click.option("--target", default="c", metavar="T", help="c (the default), cuda, cinn or loops.")
 @options.schedule
 @options.cpu
 @click.option("--standalone", is_flag=True, help="Put the helpers in the text, so that it needs no header.")
@@ -32,7 +32,7 @@ def command(
 ) -> None:
     """Print the text that MODEL compiles to."""
     from codegen.harness.schedules import named_schedule
-    from codegen.runtime.unit import HEADER_NAME
+    from codegen.runtime import cinn, unit
     from refimpl.onnx.files import write_file
 
     if output:
@@ -41,12 +41,12 @@ def command(
     steps = named_schedule(schedule, program, target, cpu)
     text = codegen.emit(program, target, steps, cpu=cpu, standalone=standalone)
     if not output:
-        _show(text, {"loops": "python", "cuda": "cuda"}.get(target, "c"))
+        _show(text, {"loops": "python", "cuda": "cuda", "cinn": "cpp"}.get(target, "c"))
         return
-    if target in _SUFFIXES and not standalone:
-        header = output.with_name(HEADER_NAME)
+    if target != "loops" and not standalone:
+        header = output.with_name((cinn if target == "cinn" else unit).HEADER_NAME)
         if header == output:
-            raise click.BadParameter(f"{HEADER_NAME} is the name of the text's header.", param_hint="-o")
+            raise click.BadParameter(f"{header.name} is the name of the text's header.", param_hint="-o")
         write_file(header, _shared_header(output, target, text).encode())
     write_file(output, text.encode())
 
@@ -64,15 +64,20 @@ def _show(text: str, language: str) -> None:
 def _shared_header(output: Path, target: str, text: str) -> str:
     """The header for this text and for those that were emitted into its folder before."""
     from codegen.printers.entry import INCLUDE
-    from codegen.runtime import library
+    from codegen.runtime import cinn, library
 
-    headers = {}
-    for each, suffix in _SUFFIXES.items():
+    def beside(suffix: str, include: str) -> list[str]:
         paths = [
             path for path in sorted(output.parent.glob(f"*{suffix}")) if path != output and path.is_file()
         ]
         others = (path.read_text("utf-8", errors="replace") for path in paths)
-        if texts := [text] * (each == target) + [other for other in others if INCLUDE in other]:
+        return [other for other in others if include in other]
+
+    if target == "cinn":
+        return cinn.header("\n".join([text, *beside(".cc", cinn.INCLUDE), *beside(".cpp", cinn.INCLUDE)]))
+    headers = {}
+    for each, suffix in _SUFFIXES.items():
+        if texts := [text] * (each == target) + beside(suffix, INCLUDE):
             headers[each] = library.header(each, "\n".join(texts))
     if len(headers) == 1:
         return headers[target]

@@ -37,6 +37,7 @@ TARGETS = {
     "loops": Target(".loops", ("plain",), "c", is_source=False, parsed=False, note="run as C"),
     "c": Target(".c", ("plain", "tuned"), "c"),
     "cuda": Target(".cu", ("tuned",), "cuda-emulated", has_cpu=False, note="emulated, not run on a GPU"),
+    "cinn": Target(".cinn.cc", ("plain",), "cinn", parsed=False, has_cpu=False),
 }
 
 
