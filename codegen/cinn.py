@@ -1,4 +1,4 @@
-"""The pipeline of the `cinn` target: the plain stages, the passes that scalar code needs, and one function."""
+"""The pipeline of the `cinn` target: plain stages, the passes that scalar code needs, and one function."""
 
 from dataclasses import replace
 
@@ -13,6 +13,7 @@ from codegen.runtime import cinn
 from codegen.runtime.kernel import Kernel
 from codegen.runtime.unit import Unit
 from codegen.scheduling.plan import Plan
+from refimpl.graph import Program
 
 PASSES = {"expand folds": folds.expand_folds, "flatten": flatten.flatten, "share": share.share}
 
@@ -45,13 +46,16 @@ def text(plan: Plan, standalone: bool = False) -> str:
     return cinn.header(printed) + printed.removeprefix(f"{cinn.INCLUDE}\n") if standalone else printed
 
 
+def profile_of(program: Program) -> str:
+    """Ranking floats brings in the dialect's NaN order, which the strict profile does not allow."""
+    ranked = [node.inputs[0] for node in program.nodes if node.op in RANKING_OPS]
+    return "default" if any(Type(value.dtype.name).is_float for value in ranked) else "strict"
+
+
 def build(plan: Plan, source: str | None, threads: int | None) -> Kernel:
-    """A kernel that ranks floats has the dialect's NaN order, which only the default profile allows."""
     program, module = plan.program, _scheduled(plan)
     code = _printed(module) if source is None else source
     values = {value.name: value.data for value in program.constants if value.data is not None}
     constants = tuple(values[buffer.name] for buffer in module.constants)
     unit = Unit(program, code, cinn.header(code), function_name(program.name), constants, tuple(plan.faults))
-    ranked = [node.inputs[0] for node in program.nodes if node.op in RANKING_OPS]
-    has_nans = any(Type(value.dtype.name).is_float for value in ranked)
-    return cinn.build(unit, profile="default" if has_nans else "strict", threads=threads)
+    return cinn.build(unit, profile=profile_of(program), threads=threads)

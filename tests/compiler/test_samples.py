@@ -41,7 +41,7 @@ def side_by_side(programs):
     return refimpl.Program("samples", inputs, outputs)
 
 
-def failures(programs, **options):
+def failures(programs, profile="strict", **options):
     kernel = codegen.compile(side_by_side(programs), **options)
     idle = [list(draw(program).values()) for program in programs]
     starts = [0, *itertools.accumulate(len(program.outputs) for program in programs)]
@@ -50,9 +50,7 @@ def failures(programs, **options):
         results = kernel(*itertools.chain(*idle[:at], arrays, *idle[at + 1 :]))
         return (results if isinstance(results, tuple) else (results,))[starts[at] : starts[at + 1]]
 
-    reports = [
-        refimpl.check(functools.partial(run, at), x, profile="strict") for at, x in enumerate(programs)
-    ]
+    reports = [refimpl.check(functools.partial(run, at), x, profile=profile) for at, x in enumerate(programs)]
     return [f"{x.name}: {report}" for x, report in zip(programs, reports, strict=True) if not report.ok]
 
 

@@ -35,7 +35,7 @@ void cinn_entry({parameters}, void *const *constants, int64_t *fault) {{
 
 
 def header(text: str) -> str:
-    """The content of <cinn_runtime.h> for a text: the runtime, with the scalar helpers that the text calls."""
+    """The content of <cinn_runtime.h> for a text: the runtime, with the scalar helpers that it calls."""
     runtime = (files(__name__) / HEADER_NAME).read_text("utf-8")
     return runtime.replace(f'#include "{unit.HEADER_NAME}"\n', f"\n{library.header('c', text)}")
 

@@ -8,19 +8,19 @@ enum cinn_device_kind_t { cinn_x86_device };
 struct cinn_type_t {
   int bytes;
 };
-static inline cinn_type_t cinn_bool_t() { return {1}; }
-static inline cinn_type_t cinn_int8_t() { return {1}; }
-static inline cinn_type_t cinn_int16_t() { return {2}; }
-static inline cinn_type_t cinn_int32_t() { return {4}; }
-static inline cinn_type_t cinn_int64_t() { return {8}; }
-static inline cinn_type_t cinn_uint8_t() { return {1}; }
-static inline cinn_type_t cinn_uint16_t() { return {2}; }
-static inline cinn_type_t cinn_uint32_t() { return {4}; }
-static inline cinn_type_t cinn_uint64_t() { return {8}; }
-static inline cinn_type_t cinn_bfloat16_t() { return {2}; }
-static inline cinn_type_t cinn_float16_t() { return {2}; }
-static inline cinn_type_t cinn_float32_t() { return {4}; }
-static inline cinn_type_t cinn_float64_t() { return {8}; }
+inline cinn_type_t cinn_bool_t() { return {1}; }
+inline cinn_type_t cinn_int8_t() { return {1}; }
+inline cinn_type_t cinn_int16_t() { return {2}; }
+inline cinn_type_t cinn_int32_t() { return {4}; }
+inline cinn_type_t cinn_int64_t() { return {8}; }
+inline cinn_type_t cinn_uint8_t() { return {1}; }
+inline cinn_type_t cinn_uint16_t() { return {2}; }
+inline cinn_type_t cinn_uint32_t() { return {4}; }
+inline cinn_type_t cinn_uint64_t() { return {8}; }
+inline cinn_type_t cinn_bfloat16_t() { return {2}; }
+inline cinn_type_t cinn_float16_t() { return {2}; }
+inline cinn_type_t cinn_float32_t() { return {4}; }
+inline cinn_type_t cinn_float64_t() { return {8}; }
 
 // Thrown when an allocation fails, after the thread's temporaries have been freed.
 struct cinn_out_of_memory_t {
@@ -62,10 +62,10 @@ struct cinn_buffer_t {
 };
 
 // Both do nothing to a buffer that the caller owns. Freeing a temporary frees its descriptor too.
-static inline void cinn_buffer_malloc(void *, cinn_buffer_t *buffer) {
+inline void cinn_buffer_malloc(void *, cinn_buffer_t *buffer) {
   if (buffer->is_temporary && !buffer->memory) buffer->memory = cinn_buffer_t::allocate(buffer->bytes);
 }
-static inline void cinn_buffer_free(void *, cinn_buffer_t *buffer) {
+inline void cinn_buffer_free(void *, cinn_buffer_t *buffer) {
   if (buffer->is_temporary) cinn_buffer_t::release(buffer);
 }
 
@@ -73,12 +73,12 @@ static inline void cinn_buffer_free(void *, cinn_buffer_t *buffer) {
 struct cinn_pod_value_t {
   cinn_buffer_t *buffer;
 };
-static inline cinn_buffer_t *cinn_pod_value_to_buffer_p(cinn_pod_value_t *value) { return value->buffer; }
+inline cinn_buffer_t *cinn_pod_value_to_buffer_p(cinn_pod_value_t *value) { return value->buffer; }
 
 // How many of a lane's elements are strictly above (gt) or below (lt) a value. For a NaN, none are.
 #define CINN_COUNTER(name, T, sign)                                                                  \
-  static inline int32_t name(const cinn_buffer_t *buffer, int32_t length, T value, int64_t offset,   \
-                             int64_t stride) {                                                       \
+  inline int32_t name(const cinn_buffer_t *buffer, int32_t length, T value, int64_t offset,          \
+                      int64_t stride) {                                                              \
     const T *lane = (const T *)buffer->memory + offset;                                              \
     int32_t count = 0;                                                                               \
     for (int32_t at = 0; at < length; at++) count += lane[at * stride] sign value;                   \
@@ -95,8 +95,8 @@ CINN_COUNTER(cinn_host_lt_num_int64, int64_t, <)
 #undef CINN_COUNTER
 
 // The position of a lane's first minimum, which it overwrites so that the next call finds the next one.
-static inline int32_t cinn_host_next_smallest_int32(cinn_buffer_t *buffer, int32_t length, int32_t,
-                                                    int64_t offset, int64_t stride) {
+inline int32_t cinn_host_next_smallest_int32(cinn_buffer_t *buffer, int32_t length, int32_t,
+                                             int64_t offset, int64_t stride) {
   int32_t *lane = (int32_t *)buffer->memory + offset, first = 0;
   for (int32_t at = 1; at < length; at++)
     if (lane[at * stride] < lane[first * stride]) first = at;
