@@ -11,6 +11,7 @@ from codegen.ir.module import Function, Module, Workspace
 from codegen.ir.stmt import Block
 from codegen.ir.verify import verify
 from codegen.passes import flatten, kernels, memory, packing, partition, share, transposes, vectorize
+from codegen.passes.gpu import axes, banks, barriers, buffers, lookahead, vectors
 from codegen.printers.c import CPrinter
 from codegen.printers.cuda import CudaPrinter
 from codegen.printers.entry import INCLUDE
@@ -19,6 +20,7 @@ from codegen.printers.names import symbol
 from codegen.runtime import library
 from codegen.runtime.kernel import aligned_empty
 from codegen.runtime.unit import Unit
+from codegen.scheduling.machines import Machine
 from codegen.scheduling.plan import Plan
 from codegen.scheduling.recipes.gpu import with_threads
 from refimpl.graph import Array
@@ -31,13 +33,27 @@ PASSES: dict[str, Callable[[Block], Block]] = {
     "vectorize": vectorize.vectorize,
     "share": share.share,
 }
+GPU_PASSES: dict[str, Callable[[Block], Block]] = {
+    "unfold lanes": vectors.unfold,
+    "unify counters": axes.unify,
+    "place buffers": buffers.place_buffers,
+    "synchronise": barriers.synchronise,
+    "hoist bound loops": axes.hoist,
+    "converge": barriers.converge,
+    "pad shared rows": banks.pad_rows,
+    "look ahead": lookahead.look_ahead,
+    "flatten": flatten.flatten,
+    "rejoin": vectors.rejoin,
+    "widen": vectors.widen,
+    "share": share.share,
+}
 
 
-def steps(function: Function) -> Iterator[tuple[str, Function]]:
+def steps(function: Function, target: str = "c") -> Iterator[tuple[str, Function]]:
     """A kernel as the schedule leaves it, and then after each pass."""
     verify(function, "scheduling")
     yield "schedule", function
-    for name, run in PASSES.items():
+    for name, run in (PASSES if target == "c" else GPU_PASSES).items():
         if (body := run(function.body)) != function.body:
             function = replace(function, body=body)
             verify(function, f"the pass {name!r}")
@@ -45,9 +61,9 @@ def steps(function: Function) -> Iterator[tuple[str, Function]]:
 
 
 @lru_cache(maxsize=256)
-def _finished(function: Function, stack_bytes: int) -> Function:
-    *_, (_, last) = steps(function)
-    return memory.with_scratch(last, stack_bytes)
+def _finished(function: Function, machine: Machine) -> Function:
+    *_, (_, last) = steps(function, machine.target)
+    return memory.with_scratch(last, machine.stack_bytes)
 
 
 def scheduled(plan: Plan) -> Module:
@@ -76,7 +92,7 @@ class Lowered:
     def of(plan: Plan) -> Lowered:
         plan = with_threads(plan) if plan.machine.target == "cuda" else plan
         module = scheduled(plan)
-        done = {id(each): _finished(each, plan.machine.stack_bytes) for each in module.functions}
+        done = {id(each): _finished(each, plan.machine) for each in module.functions}
         launches = tuple(replace(each, function=done[id(each.function)]) for each in module.launches)
         return Lowered(plan, replace(module, launches=launches, workspace=memory.lay_out(launches)))
 

@@ -53,6 +53,7 @@ class Best:
     """The "maximum" or "minimum" term and its position. The first NaN wins, and else the first of a tie."""
 
     op: str
+    ordered: bool = True  # whether the terms come in the order of their positions
     names = ("best", "best_at")
 
     def identity(self, types: Sequence[Type]) -> tuple[Expr, ...]:
@@ -62,6 +63,8 @@ class Best:
         return build.prim("ranks_above" if self.op == "maximum" else "ranks_below", a, b)
 
     def step(self, state: Sequence[Expr], terms: Sequence[Expr]) -> Block:
+        if not self.ordered:
+            return self.merge(state, terms)
         return when(self._beats(terms[0], state[0]), tuple(map(store, state, terms)))
 
     def merge(self, state: Sequence[Expr], partial: Sequence[Expr]) -> Block:

@@ -30,8 +30,9 @@ class Buffer:
 
     `scope` is "input", "output", "constant" or "temporary" for what kernels are handed. A kernel allocates
     the others: "local" to a thread, "shared" by a GPU block, or "register", a small array indexed only by
-    unrolled loops. `order` lists the axes from slowest to fastest, if they are not row-major. If `lanes`
-    is above 1, the last axis is one vector, and an access that leaves it out is to the whole vector.
+    unrolled loops. On the GPU, "scratch" is a kernel's own part of the workspace.
+    `order` lists the axes from slowest to fastest, if they are not row-major.
+    If `lanes` is above 1, the last axis is one vector, and an access without it is to the whole vector.
     """
 
     name: str
@@ -211,6 +212,7 @@ class Prim(Expr):
     The others: "cast"; "select"; "when", a select that evaluates only the chosen arm; "inside", whether
     all its indices are 0 or more; "floordiv" and "mod" of an index by a constant; "as_index", an integer
     that is known to lie between two constants; and "fold_<op>" of a value over the lanes of a counter.
+    "exchange" is a value as the GPU thread has it whose place in the warp differs in a given bit.
     "cinn_host_<name>" calls CINN's runtime. One of those writes to its buffer, and stands only in a routine.
     """
 

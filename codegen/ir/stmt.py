@@ -10,6 +10,7 @@ from codegen.ir import build, index
 from codegen.ir.expr import Address, Buffer, Const, Expr, Load, Var
 
 GPU_AXES = tuple(f"{group}.{axis}" for group in ("blockIdx", "threadIdx") for axis in "xyz")
+BLOCK_AXES, THREAD_AXES = GPU_AXES[:3], GPU_AXES[3:]
 
 
 @dataclass(frozen=True)

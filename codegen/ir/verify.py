@@ -7,7 +7,7 @@ from codegen.ir.stmt import Allocate, Block, Declare, For, If, Stmt, Store, Whil
 from codegen.ir.types import BOOL, INDEX
 from refimpl.errors import Error
 
-_MIXED = ("select", "when", "cast", "as_index", "ramp", "splat", "fold_", "load", "cinn_host_")
+_MIXED = ("select", "when", "cast", "as_index", "ramp", "splat", "fold_", "load", "exchange", "cinn_host_")
 
 
 class Malformed(Error):

@@ -9,18 +9,19 @@ from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from codegen.ir import build, index
-from codegen.ir.combiners import Combiner
+from codegen.ir.combiners import Combiner, Fold
 from codegen.ir.expr import Buffer, Const, Expr, Guard, Var
 from codegen.ir.module import FAULT
 from codegen.ir.stages import Loop, Reduction, Stage
 from codegen.ir.stmt import Store
-from codegen.ir.types import FLOAT32, INT64, Type
+from codegen.ir.types import FLOAT32, INT64, Type, position_type
 from codegen.ir.writer import Writer
 from codegen.lower.tensors import Tensors
 from refimpl.graph import Node, Value
 
 At: TypeAlias = tuple[Expr, ...]
 Tensor: TypeAlias = Value | Buffer
+MAX_CHECKED_IN_TURN = 64  # indices, by one GPU thread
 
 
 @dataclass(frozen=True)
@@ -171,9 +172,20 @@ class Lowering:
             return
         limits = f"from {low} to {high}" if low <= high else "absent, as the axis is empty"
         self.faults.append(f"{self.node.op} {self.result.name!r}: {what} in {tensor.name!r} must be {limits}")
-        with self.routine(self._name("check")) as code, code.loop("i", tensor.size) as i:
-            found = self.raw(tensor, index.reshaped([i], [tensor.size], tensor.shape))
-            found = code.let("found", build.cast(found, INT64))
+
+        def element(at: Expr) -> Expr:
+            return build.cast(self.raw(tensor, index.reshaped([at], [tensor.size], tensor.shape)), INT64)
+
+        suspect = None
+        if self.target == "cuda" and tensor.size > MAX_CHECKED_IN_TURN:
+            # A reduction, which threads can share, finds the first bad element, or else the last of all.
+            first = self.temporary("suspect", (), position_type(tensor.size))
+            (k,) = self.loops(first, [tensor.size], role="reduce")
+            term = build.select((element(k.at) < low) | (element(k.at) > high), k.at, tensor.size - 1)
+            self.reduce(first, [k], (), Fold("minimum"), [build.cast(term, type_of(first))])
+            suspect = build.as_index(first[()], 0, tensor.size - 1)
+        with self.routine(self._name("check")) as code, code.loop("i", 1 if suspect else tensor.size) as i:
+            found = code.let("found", element(suspect or i))
             with code.when(((found < low) | (found > high)) & build.prim("equal", FAULT[0], 0)):
                 code.set(FAULT[0], len(self.faults))
                 code.set(FAULT[1], found)

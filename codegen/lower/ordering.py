@@ -6,9 +6,10 @@ from codegen.ir import build
 from codegen.ir.combiners import Best
 from codegen.ir.expr import Expr
 from codegen.ir.types import position_type
-from codegen.lower import sorting
+from codegen.lower import gpu_sorting, sorting
 from codegen.lower.lowering import At, Lowering, Tensor, lowers, spliced
 from codegen.lower.reductions import along
+from refimpl.graph import Node
 
 SORTS = ("sort", "argsort", "top_k")
 
@@ -51,3 +52,19 @@ def _heap(to: Lowering) -> None:
 def _radix(to: Lowering) -> None:
     """Drops the chunks that cannot hold one of the k best, and sorts the rest by integer keys: O(n) time."""
     _sort_with(to, sorting.by_radix)
+
+
+def _is_short(node: Node) -> bool:
+    return bool(node.inputs[0].shape[node.attrs["axis"]] <= gpu_sorting.MAX_COUNTED)
+
+
+@lowers(*SORTS, strategy="counted", applies=_is_short, cuda=2)
+def _counted(to: Lowering) -> None:
+    """Each element of a short lane counts those that come before it: O(n²) work, all of it independent."""
+    _sort_with(to, gpu_sorting.by_counting)
+
+
+@lowers(*SORTS, strategy="bitonic", cuda=1)
+def _bitonic(to: Lowering) -> None:
+    """Blocks find the k best of each chunk with a sorting network, and their runs are merged: O(n) memory."""
+    _sort_with(to, gpu_sorting.by_networks)

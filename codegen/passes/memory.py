@@ -35,7 +35,8 @@ def with_scratch(function: Function, stack_bytes: int) -> Function:
         room -= buffer.bytes
         if buffer.bytes > stack_bytes or room < 0:
             large.add(buffer)
-    return replace(function, scratch=tuple(item for item in found.items() if item[0] in large))
+    placed = [item for item in _allocations(function.body, False) if item[0].scope == "scratch"]
+    return replace(function, scratch=(*placed, *(item for item in found.items() if item[0] in large)))
 
 
 def lay_out(launches: Sequence[Launch]) -> Workspace:

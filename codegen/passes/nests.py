@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from codegen.ir import build, index, stmt
 from codegen.ir.expr import Buffer, Expr, Guard, Load, Var
 from codegen.ir.stages import Loop, Place, Reduction, Stage, trips
-from codegen.ir.stmt import Allocate, Block, Call, Comment
+from codegen.ir.stmt import GPU_AXES, Allocate, Block, Call, Comment
+from codegen.passes.gpu.merges import across_threads
+from codegen.scheduling.binding import block_shape, reads_only_caches
 from codegen.scheduling.plan import Plan
 
 REGISTER_BYTES = 4096  # accumulators beyond this are an ordinary array
@@ -41,6 +43,13 @@ class _Accumulators:
     def over(loops: Sequence[Loop], stage: Stage, suffix: str = "") -> "_Accumulators":
         assert stage.reduction
         kept = [loop for loop in loops if loop.role != "reduce" and loop.extent > 1]
+        # A GPU thread holds just its own, if they fit its registers.
+        own = [loop for loop in kept if loop.kind not in GPU_AXES]
+        kept = (
+            own
+            if trips(own) * max(x.type.bits for x in stage.reduction.results) <= 8 * REGISTER_BYTES
+            else kept
+        )
         shape = tuple(loop.extent for loop in kept)
         lanes = shape[-1] if kept and kept[-1].kind == "vector" else 1
         buffers = [
@@ -72,7 +81,7 @@ class _Builder:
         before: list[stmt.Stmt] = []
         for guest in self.plan.guests(self.stage):
             before += [
-                Allocate(each.outputs[0]) for each in _family(self.plan, guest) if each.stored_at == here
+                Allocate(each.outputs[0]) for each in self.plan.family(guest) if each.stored_at == here
             ]
         for guest in self.plan.guests(self.stage):
             if guest.computed_at == here:
@@ -100,7 +109,7 @@ class _Builder:
         body = (
             *state.starting_at(identity),
             *self.update(stage.reduction, inner, tails, state),
-            *self.finish(stage.reduction, tails, state, identity),
+            *self.finish(stage.reduction, inner, tails, state, identity),
         )
         return nest(outer, tuple(test for test in stage.guard if test not in tails), body, self.placed)
 
@@ -108,6 +117,8 @@ class _Builder:
         self, reduction: Reduction, loops: Sequence[Loop], tails: Guard, state: _Accumulators
     ) -> Block:
         terms = reduction.terms
+        if reads_only_caches(self.plan, self.stage):
+            tails = ()  # the caches hold zeros past a tail, and what is summed there is never stored
         if loops and loops[-1].kind == "vector" and loops[-1].role == "spatial":
             # Lanes past a tail may accumulate anything, as they are never stored. Only loads need the test.
             lane = loops[-1].var
@@ -130,23 +141,34 @@ class _Builder:
         )
 
     def finish(
-        self, reduction: Reduction, tails: Guard, state: _Accumulators, identity: Sequence[Expr]
+        self,
+        reduction: Reduction,
+        loops: Sequence[Loop],
+        tails: Guard,
+        state: _Accumulators,
+        identity: Sequence[Expr],
     ) -> Block:
         """Merges the partial results, if there are any, and stores."""
         lanes = [loop for loop in state.loops if loop.kind == "vector"]
-        spatial = [loop for loop in state.loops if loop.role == "spatial" and loop not in lanes]
+        bound = [x for x in loops if x.kind in GPU_AXES and x.extent > 1 and x not in state.loops]
+        spatial = [loop for loop in bound + state.loops if loop.role == "spatial" and loop not in lanes]
         partial = [loop for loop in state.loops if loop.role == "partial" and loop not in lanes]
         merge: Block = ()
         values: Sequence[Expr] = state.places
         if partial:
             total = _Accumulators.over(lanes, self.stage, "_merged")
-            serial = [replace(loop, kind="serial") if loop.kind == "parallel" else loop for loop in partial]
+            serial = [replace(loop, kind="serial") if loop.kind != "unrolled" else loop for loop in partial]
             merge = total.starting_at(identity) + nest(
                 serial + lanes, (), reduction.combiner.merge(total.places, values)
             )
             values = total.places
         if lanes and lanes[0].role == "partial":
             values, lanes = reduction.combiner.across(values, lanes[0].var), []
+        if threads := [loop for loop in bound if loop.role == "partial"]:
+            total, shape = _Accumulators.over(lanes, self.stage, "_all"), block_shape(self.plan, self.stage)
+            merge += total.starting_at(values)
+            merge += across_threads(reduction.combiner, total.places, threads, lanes, shape)
+            values = total.places
         stores = stmt.rewrite(
             self.stage.stores, build.substituter(dict(zip(reduction.results, values, strict=True)))
         )
@@ -162,13 +184,9 @@ def _speculated(term: Expr, lane: Var, guard: Guard) -> Expr:
     return build.rewriter(protect)(term) if guard else term
 
 
-def _family(plan: Plan, stage: Stage) -> list[Stage]:
-    return [*(each for guest in plan.guests(stage) for each in _family(plan, guest)), stage]
-
-
 def notes(plan: Plan, stage: Stage) -> tuple[str, ...]:
     """The nodes that a kernel computes."""
-    return tuple(dict.fromkeys(note for each in _family(plan, stage) for note in each.notes))
+    return tuple(dict.fromkeys(note for each in plan.family(stage) for note in each.notes))
 
 
 def stage_nest(plan: Plan, stage: Stage) -> Block:

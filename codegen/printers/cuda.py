@@ -4,23 +4,22 @@ import math
 from collections.abc import Sequence
 
 from codegen.ir import stmt
-from codegen.ir.module import Function, Module, bound_extents
-from codegen.ir.stmt import GPU_AXES, For
+from codegen.ir.expr import Buffer, Expr
+from codegen.ir.module import Function, bound_extents
+from codegen.ir.stmt import GPU_AXES, THREAD_AXES, For
+from codegen.ir.types import Type
 from codegen.printers.entry import ModulePrinter
+from codegen.printers.expressions import call
 
 
 class CudaPrinter(ModulePrinter):
     restrict = "__restrict__"
     exported = "EXPORT "
 
-    def __init__(self, module: Module) -> None:
-        super().__init__(module)
-        self.extents: dict[str, int] = {}
-
     def kernel(self, function: Function, name: str) -> None:
-        self.extents = bound_extents(function)
-        threads = math.prod(self.extents[axis] for axis in GPU_AXES[3:])
-        parameters = self.parameters(function.params, stmt.written(function.body))
+        threads = math.prod(bound_extents(function)[axis] for axis in THREAD_AXES)
+        scratch = [buffer for buffer, _ in function.scratch]
+        parameters = self.parameters([*function.params, *scratch], stmt.written(function.body))
         self.line(f"EXPORT __global__ __launch_bounds__({threads})")
         with self.braces(f"void {name}({', '.join(parameters)})"):
             self.body(function)
@@ -37,7 +36,17 @@ class CudaPrinter(ModulePrinter):
             return super().loop(each)
         name = self.names.declare(each.var.key, each.var.name)
         self.line(f"const {self.expr.type(each.var.type)} {name} = {each.kind};")
-        if each.stop.span[1] == self.extents[each.kind]:
-            return self.spliced(each.body)
-        with self.braces(f"if ({name} < {each.stop.span[1]})"):
-            self.block(each.body)
+        self.spliced(each.body)
+
+    def array(self, buffer: Buffer) -> str:
+        """A thread has no vector registers, so lanes are one more axis."""
+        shape = buffer.shape if buffer.scope == "register" else [buffer.size]
+        sizes = "".join(f"[{max(size, 1)}]" for size in shape)
+        return f"{self.expr.type(Type(buffer.dtype))} {self.declare_buffer(buffer)}{sizes}"
+
+    def allocate(self, buffer: Buffer) -> None:
+        if buffer.scope != "scratch":
+            self.line(f"{'__shared__ __align__(16) ' * (buffer.scope == 'shared')}{self.array(buffer)};")
+
+    def call(self, helper: str, args: Sequence[Expr]) -> str:
+        return call(helper, [*map(self.expr, args)]).text

@@ -7,7 +7,6 @@ from dataclasses import replace
 from codegen.ir import build, index
 from codegen.ir.expr import Expr, Var
 from codegen.ir.stages import Loop, Stage, trips
-from codegen.ir.stmt import GPU_AXES
 from codegen.ir.types import INDEX
 from codegen.scheduling.plan import Plan, directive, listed, position_of
 from refimpl.errors import Error
@@ -76,7 +75,7 @@ def changed(stage: Stage, at: int, *, kind: str = "", role: str = "") -> Stage:
     return replace(stage, loops=(*stage.loops[:at], new, *stage.loops[at + 1 :]))
 
 
-def _independent(verb: str, stage: Stage, loop: str) -> int:
+def independent(verb: str, stage: Stage, loop: str) -> int:
     at = serial(verb, stage, loop)
     if stage.loops[at].role == "reduce":
         others = " or ".join(repr(each.name) for each in stage.loops if each.role != "reduce")
@@ -193,13 +192,13 @@ def _is_data(node: Expr) -> bool:
 def vectorize(plan: Plan, stage: str, loop: str, /, lanes: int | None = None) -> None:
     """Runs the innermost loop a vector at a time. By default `lanes` fill the machine's vector.
 
-    The loop then counts vectors, and is unrolled if they are few. Its lanes become `<name>_lane`.
+    The loop then counts vectors, and on the CPU is unrolled if they are few. Its lanes become `<name>_lane`.
 
         for j in 0..64:          vectorize("y", "j")   unrolled for j in 0..4:
           y[j] = x[j]                                    y[16*j : 16*j + 16] = x[16*j : 16*j + 16]
     """
     found = plan[stage]
-    at = _independent("vectorize", found, loop)
+    at = independent("vectorize", found, loop)
     if found.routine:
         raise refusal("vectorize", found, loop, "the stage has loops of its own inside it. Use parallel.")
     if at != len(found.loops) - 1:
@@ -215,7 +214,9 @@ def vectorize(plan: Plan, stage: str, loop: str, /, lanes: int | None = None) ->
             "vectorize", found, loop, f"lanes must be a power of two up to {MAX_LANES}, not {lanes}."
         )
     found = changed(divided(plan, found, loop, lanes, (loop, f"{loop}_lane")), at + 1, kind="vector")
-    plan.put(changed(found, at, kind="unrolled") if extent <= 8 * lanes else found)
+    plan.put(
+        changed(found, at, kind="unrolled") if extent <= 8 * lanes and plan.machine.target == "c" else found
+    )
 
 
 @directive
@@ -228,23 +229,5 @@ def parallel(plan: Plan, stage: str, /, *loops: str) -> None:
     for loop in loops:
         if plan.machine.target != "c":
             raise refusal("parallelize", found, loop, "parallel is for the CPU. On the GPU, use bind.")
-        found = changed(found, _independent("parallelize", found, loop), kind="parallel")
+        found = changed(found, independent("parallelize", found, loop), kind="parallel")
     plan.put(found)
-
-
-@directive
-def bind(plan: Plan, stage: str, loop: str, axis: str, /) -> None:
-    """Gives each trip of a loop to a GPU block or thread. `axis` is "blockIdx.x", "threadIdx.y" or the like.
-
-    for i in 0..64: ...          bind("y", "i", "threadIdx.x")      i = threadIdx.x; ...
-    """
-    found = plan[stage]
-    at = _independent("bind", found, loop)
-    if plan.machine.target != "cuda":
-        raise refusal("bind", found, loop, "bind is for the GPU. On the CPU, use parallel.")
-    free = [each for each in GPU_AXES if all(other.kind != each for other in found.loops)]
-    if axis not in free:
-        raise refusal("bind", found, loop, f"the axis must be one of {listed(free)}, not {axis!r}.")
-    if any(each.role != "spatial" for each in found.loops[: at + 1]):
-        raise refusal("bind", found, loop, "it is inside the reduction. Reorder it outside first.")
-    plan.put(changed(found, at, kind=axis))

@@ -139,6 +139,10 @@ class Plan:
         """The stages that are computed inside its own loops."""
         return self._in_order(self._guests.get(host.name, ()))
 
+    def family(self, host: Stage) -> list[Stage]:
+        """Its guests and theirs, and then the stage itself."""
+        return [*(each for guest in self.guests(host) for each in self.family(guest)), host]
+
     def path(self, place: Place | None) -> list[tuple[Place, Loop]]:
         """The loops around a place, outermost first."""
         if place is None:

@@ -9,11 +9,10 @@ import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Concatenate, ParamSpec
 
-from codegen.scheduling import fusing, loops, reductions, storage
+from codegen.scheduling import binding, fusing, loops, reductions, storage
 from codegen.scheduling.machines import Machine
 from codegen.scheduling.plan import DIRECTIVES, Plan, listed
 from refimpl.errors import Error
-from refimpl.graph import Program
 
 P = ParamSpec("P")
 
@@ -96,7 +95,7 @@ class Schedule:
     unroll = _step(loops.unroll)
     vectorize = _step(loops.vectorize)
     parallel = _step(loops.parallel)
-    bind = _step(loops.bind)
+    bind = _step(binding.bind)
     store_at = _step(storage.store_at)
     store_as = _step(storage.store_as)
     cache_read = _step(storage.cache_read)
@@ -124,9 +123,8 @@ def replayed(plan: Plan, directives: Any) -> Plan:
                 legal = listed(sorted(DIRECTIVES), 32)
                 raise Error(f"directive {number}: there is no {name!r}. The directives are {legal}.")
             case _:
-                raise Error(
-                    f"directive {number} must be [name, [arguments], {{keywords}}], not {reprlib.repr(entry)}."
-                )
+                shown = reprlib.repr(entry)
+                raise Error(f"directive {number} must be [name, [arguments], {{keywords}}], not {shown}.")
     return plan
 
 

@@ -8,6 +8,7 @@ from codegen.ir.expr import Address, Buffer, Expr, Load
 from codegen.ir.stages import Loop, Place, Prefetch, Stage, trips
 from codegen.ir.stmt import Store
 from codegen.ir.types import Type
+from codegen.scheduling import binding
 from codegen.scheduling.fusing import is_inside, separated
 from codegen.scheduling.loops import refusal
 from codegen.scheduling.plan import Plan, directive, listed, position_of
@@ -89,11 +90,11 @@ def store_at(plan: Plan, stage: str, loop: str, /) -> None:
     _move(plan, found, new, lambda at: [a - b for a, b in zip(at, origin, strict=True)][: len(new.shape)])
 
 
-def _one_read(verb: str, stage: Stage, tensor: str) -> Load:
+def _one_read(verb: str, stage: Stage, tensor: str, first: bool = False) -> Load:
     inner = build.loads(stage.reduction.terms) if stage.reduction else []
     reads = [each for each in inner if each.buffer.name == tensor]
     reads = reads or [each for each in stage.reads if each.buffer.name == tensor and not stage.routine]
-    if len(reads) != 1:
+    if len(reads) != 1 and not (reads and first):
         legal = listed(dict.fromkeys(each.buffer.name for each in stage.reads))
         raise Error(
             f"cannot {verb} {tensor!r} in {stage.name!r}: it is read at {len(reads)} places, "
@@ -117,14 +118,17 @@ def cache_read(plan: Plan, stage: str, tensor: str, /, at: str | None = None, sc
     zeros where a tile overhangs. With no `at` it is made before the stage; if the tensor is a constant,
     it is then made once, at build time, and named `<tensor>_packed`.
 
+    With `scope="shared"` the threads of a GPU block fill it together, between barriers, so their loops
+    belong inside `at`. If the stage reads the tensor at several places, each call caches the next of them.
+
         for jo:            cache_read("y", "b", at="jo")     for jo:
           for i, k, ji:                                        for k, ji: b_cache[k, ji] = b[k, 64*jo + ji]
             ... b[k, 64*jo + ji]                               for i, k, ji: ... b_cache[k, ji]
     """
     found = plan[stage]
-    read = _one_read("cache", found, tensor)
-    if scope != "local":
-        raise Error(f"cannot cache {tensor!r} in {stage!r}: the scope must be 'local', not {scope!r}.")
+    read = _one_read("cache", found, tensor, first=scope == "shared")
+    if reason := binding.against_scope(plan, found, at, scope):
+        raise Error(f"cannot cache {tensor!r} in {stage!r}: {reason}")
     inner = found.loops[position_of(found, at) + 1 :] if at else found.loops
     if at and not inner:
         raise refusal("cache at", found, at, "there is no loop inside it.")
@@ -139,14 +143,13 @@ def cache_read(plan: Plan, stage: str, tensor: str, /, at: str | None = None, sc
         found.reduction.guard if read in build.loads(_terms(found)) and found.reduction else ()
     )
     guard = tuple(index.at_best(test, unused) for test in tests if not test.vars.isdisjoint(read.vars))
+    guard = () if read.buffer.scope == "shared" else guard  # a shared cache is filled to its very end
 
     place = Place(stage, at) if at else found.computed_at
     fixed = place is None and read.buffer.scope == "constant" and len(build.loads([read])) == 1
     name = cache_name(plan, stage, tensor, "packed" if fixed else "cache")
     shape = tuple(loop.extent for loop in used)
-    buffer = Buffer(
-        name, read.buffer.dtype, shape, "constant" if fixed else "local" if place else "temporary"
-    )
+    buffer = Buffer(name, read.buffer.dtype, shape, "constant" if fixed else scope if place else "temporary")
     loops = tuple(Loop.over(loop.name, name, loop.extent) for loop in used)
     own = build.substituter({old.var: new.at for old, new in zip(used, loops, strict=True)})
     value = own(build.guarded(read, guard, read.fill or build.const(0, read.type)))
@@ -176,6 +179,8 @@ def prefetch(plan: Plan, stage: str, tensor: str, /, at: str) -> None:
           for i, k: ...                                             for i, k: prefetch(the next block); ...
     """
     found = plan[stage]
+    if plan.machine.target == "cuda":
+        raise refusal("prefetch at", found, at, "on the GPU, a shared cache looks ahead by itself.")
     shared = [loop for _, loop in plan.path(found.computed_at)]
     loops = [*shared, *found.loops]
     depth = position_of(replace(found, loops=tuple(loops)), at)

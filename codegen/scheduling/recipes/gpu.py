@@ -1,46 +1,117 @@
-"""GPU recipes: a thread for each element of each stage."""
+"""The GPU's recipe: shared rows, and then each stage's loops by its pattern."""
 
-from codegen.ir.stages import trips
+from codegen.ir.stages import Loop, trips
 from codegen.ir.stmt import GPU_AXES
+from codegen.scheduling import binding, storage
 from codegen.scheduling import loops as directives
 from codegen.scheduling.plan import Plan
-from codegen.scheduling.recipes.patterns import free_loops, moving, names
+from codegen.scheduling.recipes import gpu_contractions, gpu_copies, gpu_reductions
+from codegen.scheduling.recipes.gpu_launches import (
+    WARP,
+    bind,
+    bind_blocks,
+    cut,
+    joined,
+    power_above,
+    thread_per_element,
+    thread_per_trip,
+    varying,
+    widest_lanes,
+)
+from codegen.scheduling.recipes.patterns import (
+    IRREGULAR,
+    arrange,
+    fuse_contiguous,
+    loop_named,
+    moving,
+    names,
+    sides,
+    stride,
+)
 
-BLOCK = 256
+MIN_TILE = 8  # elements along each edge of a transposed tile
+MAX_TILES = 4  # of operands in shared memory at once
 
 
-def _thread_per_element(plan: Plan, name: str) -> None:
-    outer = []
-    for loop in free_loops(plan, name):
-        if loop.role != "spatial" or loop.kind != "serial":
-            break
-        outer.append(loop)
-    if not moving(outer):
+def _map(plan: Plan, name: str) -> None:
+    """A thread for each 16 bytes, in the order in which the result is stored."""
+    place = plan[name].writes[0]
+    loops = sorted(moving(plan[name].loops), key=lambda loop: -stride(place, loop))
+    arrange(plan, name, names(loops))
+    *outer, inner = fuse_contiguous(plan, name, loops)
+    stage = plan[name]
+    across = [read for read in stage.reads if MIN_TILE <= stride(read, inner) < IRREGULAR]
+    for down in (loop for loop in outer if min(loop.extent, inner.extent) >= MIN_TILE):
+        turned = [read.buffer.name for read in across if stride(read, down) == 1]
+        if tensors := [x for x in turned if sum(read.buffer.name == x for read in stage.reads) == 1]:
+            return _transpose(plan, name, outer, down, inner, tensors[:MAX_TILES])
+    loop = joined(plan, name, [*outer, inner])
+    lanes = min(widest_lanes(varying(plan[name], loop)), power_above(loop.extent // WARP))
+    if lanes > 1:
+        directives.vectorize(plan, name, loop.name, lanes=lanes)
+    thread_per_trip(plan, name, loop_named(plan, name, loop.name))
+
+
+def _transpose(plan: Plan, name: str, outer: list[Loop], down: Loop, along: Loop, tensors: list[str]) -> None:
+    """A block reads a tile by its rows into shared memory, and writes it by its columns."""
+    height, width = (min(power_above(loop.extent), WARP) for loop in (down, along))
+    row_blocks, rows = cut(plan, name, down.name, height)
+    column_blocks, column = cut(plan, name, along.name, width)
+    steps, row = cut(plan, name, rows, min(4 * WARP // width, height))
+    blocks = [*names(loop for loop in outer if loop != down), row_blocks, column_blocks]
+    arrange(plan, name, [*blocks, steps, row, column])
+    block = bind_blocks(plan, name, blocks)
+    bind(plan, name, row, "threadIdx.y")
+    bind(plan, name, column, "threadIdx.x")
+    directives.unroll(plan, name, steps)
+    for tensor in tensors:
+        storage.cache_read(plan, name, tensor, at=block, scope="shared")
+
+
+def _by_pattern(plan: Plan, name: str) -> None:
+    stage = plan[name]
+    if stage.routine or trips(stage.loops) <= 1:
         return
-    if len(outer) > 1:
-        directives.fuse(plan, name, *names(outer))
-    fused = "_".join(names(outer))
-    if trips(outer) <= BLOCK:
-        return directives.bind(plan, name, fused, "threadIdx.x")
-    directives.split(plan, name, **{fused: BLOCK})
-    directives.bind(plan, name, f"{fused}_outer", "blockIdx.x")
-    directives.bind(plan, name, f"{fused}_inner", "threadIdx.x")
+    if gpu_reductions.share_rows(plan, name):
+        return
+    if stage.is_map:
+        _map(plan, name)
+    elif moving(stage.loops, "reduce"):
+        (gpu_contractions.contraction if sides(stage) else gpu_reductions.reduction)(plan, name)
 
 
 def tune(plan: Plan) -> None:
-    for name in plan.names:
-        _thread_per_element(plan, name)
+    """From the end, so that a stage can take in its producers. A split sum adds a stage, which comes next."""
+    for name in reversed(plan.names):
+        if name in plan and not plan[name].computed_at:
+            outputs = plan[name].outputs
+            _by_pattern(plan, name)
+            if plan[name].outputs != outputs:
+                gpu_reductions.reduction(plan, plan.readers(plan[name])[0].name)
+
+
+def _is_unbound(plan: Plan, name: str) -> bool:
+    stage = plan[name]
+    return (
+        not stage.computed_at and not plan.guests(stage) and all(x.kind not in GPU_AXES for x in stage.loops)
+    )
 
 
 def with_threads(plan: Plan) -> Plan:
-    """The plan with a thread for each element of every stage that has no loop bound yet."""
+    """The plan as it runs. A stage that has no loop bound gets a thread for each element, and the threads of
+    a block fill each shared cache whose loops are as `cache_read` made them."""
     plan = plan.copy()
     for name in plan.names:
         stage = plan[name]
-        if (
-            not stage.computed_at
+        if _is_unbound(plan, name):
+            thread_per_element(plan, name)
+        elif not stage.computed_at:
+            binding.check_kernel(plan, stage)
+        elif (
+            stage.outputs[0].scope == "shared"
             and not plan.guests(stage)
-            and all(x.kind not in GPU_AXES for x in stage.loops)
+            and not stage.guard
+            and all(x.kind == "serial" for x in stage.loops)
         ):
-            _thread_per_element(plan, name)
+            gpu_copies.fill_together(plan, name)
     return plan

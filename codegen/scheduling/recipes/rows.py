@@ -1,6 +1,7 @@
 """Stages that work row by row, as in softmax and the norms, share their outer loops and stay in cache."""
 
 import math
+from collections.abc import Callable
 
 from codegen.ir.stages import Stage, trips
 from codegen.scheduling import fusing, storage
@@ -33,12 +34,17 @@ def _producers(plan: Plan, stages: list[Stage]) -> list[Stage]:
     return sorted(free, key=lambda each: plan.rank(each.name), reverse=True)
 
 
-def _members(plan: Plan, host: Stage, depth: int) -> list[Stage]:
+def members_of(
+    plan: Plan, host: Stage, depth: int, admits: Callable[[Stage], bool] = lambda _: True
+) -> list[Stage]:
+    """The producers that can share that many of a stage's outer loops, the latest first."""
     group = [host]
 
     def may_join(stage: Stage) -> bool:
         readers, inside = plan.readers(stage), {each.name for each in group}
-        return all(each.name in inside and _common_depth(stage, each) >= depth for each in readers)
+        return admits(stage) and all(
+            each.name in inside and _common_depth(stage, each) >= depth for each in readers
+        )
 
     while len(group) < MAX_STAGES and (joining := next(filter(may_join, _producers(plan, group)), None)):
         group.append(joining)
@@ -56,7 +62,7 @@ def share_rows(plan: Plan, name: str, min_rows: int, min_row: int, cache_bytes: 
     outer = moving(host.loops, "spatial")
     depths = [depth for each in _producers(plan, [host]) if (depth := _common_depth(each, host))]
     depth = min([*depths, len(outer) - host.is_map]) if depths else 0
-    members = _members(plan, host, depth) if depth else []
+    members = members_of(plan, host, depth) if depth else []
     if not members or all(each.is_map for each in [host, *members]):
         return
     rows, held = trips(outer[:depth]), sum(each.outputs[0].bytes for each in members)

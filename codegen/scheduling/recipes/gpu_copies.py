@@ -1,0 +1,78 @@
+"""How the threads of a block fill a shared cache together. Neighbours read neighbouring addresses."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from codegen.ir import build, index
+from codegen.ir.expr import Expr, Load, Var
+from codegen.ir.stages import Loop, Stage, trips
+from codegen.ir.stmt import THREAD_AXES
+from codegen.passes.gpu.vectors import is_wide
+from codegen.scheduling.binding import block_shape
+from codegen.scheduling.plan import Plan
+from codegen.scheduling.recipes.gpu_launches import widest_lanes
+from codegen.scheduling.recipes.patterns import moving, stride
+
+SECTOR_BYTES = 32  # the least that memory delivers
+MAX_UNROLLED = 32
+
+
+def _contiguous(copy: Stage, read: Load) -> list[Loop]:
+    """The loops that run through neighbouring elements of the source, outermost first."""
+    run: list[Loop] = []
+    while outer := next((x for x in moving(copy.loops) if stride(read, x) == trips(run)), None):
+        run.insert(0, outer)
+    return run
+
+
+def _spread(copy: Stage, run: list[Loop], piece: int, lanes: int, block: dict[str, int]) -> Stage:
+    """Consecutive threads take `piece` elements of the run, and then go on along the other loops."""
+    others = [loop for loop in copy.loops if loop not in run]
+    per_step = math.prod(block.values()) * lanes
+    steps = -(-trips(copy.loops) // per_step)
+    loops = [Loop.over("step", copy.name, steps, kind="unrolled" if steps <= MAX_UNROLLED else "serial")]
+    loops += [Loop.over(axis, copy.name, block[axis], kind=axis) for axis in reversed(THREAD_AXES)]
+    loops.append(Loop.over("lane", copy.name, lanes, kind="vector"))
+    (at,) = index.reshaped([x.at for x in loops], [x.extent for x in loops], [steps * per_step])
+    pieces = trips(run) // piece
+    which, across, along = index.reshaped([at], [steps * per_step], [pieces, trips(others), piece])
+    values: dict[Var, Expr] = {}
+    for group, position in (others, across), (run, piece * which + along):
+        found = index.reshaped([position], [trips(group)], [loop.extent for loop in group])
+        values |= zip((loop.var for loop in group), found, strict=True)
+    tail = index.open_tests([trips(copy.loops) - 1 - at]) or ()
+    return replace(copy.rewritten(build.substituter(values)), loops=tuple(moving(loops)), guard=tail)
+
+
+def _ways(plan: Plan, copy: Stage, read: Load, block: dict[str, int]) -> Iterator[Stage]:
+    """The widest first."""
+    run = _contiguous(copy, read)
+    piece, sector = trips(run), SECTOR_BYTES * 8 // read.type.bits
+    turned = bool(run) and run[-1] != moving(copy.loops)[-1]
+    # Rows that are read as vectors can only be padded by vectors. Then just a sector's worth of elements can
+    # be stored down a column without a bank conflict.
+    if (
+        turned
+        and piece % sector == 0
+        and any(x.kind == "vector" for each in plan.readers(copy) for x in each.loops)
+    ):
+        piece = sector
+    lanes = widest_lanes([read])
+    while lanes > 1:
+        if piece % lanes == 0:
+            yield _spread(copy, run, piece, lanes, block)
+        lanes //= 2
+    yield _spread(copy, run, piece, 1, block)
+
+
+def fill_together(plan: Plan, name: str) -> None:
+    copy = plan[name]
+    read, taken = copy.stores[0].value, {loop.kind for _, loop in plan.path(copy.computed_at)}
+    block = {axis: 1 if axis in taken else size for axis, size in block_shape(plan, copy).items()}
+    if not isinstance(read, Load) or not moving(copy.loops) or not trips(copy.loops):
+        return
+    for way in _ways(plan, copy, read, block):
+        lane, source = way.loops[-1], way.stores[0].value
+        if lane.kind != "vector" or (isinstance(source, Load) and is_wide(source, lane.var)):
+            return plan.put(way)
