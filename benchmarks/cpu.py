@@ -51,16 +51,16 @@ def run_list(title, rows, processes, probe, threads):
     probe.prepare(machine.spinning, threads)
     peak = machine.spin_flops(threads) / race({"peak": probe})["peak"]
     print(f"\n## {title}: µs a call, {threads} threads, float32 peak {peak / 1e9:.0f} GFLOP/s\n")
-    print(
-        "| Workload | exactop | Plain call | Best peer | Ratio | Share of the machine |\n|---|--:|--:|---|--:|---|"
-    )
+    print("| Workload | exactop | Plain call | Best peer | Ratio | Share of the machine |")
+    print("|---|--:|--:|---|--:|---|")
     ratios = {}
     for workload in rows:
         times, doubts = measure(workload, processes, probe, threads)
         peer = min((name for name in times if name in contenders.PEERS), key=times.get)
         ours = times["exactop"]
         computing = workload.flops() * np.dtype(workload.dtype).itemsize / 4 / peak
-        share = f"{max(computing, times['copy']) / ours:.0%} of {'peak' if computing > times['copy'] else 'a copy'}"
+        floor, limit = max((computing, "peak"), (times["copy"], "a copy"))
+        share = f"{floor / ours:.0%} of {limit}"
         ratios[workload.label] = times[peer] / ours
         cells = [workload.label, f"{ours * 1e6:.2f}", f"{times['plain call'] * 1e6:.1f}"]
         cells += [f"{peer} {times[peer] * 1e6:.2f}", f"{ratios[workload.label]:.2f}", share]

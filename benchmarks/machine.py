@@ -19,14 +19,16 @@ void spin(float *seed, int threads) {{
     f32x{LANES} sums[{CHAINS}], factor = splat_f32x{LANES}(seed[threads]);
     UNROLLED for (int at = 0; at < {CHAINS}; at++) sums[at] = factor + (float)at;
     for (int step = 0; step < {STEPS}; step++)
-      UNROLLED for (int at = 0; at < {CHAINS}; at++) sums[at] = multiply_add_f32x{LANES}(factor, factor, sums[at]);
+      UNROLLED for (int at = 0; at < {CHAINS}; at++)
+        sums[at] = multiply_add_f32x{LANES}(factor, factor, sums[at]);
     UNROLLED for (int at = 1; at < {CHAINS}; at++) sums[0] += sums[at];
     seed[thread] = sums[0][0];
   }}
 }}
 void copy(const float *from, float *to, int64_t vectors, int threads) {{
   #pragma omp parallel for num_threads(threads) if (threads > 1)
-  for (int64_t at = 0; at < vectors; at++) store_f32x{LANES}(to + {LANES} * at, -load_f32x{LANES}(from + {LANES} * at));
+  for (int64_t at = 0; at < vectors; at++)
+    store_f32x{LANES}(to + {LANES} * at, -load_f32x{LANES}(from + {LANES} * at));
 }}
 """
 

@@ -10,15 +10,11 @@ import time
 from pathlib import Path
 
 import contenders
-import models
 import numpy as np
 from race import Contender, race
 
 import codegen
 import refimpl
-from refimpl.oracle.inputs import draw
-
-MODELS = {"MiniLM": (models.minilm, models.MINILM_DIMS), "ResNet-18": (models.resnet18, None)}
 
 
 def _ours(path, dims, inputs, threads):
@@ -61,14 +57,22 @@ def _reference_seconds(program, inputs):
 
 
 def run(threads, only=""):
+    # Imported here, so that the processes whose memory is measured hold only what they need.
+    import models
+
+    from refimpl.oracle.inputs import draw
+
+    fetchers = {"MiniLM": models.minilm, "ResNet-18": models.resnet18}
+    fetchers |= {
+        name: functools.partial(models.network, name) for name in ("gpt", "vit", "mobilenet", "unet")
+    }
     print(f"\n## models: {threads} threads. Each pair is exactop, then ONNX Runtime or onnx.reference\n")
-    print(
-        "| Model | ms a run | Ratio | Peak MB | Compile s: cold, cached | Reference s |\n|---|---|--:|---|---|---|"
-    )
-    for name, (fetch, dims) in MODELS.items():
+    print("| Model | ms a run | Ratio | Peak MB | Compile s: cold, cached | Reference s |")
+    print("|---|---|--:|---|---|---|")
+    for name, fetch in fetchers.items():
         if only not in name:
             continue
-        path = in_new_process(fetch)
+        path, dims = in_new_process(fetch), models.MINILM_DIMS if name == "MiniLM" else None
         program = refimpl.load(path, dims=dims)
         inputs = draw(program)
         with tempfile.TemporaryDirectory() as cache:

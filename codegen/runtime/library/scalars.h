@@ -49,10 +49,10 @@ HELPER $T add_$t($T a, $T b) { return a + b; }
 HELPER $T multiply_$t($T a, $T b) { return a * b; }
 
 //: maximum f32|f64
-HELPER $T maximum_$t($T a, $T b) { return (a > b) | (a != a) ? a : b; }
+HELPER $T maximum_$t($T a, $T b) { return a > b || a != a ? a : b; }
 
 //: minimum f32|f64
-HELPER $T minimum_$t($T a, $T b) { return (a < b) | (a != a) ? a : b; }
+HELPER $T minimum_$t($T a, $T b) { return a < b || a != a ? a : b; }
 
 //: larger|maximum [fiu]\d+
 HELPER $T ${name}_$t($T a, $T b) { return a > b ? a : b; }

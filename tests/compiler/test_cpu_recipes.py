@@ -1,0 +1,107 @@
+"""The tuned CPU schedules: right on every pattern and CPU, the same on any number of threads, and lean."""
+
+import re
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import codegen
+import refimpl
+from refimpl import ops
+from refimpl.oracle.inputs import draw
+from tests.compiler.patterns import PATTERNS, program, weights
+
+OTHERS = ("avx2", "generic", "neon")
+CASES = [
+    pytest.param(name, cpu, marks=[] if cpu in ("avx512", OTHERS[at % 3]) else [pytest.mark.slow])
+    for at, name in enumerate(PATTERNS)
+    for cpu in ("avx512", *OTHERS)
+]
+
+
+@pytest.mark.parametrize(("name", "cpu"), CASES)
+def test_a_pattern_is_right_and_the_same_on_any_number_of_threads(name, cpu):
+    pattern = PATTERNS[name]
+    one, three = (codegen.compile(pattern, cpu=cpu, threads=threads) for threads in (1, 3))
+    refimpl.assert_matches(one, pattern)
+    arrays = draw(pattern).values()
+    assert np.asarray(one(*arrays)).tobytes() == np.asarray(three(*arrays)).tobytes()
+
+
+@pytest.mark.parametrize("name", [name for name in PATTERNS if not name.startswith(("top", "sort"))])
+def test_no_vector_is_put_together_lane_by_lane(name):
+    text = codegen.emit(PATTERNS[name], cpu="avx512")
+    assert re.search(r"load_\w*x\d+\(", text)
+    assert "_lanes" not in text
+
+
+@pytest.mark.parametrize("order", ["rising", "falling", "constant", "two values"])
+def test_top_k_of_ordered_or_tied_data(order):
+    x = {"rising": np.arange(9001), "falling": -np.arange(9001), "constant": np.ones(9001)}.get(
+        order, np.arange(9001) % 701 == 700
+    ).astype(np.float32)
+    values, indices = codegen.compile(program("top", lambda a: ops.top_k(a, 40), x.shape))(x)
+    expected = np.argsort(-x, kind="stable")[:40]
+    assert indices.tolist() == expected.tolist()
+    assert values.tolist() == x[expected].tolist()
+
+
+def test_top_k_takes_little_memory():
+    kernel = codegen.compile(program("top", lambda a: ops.top_k(a, 8192), (8192,), dtype="float64"))
+    x = np.random.default_rng(0).normal(size=8192)
+    tracemalloc.start()
+    kernel(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert 2 * x.nbytes <= peak < 1e6
+
+
+def test_small_work_stays_on_one_thread():
+    small, large = (codegen.emit(program("p", ops.add, shape, shape)) for shape in [(100, 32), (1000, 320)])
+    assert "omp parallel" in large
+    assert "omp parallel" not in small
+
+
+def layers(count):
+    def build(x):
+        for _ in range(count):
+            x = ops.relu(x @ weights(64, 64) + weights(64))
+        return x
+
+    return codegen.emit(program("layers", build, (32, 64)), cpu="avx512")
+
+
+def test_identical_layers_share_one_fused_function_and_two_buffers():
+    text = layers(9)
+    assert text.count("static void") == 1
+    assert len(re.findall(r"^  \w+_kernel\(", text, re.M)) == 9
+    assert f"layers_workspace_bytes = {2 * 32 * 64 * 4};" in text
+
+
+def test_a_reshape_is_no_copy():
+    chain = program("p", lambda a: ops.relu(ops.reshape(ops.reshape(a, (6, 35)), (15, 14))), (2, 3, 5, 7))
+    for schedule in ("plain", "tuned"):
+        assert "workspace" not in codegen.emit(chain, schedule=schedule)
+
+
+def test_padding_meets_infinite_constant_weights():
+    """0 × inf is NaN, so the products with padding may be left out only if the weights are finite."""
+    kernel = np.ones((16, 1, 3), np.float32)
+    kernel[:, :, 0] = np.inf
+    y = codegen.compile(program("p", lambda a: ops.conv(a, kernel, padding=1), (1, 1, 4)))(
+        np.ones((1, 1, 4), "f")
+    )
+    np.testing.assert_array_equal(y[0, 0], [np.nan, np.inf, np.inf, np.inf])
+
+
+@pytest.mark.slow
+def test_a_kernel_on_more_than_2_to_the_31_elements():
+    shape = (3, 2**30 - 5)
+    x = np.zeros(shape, np.int8)
+    x[2, -2] = 7
+    both = program("p", lambda a: (a + 1, ops.argmax(a)), shape, dtype="int8")
+    y, at = codegen.compile(both)(x)
+    assert at == x.size - 2
+    assert y[2, -3:].tolist() == [1, 8, 1]
+    assert y.sum(dtype=np.int64) == x.size + 7
