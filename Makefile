@@ -4,6 +4,9 @@ BIN := .venv/bin
 
 .PHONY: demo test test-all lint goldens
 
+# The workers fill the cores, so a kernel's idle threads must not spin.
+test test-all: export OMP_WAIT_POLICY = passive
+
 demo: .venv/installed-base
 	$(BIN)/python examples/demo.py
 

@@ -20,7 +20,7 @@ def pytest_configure(config):
 
 @pytest.fixture
 def nvcc():
-    """Compiles many emitted CUDA texts in one run, as nvcc is slow to start. Gives each kernel's resources."""
+    """Compiles many emitted texts in one run, as nvcc is slow to start. Gives each kernel's resources."""
     from codegen.harness.backends import cubin_of
     from codegen.printers.entry import INCLUDE
     from codegen.runtime.gpu import nvcc

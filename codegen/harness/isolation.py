@@ -26,6 +26,7 @@ def isolated(function: Callable[[], T], seconds: float) -> T:
         child = os.fork()
     if not child:
         try:
+            os.setpgid(0, 0)  # so that an emulator or a compiler that it starts ends with it
             faulthandler.disable()
             # OpenMP's workers belong to a thread and do not survive a fork. A new thread starts its own.
             outcome = ThreadPoolExecutor(1).submit(function)
@@ -42,7 +43,8 @@ def isolated(function: Callable[[], T], seconds: float) -> T:
         answer = b""
     finally:
         ours.close()
-        os.kill(child, signal.SIGKILL)
+        os.setpgid(child, child)  # it may not have got that far
+        os.killpg(child, signal.SIGKILL)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if not answer:
         raise Died(

@@ -71,7 +71,8 @@ def test_texts_in_one_folder_share_a_header(exactop, argmax):
 
 def test_a_schedule_comes_from_a_file(exactop):
     Path("my steps.py").write_text(
-        "import codegen\ndef halves(program, target):\n    return codegen.schedule(program, target).split('index', i=2)\n"
+        "import codegen\ndef halves(program, target):\n"
+        "    return codegen.schedule(program, target).split('index', i=2)\n"
         "def broken(program):\n    return 1 / 0\n"
     )
     assert "i_outer" in exactop("emit", "argmax.onnx", "--schedule", "my steps.py:halves").stdout

@@ -141,7 +141,8 @@ def test_orphans_fail_and_are_pruned_only_by_a_whole_run(golden):
 
 def test_settings_pick_targets_cpus_and_schedules(golden):
     PLAIN.with_name("steps.py").write_text(
-        "import codegen\ndef halves(program, cpu):\n    return codegen.schedule(program, cpu=cpu).split('index', i=2)\n"
+        "import codegen\ndef halves(program, cpu):\n"
+        "    return codegen.schedule(program, cpu=cpu).split('index', i=2)\n"
     )
     settle('\ufefftargets = ["c"]\r\ncpus = ["neon"]\r\nschedules = ["steps.py:halves"]\r\nstandalone = true')
     assert golden("update", "--prune").exit_code == 0

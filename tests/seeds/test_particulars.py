@@ -1,4 +1,4 @@
-"""What those projects' tests ask beyond a right result: literal numbers, memory, a schedule, a huge tensor."""
+"""What the workloads ask beyond a right result: literal numbers, memory, a schedule, a huge tensor."""
 
 import re
 import tracemalloc

@@ -116,7 +116,7 @@ def _emitted(
         if judgement.verdict in (*FAULTS, "inconclusive"):
             raise AssertionError(judgement.report)
         if judgement.verdict != "pass":
-            pytest.skip(f"the golden could not be run, and so is not updated: {judgement.report}")
+            pytest.skip(f"the golden cannot be run here, and its file stays as it is: {judgement.report}")
 
     return variant.emit(program), suffix, judge
 
