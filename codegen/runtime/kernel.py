@@ -1,6 +1,7 @@
 """A compiled program as users hold it: one checked front for every way of running a text."""
 
 import ctypes
+import mmap
 import statistics
 import time
 from abc import ABC, abstractmethod
@@ -21,12 +22,17 @@ _SAMPLE_SECONDS = 2e-4  # a sample repeats the call until it is this long, to hi
 
 
 def aligned_empty(shape: Shape, dtype: DType, size: int) -> Array:
-    """An unset array of `size` bytes that starts on a cache line."""
+    """An unset array of `size` bytes that starts on a cache line, or on a page if it is large.
+
+    malloc tends to put an output a few lines further into its page than the input before it. Each load
+    would then wait for a store just made, whose address has the same low bits.
+    """
+    step = ALIGNMENT if size < 16 * mmap.PAGESIZE else mmap.PAGESIZE
     try:
-        raw = np.empty(size + ALIGNMENT, np.uint8)
+        raw = np.empty(size + step, np.uint8)
     except (MemoryError, ValueError):
         raise Error(f"there is no memory for {type_text(dtype, shape)}, which is {size:,} bytes.") from None
-    return np.ndarray(shape, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % ALIGNMENT)
+    return np.ndarray(shape, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % step)
 
 
 def byte_size(value: Value) -> int:
