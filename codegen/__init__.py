@@ -7,16 +7,29 @@ from typing import TYPE_CHECKING
 
 from refimpl.lazy import exports
 
-__all__ = ["Kernel", "OnnxBackend", "Schedule", "compile", "emit", "load_kernel", "schedule", "strategies"]
+__all__ = [
+    "Kernel",
+    "OnnxBackend",
+    "Schedule",
+    "compile",
+    "compute",
+    "emit",
+    "load_kernel",
+    "reduce",
+    "schedule",
+    "strategies",
+]
 
 if TYPE_CHECKING:
     from codegen.api import Kernel, Schedule, compile, emit, schedule, strategies
+    from codegen.custom import compute, reduce
     from codegen.harness.foreign import load_kernel
     from codegen.harness.onnx_backend import OnnxBackend
 else:
     __getattr__ = exports(
         globals(),
         dict.fromkeys(__all__, "codegen.api")
+        | dict.fromkeys(["compute", "reduce"], "codegen.custom")
         | {"load_kernel": "codegen.harness.foreign", "OnnxBackend": "codegen.harness.onnx_backend"},
     )
 

@@ -49,6 +49,7 @@ class Compiled:
 
 
 C, CUDA, CUDA_EMULATED = Compiled("c"), Compiled("cuda"), Compiled("cuda-emulated")
+LOOPS = Compiled("loops")
 CINN = Compiled("cinn")
 
 

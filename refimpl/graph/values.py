@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
@@ -13,7 +14,10 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from refimpl.errors import Error
 from refimpl.graph.dtypes import Array, DType, Shape, as_dtype, type_text
-from refimpl.graph.shapes import Ints, as_shape
+from refimpl.graph.shapes import Ints, as_int, as_shape
+
+ELEMENT = "element"  # the op of `x[i, j]`, which only the formulas of `codegen.compute` have
+IN_FORMULA = ContextVar("in_formula", default=False)
 
 
 def _operator(op: str, *, reflected: bool = False) -> Callable[..., Value]:
@@ -56,10 +60,27 @@ class Value:
     def __bool__(self) -> bool:
         raise Error(f"{described(self)}, and has no truth value until it is run. Use ops.where.")
 
+    def __getitem__(self, at: Any) -> Value:
+        if not IN_FORMULA.get():
+            raise Error(f"{described(self)}, and only a formula can index it. Use ops.slice or ops.take.")
+        indices = [
+            each if isinstance(each, Value) else constant(as_int(each, "an index"), "int64")
+            for each in (at if isinstance(at, tuple) else [at])
+        ]
+        if len(indices) != self.ndim:
+            raise Error(f"{described(self)}, so it needs {self.ndim} indices, not {len(indices)}.")
+        for each in indices:
+            if each.dtype.kind not in "iu" or each.shape:
+                raise Error(f"an index must be one integer, but {described(each)}.")
+        return Node.make(ELEMENT, [self, *indices], {}, [("", (), self.dtype)]).outputs[0]
+
+    __iter__ = None  # or else Python would iterate by indexing
+
     __add__, __radd__ = _operators("add")
     __sub__, __rsub__ = _operators("subtract")
     __mul__, __rmul__ = _operators("multiply")
     __truediv__, __rtruediv__ = _operators("divide")
+    __floordiv__, __rfloordiv__ = _operators("floor_divide")
     __mod__, __rmod__ = _operators("remainder")
     __pow__, __rpow__ = _operators("pow")
     __matmul__, __rmatmul__ = _operators("matmul")

@@ -11,6 +11,7 @@ from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, checker, 
 
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import Array, Node, Program, Value, placeholder, rebuild
+from refimpl.graph.custom import COMPUTE, expanded
 from refimpl.graph.dtypes import FLOATS, as_dtype
 from refimpl.graph.elementwise import astype
 from refimpl.onnx.files import TEXT_SUFFIX, write_file
@@ -41,6 +42,11 @@ def to_onnx(program: Program) -> ModelProto:
     """A program as an ONNX model, with static shapes. `load` gives the same program back."""
     if not isinstance(program, Program):
         raise Error(f"only a Program can be saved, not a {type(program).__name__}.")
+    program = expanded(program)
+    if opaque := [node.outputs[0].name for node in program.nodes if node.op == COMPUTE]:
+        raise Unsupported(
+            f"cannot save {opaque[0]!r}: ONNX has no formulas. Give it a Program as reference=."
+        )
     size = sum(value.size * value.dtype.itemsize for value in program.constants)
     if size >= checker.MAXIMUM_PROTOBUF:
         raise Unsupported(

@@ -8,6 +8,7 @@ import numpy as np
 
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import SIGNATURES, Array, Node, Program, Value
+from refimpl.graph.custom import COMPUTE
 from refimpl.ops.records import RECORDS, Record
 
 T = TypeVar("T")
@@ -15,6 +16,9 @@ T = TypeVar("T")
 
 def record_of(op: str) -> Record:
     """An op's record, from the module that has the name of its family."""
+    if op == COMPUTE:
+        record: Record = import_module("refimpl.ops.custom").RECORD
+        return record
     if op not in RECORDS and op in SIGNATURES:
         import_module(f"refimpl.ops.{SIGNATURES[op].family}")
     if op not in RECORDS:

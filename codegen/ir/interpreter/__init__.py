@@ -1,1 +1,1 @@
-"""A checking interpreter for the loop IR. It shares no arithmetic with the C helpers or with the reference."""
+"""A checking interpreter for the loop IR. It shares no arithmetic with the C helpers or the reference."""

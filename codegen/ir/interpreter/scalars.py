@@ -72,6 +72,8 @@ _FUNCTIONS: dict[str, Scalar] = {
     "gelu": _gelu,
     "gelu_tanh": lambda x: _gated(x, _sigmoid(np.sqrt(8 / _PI) * (x + _LONG("0.044715") * x**3))),
     "swish": lambda x, alpha: _gated(x, _sigmoid(alpha * x)),
+    "silu": lambda x: _gated(x, _sigmoid(x)),
+    "softplus": lambda x: np.logaddexp(0, x),
     "mish": lambda x: _gated(x, np.tanh(np.logaddexp(0, x))),
 }
 
