@@ -1,0 +1,249 @@
+"""Seeded random programs, and random schedules for them."""
+
+import math
+import random
+from dataclasses import dataclass, field
+
+import numpy as np
+
+import codegen
+import refimpl
+from codegen.scheduling.machines import CPUS
+from refimpl import ops
+
+SIZES = (1, 2, 3, 4, 4, 5, 6, 7, 8, 9, 12, 16, 17, 20)
+DTYPES = ("float32",) * 6 + ("int32", "int32", "float64", "float16", "int8", "uint16", "int64")
+MAX_ELEMENTS = 300
+ROUNDING = ("split_reduction", "use_fma")
+
+
+class Graph:
+    """Grows a program op by op. Every name starts with `prefix`, so that programs can be put side by side."""
+
+    def __init__(self, rng, prefix):
+        self.rng, self.prefix, self.inputs, self.count = rng, prefix, {}, 0
+        self.numbers = np.random.default_rng(rng.getrandbits(32))
+
+    def name(self):
+        self.count += 1
+        return f"{self.prefix}t{self.count}"
+
+    def leaf(self, shape, dtype, low=-9, high=9, constants=0.3):
+        if "float" in str(dtype):
+            data = self.numbers.standard_normal(shape).astype(dtype)
+            data = np.where(self.numbers.random(shape) < 0.3, np.rint(data), data)  # ties and zeros
+        else:
+            data = self.numbers.integers(low, high + 1, shape).astype(dtype)
+        if self.rng.random() < constants:
+            return refimpl.constant(data, name=self.name())
+        value = refimpl.placeholder(self.name(), shape, dtype)
+        self.inputs[value] = data
+        return value
+
+    def partner(self, x, values):
+        fitting = [y for y in values if y.dtype == x.dtype and y.ndim == x.ndim and y is not x]
+        fitting = [
+            y for y in fitting if all(a == b or 1 in (a, b) for a, b in zip(x.shape, y.shape, strict=True))
+        ]
+        if fitting and self.rng.random() < 0.7:
+            return self.rng.choice(fitting)
+        return self.leaf([self.rng.choice((n, n, 1)) for n in x.shape[self.rng.randint(0, 1) :]], x.dtype)
+
+    def after(self, x, values):
+        """A random op on x."""
+        rng, pick, name = self.rng, self.rng.choice, self.name()
+        axis = rng.randrange(max(x.ndim, 1))
+        axes = rng.sample(range(x.ndim), rng.randint(min(1, x.ndim), min(2, x.ndim)))
+        keep, window = rng.random() < 0.6, [rng.randint(1, 3) for _ in x.shape[2:]]
+        slide = {"stride": rng.randint(1, 2), "padding": rng.randint(0, 1)}
+        bit = rng.randint(0, 1)
+
+        def other():
+            return self.partner(x, values)
+
+        def regrouped():
+            first = pick([n for n in range(1, x.size + 1) if x.size % n == 0])
+            return ops.reshape(x, (first, x.size // first), name=name)
+
+        def taken():
+            indices = self.leaf([pick(SIZES[:8])], "int64", -x.shape[axis], x.shape[axis] - 1)
+            return ops.take(x, indices, axis=axis, name=name)
+
+        def sliced():
+            step = pick((1, 2, 3, -1, -2))
+            return ops.slice(x, [bit if step > 0 else -1], [99 * step], axes=[axis], steps=[step], name=name)
+
+        makers = {
+            lambda: pick((ops.negative, ops.abs, ops.relu, ops.sign))(x, name=name): 3,
+            lambda: pick((ops.add, ops.subtract, ops.multiply, ops.maximum))(x, other(), name=name): 8,
+            lambda: ops.where(ops.less(x, other(), name=self.name()), x, other(), name=name): 2,
+            lambda: ops.astype(x, pick((*DTYPES, "bool")), name=name): 2,
+            lambda: pick((ops.sum, ops.sum, ops.max, ops.min))(x, axis=axes, keepdims=keep, name=name): 7,
+            lambda: pick((ops.argmax, ops.argmin))(x, axis=axis, keepdims=keep, name=name): 2,
+            lambda: ops.matmul(x, self.leaf([*x.shape[-1:], pick(SIZES)], x.dtype), name=name): 6,
+            lambda: ops.conv(
+                x, self.leaf([pick(SIZES[:6]), *x.shape[1:2], *window], x.dtype), **slide, name=name
+            ): 3,
+            lambda: pick((ops.max_pool, ops.avg_pool))(x, window, **slide, name=name): 3,
+            lambda: ops.permute_dims(x, rng.sample(range(x.ndim), x.ndim), name=name): 3,
+            lambda: ops.concat([x, pick((x, self.leaf(x.shape, x.dtype)))], axis=axis, name=name): 1,
+            lambda: ops.pad(x, [(rng.randint(0, 2), bit) for _ in x.shape], name=name): 1,
+            lambda: pick((ops.sort, ops.argsort, ops.cumulative_sum))(x, axis=axis, name=name): 2,
+            lambda: pick((ops.softmax, ops.log_softmax))(x, axis=axis, name=name): 1,
+            lambda: ops.tanh(x, name=name): 0.5,
+            lambda: ops.layer_norm(x, self.leaf(x.shape[-1:], x.dtype), name=name): 1,
+            regrouped: 1.5,
+            taken: 1,
+            sliced: 2,
+        }
+        return rng.choices(list(makers), list(makers.values()))[0]()
+
+
+def random_program(rng, prefix):
+    """A program, and inputs for it."""
+    graph = Graph(rng, prefix)
+    shape = [MAX_ELEMENTS + 1]
+    while math.prod(shape) > MAX_ELEMENTS:
+        shape = rng.choices(SIZES, k=rng.choice((1, 2, 2, 2, 3, 3, 4)))
+    values, length = [graph.leaf(shape, rng.choice(DTYPES), constants=0)], rng.randint(2, 6)
+    while len(values) < length:
+        x = (
+            values[-1]
+            if values[-1].ndim and rng.random() < 0.8
+            else rng.choice([x for x in values if x.ndim])
+        )
+        try:
+            y = graph.after(x, values)
+        except refimpl.Error:  # the op does not take that rank or dtype
+            continue
+        if 0 < y.size <= 2 * MAX_ELEMENTS:
+            values.append(y)
+    outputs = {y.name: y for y in values[1:] if y is values[-1] or rng.random() < 0.15}
+    program = refimpl.Program(f"{prefix}case", graph.inputs, outputs)
+    return program, {x.name: array for x, array in graph.inputs.items()}
+
+
+@dataclass
+class Walk:
+    """Tries random directives on a schedule, and keeps those that are accepted."""
+
+    rng: random.Random
+    program: refimpl.Program
+    steps: codegen.Schedule
+    refusals: list = field(default_factory=list)
+
+    def attempt(self, name, *args, **keywords):
+        try:
+            self.steps = getattr(self.steps, name)(*args, **keywords)
+        except refimpl.Error as error:
+            self.refusals.append(str(error))
+            return False
+        return True
+
+    def factor(self):
+        return self.rng.choice((1, 2, 2, 3, 4, 4, 5, 8, 16))
+
+    def share(self, stage, host):
+        """Makes the outer loops of two stages alike, and computes one in the other."""
+        rng, stages = self.rng, self.steps.stages
+        pairs = list(
+            zip(*([x for x, n in stages[each].items() if n > 1] for each in (stage, host)), strict=False)
+        )
+        if pairs and rng.random() < 0.4:
+            factor = self.factor()
+            for each, loop in zip((stage, host), rng.choice(pairs[:2]), strict=True):
+                self.attempt("split", each, **{loop: factor})
+        loops = list(self.steps.stages[host])
+        placed = (x for x in rng.sample(loops, len(loops)) if self.attempt("compute_at", stage, host, x))
+        if (loop := next(placed, None)) and rng.random() < 0.7:
+            self.attempt("store_at", stage, rng.choice([loop, loop, *loops[: loops.index(loop)], "i"]))
+
+    def tile(self, stage, loops):
+        """An unrolled loop around a vector loop, as in a register tile or a transpose."""
+        row, column = self.rng.sample(loops, 2)
+        if self.attempt("split", stage, **{row: self.rng.choice((3, 4, 8))}):
+            rest = [x for x in self.steps.stages[stage] if x not in (f"{row}_inner", column)]
+            self.attempt("reorder", stage, *rest, f"{row}_inner", column)
+            self.attempt("vectorize", stage, column, lanes=self.rng.choice((4, 8, None)))
+            self.attempt("reorder", stage, column, f"{row}_inner")
+            self.attempt("unroll", stage, f"{row}_inner")
+
+    def step(self, among=()):
+        rng, pick, stages = self.rng, self.rng.choice, self.steps.stages
+        names = list(stages)
+        reductions = [name for name in names if self.steps._plan[name].reduction]
+        stage = pick(among or names + reductions)
+        loops = list(stages[stage]) or ["none"]
+        at, loop, later = rng.randrange(len(loops)), pick(loops), names[names.index(stage) + 1 :] or names
+        tensor = pick([x.buffer.name for x in self.steps._plan[stage].reads] or ["none"])
+        rank = len(self.steps._plan[stage].outputs[0].shape)
+        moves = {
+            lambda: self.attempt("split", stage, **{loop: self.factor()}): 4,
+            lambda: self.attempt("fuse", stage, *loops[at : at + rng.randint(2, 3)]): 2,
+            lambda: self.attempt("reorder", stage, *rng.sample(loops, rng.randint(1, len(loops)))): 4,
+            lambda: self.attempt("unroll", stage, loop): 2,
+            lambda: self.attempt("vectorize", stage, loops[-1], lanes=pick((None, None, 2, 4, 8, 16))): 4,
+            lambda: self.attempt("parallel", stage, *loops[at : at + rng.randint(1, 2)]): 2,
+            lambda: self.attempt("inline", stage): 1,
+            lambda: self.share(stage, pick(later[:2])): 4,
+            lambda: len(loops) > 1 and self.tile(stage, loops): 1,
+            lambda: self.attempt("store_at", stage, loop): 0.5,
+            lambda: self.attempt("store_as", stage, *rng.sample(range(rank), rank)): 1,
+            lambda: self.attempt("cache_read", stage, tensor, at=pick((None, loop, loop))): 3,
+            lambda: self.attempt("prefetch", stage, tensor, at=loop): 0.5,
+            lambda: self.attempt("accumulate_at", stage, loop): 0.2 + 4 * (stage in reductions),
+            lambda: self.attempt("split_reduction", stage, **{loop: self.factor()}): 0.1
+            + 2 * (stage in reductions),
+            lambda: self.attempt("split_reduction", stage, loop): stage in reductions,
+            lambda: self.attempt("use_fma", stage): 0.1 + (stage in reductions),
+        }
+        rng.choices(list(moves), list(moves.values()))[0]()
+
+    def go(self):
+        for node in self.program.nodes:
+            self.attempt(
+                "use_strategy", node.outputs[0].name, self.rng.choice([*codegen.strategies(node.op)])
+            )
+        for stage in self.steps.stages:
+            if self.rng.random() < 0.25:
+                self.attempt("inline", stage)
+        for stage in reversed(self.steps.stages if self.rng.random() < 0.6 else ()):
+            plan = self.steps._plan
+            if stage in plan and (readers := plan.readers(plan[stage])):
+                host = self.rng.choice(readers)
+                if self.rng.random() < 0.3:
+                    self.step([host.name])
+                self.share(stage, self.rng.choice([host, plan.root(host)]).name)
+        for _ in range(self.rng.randint(4, 12) * min(len(self.steps.stages), 3)):
+            self.step()
+
+
+@dataclass
+class Case:
+    seed: int
+    cpu: str
+    program: refimpl.Program
+    inputs: dict
+    steps: codegen.Schedule
+    refusals: list
+
+    def __str__(self):
+        return f"seed {self.seed}\n{self.program}\n{self.steps}"
+
+    @property
+    def keeps_rounding(self):
+        return all(name not in ROUNDING for name, _, _ in self.steps.directives)
+
+    @property
+    def has_transcendentals(self):
+        return any(node.op in ("softmax", "log_softmax", "tanh") for node in self.program.nodes)
+
+
+def random_case(seed):
+    rng, cpu = random.Random(seed), list(CPUS)[seed % len(CPUS)]
+    program, inputs = random_program(rng, f"p{seed}_")
+    walk = Walk(
+        rng, program, codegen.schedule(program, start="tuned" if seed % 11 == 0 else "plain", cpu=cpu)
+    )
+    walk.go()
+    return Case(seed, cpu, program, inputs, walk.steps, walk.refusals)
