@@ -34,9 +34,9 @@ def _hard_swish(x: Expr) -> Expr:
 
 
 elementwise("gelu", lambda x, approximate: prim("gelu_tanh" if approximate == "tanh" else "gelu", x))
-elementwise("swish", lambda x, alpha: prim("swish", x, alpha))
+elementwise("swish", lambda x, alpha: prim("silu", x) if alpha == 1 else prim("swish", x, alpha))
 elementwise("mish", lambda x: prim("mish", x))
-elementwise("softplus", lambda x: prim("relu", x) + prim("log1p", prim("exp", -prim("abs", x))))
+elementwise("softplus", lambda x: prim("softplus", x))
 elementwise("softsign", _softsign)
 elementwise("elu", _elu)
 elementwise("selu", _elu)

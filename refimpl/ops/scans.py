@@ -130,6 +130,7 @@ SCANS = [
     Case("columns_reverse", (7, 17), axis=0, reverse=True),
     Case("middle_exclusive", (2, 7, 3), axis=1, exclusive=True),
     Case("exclusive_reverse", (17,), exclusive=True, reverse=True),
+    Case("wide", (3, 275), axis=0),
     Case("empty", (3, 0), axis=1),
 ]
 REDUCTIONS = [

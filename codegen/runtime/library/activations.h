@@ -68,6 +68,12 @@ HELPER $T gate_$t($T x, $T z, $T rest) {
   return unscaled_$t(select_$t(z < 0, fused_$t(finite, small, finite * change), x), 1 + (small + change), z);
 }
 
+//: silu f\d+(x\d+)?
+HELPER $T silu_$t($T x) {
+  const $T small = decay_$t(x), finite = select_$t(small > 0, x, splat_$t(0));
+  return unscaled_$t(select_$t(x < 0, finite * small, x), 1 + small, x);
+}
+
 //: swish f\d+(x\d+)?
 HELPER $T swish_$t($T x, $T alpha) {
   const $T z = alpha * x;
@@ -93,4 +99,14 @@ HELPER $T mish_$t($T x) {
   const $T small = decay_$t(x), finite = select_$t(small > 0, x, splat_$t(0));
   const $T ratio = select_$t(x < 0, small + 1, small) / (small + select_$t(x < 0, splat_$t(2), splat_$t(0.5$f)));
   return unscaled_$t(select_$t(x < 0, finite * small, x), fused_$t(small, ratio, splat_$t(1)), x);
+}
+
+//: softplus f\d+(x\d+)?
+// relu(x) + log(1 + e), with e = exp(-|x|). That logarithm is 2 atanh(s), with s = e / (2 + e) = (e - s e) / 2.
+HELPER $T softplus_$t($T x) {
+  const $T small = exp_$t(-abs_$t(x)), s = small / (2 + small), square = s * s;
+  $T series = splat_$t(0);
+  UNROLLED for (int power = $BITS == 32 ? 15 : 33; power > 1; power -= 2)
+    series = fma_$t(series, square, splat_$t(($E)2 / power));
+  return relu_$t(x) + fma_$t(-s, fma_$t(-series, square, small), small);
 }
