@@ -92,6 +92,7 @@ DISAGREEMENTS: list[tuple[str, str, Callable[[TestCase, Sequence[Array]], str | 
         onnx_runtime_agrees,
     ),
     ("_(bf16|fp16|bfloat16|float16)", "the stored value has more 16-bit roundings", nearer_to_float64),
+    ("dft_inverse", "the stored value has rounding noise where the result is 0", nearer_to_float64),
 ]
 
 
