@@ -12,6 +12,7 @@ COMMANDS = {
     "run": "Run a model, on the exact reference or on a backend.",
     "emit": "Print a model's loops, C or CUDA.",
     "check": "Judge backends against the exact reference.",
+    "fuzz": "Judge a backend on random cases, and shrink its failures.",
     "golden": "Check golden files, or update them with text that has been run.",
     "bench": "Time a model's compiled kernel.",
     "doctor": "Show what each target can do on this machine.",

@@ -41,15 +41,15 @@ class Command(OnnxBackend):
 
     def __init__(self, template: str) -> None:
         try:
-            self._words = shlex.split(template)
+            self.words = shlex.split(template)
         except ValueError as error:
             raise Error(f"cannot split the command {template!r} into words: {error}.") from None
         if "{outputs}" not in template:
             raise Error(
                 f"the command {template!r} needs {{outputs}}, as in 'myrt {{model}} {{inputs}} {{outputs}}'."
             )
-        if not shutil.which(self._words[0]):
-            raise Error(f"the command starts with {self._words[0]!r}, but there is no such executable.")
+        if not shutil.which(self.words[0]):
+            raise Error(f"the command starts with {self.words[0]!r}, but there is no such executable.")
 
     def load(self, model: Model) -> Run:
         def run(*arrays: Array) -> list[Array]:
@@ -68,7 +68,7 @@ class Command(OnnxBackend):
         paths["outputs"].mkdir()
         for at, array in enumerate(arrays):
             np.save(paths["inputs"] / f"input_{at}.npy", array)
-        words = [_FIELD.sub(lambda field: str(paths[field[1]]), word) for word in self._words]
+        words = [_FIELD.sub(lambda field: str(paths[field[1]]), word) for word in self.words]
         done = subprocess.run(
             words, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
         )
