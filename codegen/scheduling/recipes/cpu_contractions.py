@@ -257,7 +257,8 @@ def _outer_products(plan: Plan, name: str, form: Form, large: bool) -> None:
 
     around = [*names(batch), *panels]
     count = trips(loop_named(plan, name, each) for each in around)
-    if fixed or (large and not blocks and count % 8 and count < 24 and not in_place):
+    uneven = count < 8 or (count % 4 and count < 24)  # as pieces for the threads
+    if fixed or (large and not blocks and uneven and not in_place):
         _cache(plan, name, form.wide)  # once for all threads, which then share out the rows too
     elif not in_place:
         _cache(plan, name, form.wide, (around + blocks)[-1] if around + blocks else None)

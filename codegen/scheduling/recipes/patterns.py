@@ -61,7 +61,7 @@ def work(plan: Plan, stage: Stage) -> int:
     if stage.routine:
         own = 16 * max(each.buffer.size for each in (*stage.reads, *stage.writes))
     else:
-        each_trip = 1 if sides(stage) else cost(hot(stage)) + 1
+        each_trip = 1 if sides(stage) else cost(hot(stage)) + 1 + stage.is_map
         own = around * trips(stage.loops) * each_trip // directives.native_lanes(plan, stage)
     return own + sum(work(plan, guest) for guest in plan.guests(stage))
 
