@@ -11,7 +11,7 @@ from codegen.ir.module import Function, Module, Workspace
 from codegen.ir.stmt import Block
 from codegen.ir.verify import verify
 from codegen.passes import flatten, kernels, memory, packing, partition, share, transposes, vectorize
-from codegen.passes.gpu import axes, banks, barriers, buffers, lookahead, vectors
+from codegen.passes.gpu import axes, banks, barriers, buffers, lookahead, tails, vectors
 from codegen.printers.c import CPrinter
 from codegen.printers.cuda import CudaPrinter
 from codegen.printers.entry import INCLUDE
@@ -42,9 +42,11 @@ GPU_PASSES: dict[str, Callable[[Block], Block]] = {
     "converge": barriers.converge,
     "pad shared rows": banks.pad_rows,
     "look ahead": lookahead.look_ahead,
+    "alternate tiles": lookahead.alternate,
     "flatten": flatten.flatten,
     "rejoin": vectors.rejoin,
     "widen": vectors.widen,
+    "bound loops": tails.bound_loops,
     "share": share.share,
 }
 

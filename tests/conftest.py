@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from functools import partial
+from functools import cache, partial
 
 import pytest
 
@@ -16,6 +16,22 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):  # workers inherit the controller's environment
         os.environ["EXACTOP_CACHE"] = folder = tempfile.mkdtemp(prefix="exactop-cache-")
         config.add_cleanup(partial(shutil.rmtree, folder, ignore_errors=True))
+
+
+@cache
+def _why_no_gpu():
+    from codegen.runtime.gpu.device import open_device
+
+    try:
+        open_device()
+    except refimpl.Error as error:
+        return " ".join(str(error).split())
+    return None
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (reason := _why_no_gpu()):
+        pytest.skip(reason)
 
 
 @pytest.fixture

@@ -6,10 +6,31 @@ from collections.abc import Sequence
 from codegen.ir import stmt
 from codegen.ir.expr import Buffer, Expr
 from codegen.ir.module import Function, bound_extents
-from codegen.ir.stmt import GPU_AXES, THREAD_AXES, For
+from codegen.ir.stmt import GPU_AXES, THREAD_AXES, Allocate, Block, For, If
 from codegen.ir.types import Type
+from codegen.passes.gpu.barriers import BARRIER
 from codegen.printers.entry import ModulePrinter
 from codegen.printers.expressions import call
+
+RESIDENT = 512  # threads on a processor, when each has 128 registers
+TILE_REGISTERS = range(64, 89)  # in arrays: enough to tempt ptxas past 128, and few enough to stay within
+
+
+def _registers(block: Block) -> int:
+    """The most that a thread's arrays take at once."""
+    own = [each.buffer for each in block if isinstance(each, Allocate) and each.buffer.scope == "register"]
+    inner = [_registers(each.body) for each in block if isinstance(each, For | If)]
+    return sum(max(buffer.size, buffer.bytes // 4) for buffer in own) + max(inner, default=0)
+
+
+def _launch_bounds(function: Function) -> str:
+    """A block that waits at a barrier in every trip needs another block to keep the processor busy."""
+    threads = math.prod(bound_extents(function)[axis] for axis in THREAD_AXES)
+    loops = [each for each in stmt.walk(function.body) if isinstance(each, For) and each.kind == "serial"]
+    tiled = any(BARRIER in each.body for each in loops) and _registers(function.body) in TILE_REGISTERS
+    if tiled and RESIDENT // threads in (2, 4) and not function.needs_wide_indices:
+        return f"{threads}, {RESIDENT // threads}"
+    return str(threads)
 
 
 class CudaPrinter(ModulePrinter):
@@ -17,10 +38,9 @@ class CudaPrinter(ModulePrinter):
     exported = "EXPORT "
 
     def kernel(self, function: Function, name: str) -> None:
-        threads = math.prod(bound_extents(function)[axis] for axis in THREAD_AXES)
         scratch = [buffer for buffer, _ in function.scratch]
         parameters = self.parameters([*function.params, *scratch], stmt.written(function.body))
-        self.line(f"EXPORT __global__ __launch_bounds__({threads})")
+        self.line(f"EXPORT __global__ __launch_bounds__({_launch_bounds(function)})")
         with self.braces(f"void {name}({', '.join(parameters)})"):
             self.body(function)
 

@@ -5,8 +5,6 @@ import functools
 import pytest
 
 import refimpl
-from codegen.runtime.gpu.device import open_device
-from codegen.runtime.gpu.nvcc import nvcc
 from refimpl import ops
 
 RUNNERS = ["cuda-emulated", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -17,25 +15,6 @@ def program(function, *shapes, dtype="float32"):
     results = function(*inputs)
     results = results if isinstance(results, tuple) else (results,)
     return refimpl.Program("f", inputs, dict(zip("yz", results, strict=False)))
-
-
-@functools.cache
-def _lack(tool):
-    try:
-        tool()
-    except refimpl.Error as error:
-        return " ".join(str(error).split())
-    return None
-
-
-def require_nvcc():
-    if reason := _lack(nvcc):
-        pytest.skip(reason)
-
-
-def require(target):
-    if target == "cuda" and (reason := _lack(open_device)):
-        pytest.skip(reason)
 
 
 def turned(x):
@@ -69,6 +48,7 @@ CASES = {
     "channels last": (program(lambda a: ops.permute_dims(a, (0, 2, 3, 1)), (2, 9, 5, 7)), "__shared__"),
     "short row sums": (program(along(ops.sum, 1), (37, 13)), "exchange_f32"),
     "row maxima": (program(along(ops.max, 1), (5, 1204)), "maximum_all_parts"),
+    "long row sums": (program(along(ops.sum, 1), (3, 5003)), "k_outer < "),
     "column means": (program(along(ops.mean, 0), (75, 132)), "store_f32x4"),
     "channel sums": (program(along(ops.sum, (0, 2, 3)), (3, 5, 6, 6), dtype="int16"), "exchange_i"),
     "split sum": (program(ops.sum, (40003,)), "y_merged_kernel"),
@@ -104,6 +84,8 @@ LARGE_CASES = {
     "softmax of rows too long to hold": program(ops.softmax, (40, 20001)),
     "softmax of too few rows": program(ops.softmax, (2, 70000)),
     "row sums": program(along(ops.sum, 1), (9000, 260)),
+    "argmax of many rows": program(along(ops.argmax, 1), (4300, 1019), dtype="int8"),
+    "sum with a ragged end": program(ops.sum, (5000003,), dtype="int32"),
     "column sums": program(along(ops.sum, 0), (1500, 1028)),
     "matmul": program(ops.matmul, (1400, 20), (20, 1500)),
     "long matmul": program(ops.matmul, (250, 1030), (1030, 260)),

@@ -46,13 +46,13 @@ def _with_one_writer(block: Block, unbound: dict[str, Var]) -> Block:
     return tuple(result)
 
 
-def _reads(each: Stmt) -> list[Buffer]:
+def reads(each: Stmt) -> list[Buffer]:
     roots = (*each.indices, each.value) if isinstance(each, Store) else stmt.expressions(each)
     return [read.buffer for read in build.loads(roots)]
 
 
 def _own_touches(each: Stmt) -> Touches:
-    found = [(buffer, False) for buffer in _reads(each)]
+    found = [(buffer, False) for buffer in reads(each)]
     found += [(each.buffer, True)] if isinstance(each, Store) else []
     return frozenset(touch for touch in found if _is_common(touch[0]))
 
@@ -115,12 +115,12 @@ def _guarded(condition: Expr, block: Block, inner: set[Buffer], ready: set[Buffe
     result: list[Stmt] = []
     for each in block:
         written = stmt.written((each,))
-        reads = {buffer for part in stmt.walk((each,)) for buffer in _reads(part)}
+        sources = {buffer for part in stmt.walk((each,)) for buffer in reads(part)}
         if isinstance(each, Allocate) and not _is_common(each.buffer):
             inner.add(each.buffer)
         if isinstance(each, Allocate | Comment) or each == BARRIER:
             result.append(each)
-        elif not _has_barrier(each) and written and written <= inner and reads <= ready:
+        elif not _has_barrier(each) and written and written <= inner and sources <= ready:
             ready |= written
             result.append(each)
         elif _has_barrier(each) or _has_shuffle(each):

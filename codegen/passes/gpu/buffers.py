@@ -78,7 +78,7 @@ def _private(buffer: Buffer, accesses: Sequence[Access], writers: Sequence[str])
     return replace(buffer, shape=tuple(size for size in sizes if size > 1), scope="register", order=()), place
 
 
-def _copies(buffer: Buffer, scope: str, counters: Sequence[Expr]) -> Move:
+def copies(buffer: Buffer, scope: str, counters: Sequence[Expr]) -> Move:
     """A buffer with a copy for each value of some counters."""
     order = buffer.order and (*range(len(counters)), *(len(counters) + axis for axis in buffer.order))
     shape = (*(each.span[1] + 1 for each in counters), *buffer.shape)
@@ -104,14 +104,14 @@ def place_buffers(block: Block) -> Block:
         outside = [allocated[buffer][axis] for axis in reversed(THREAD_AXES) if axis in allocated[buffer]]
         together = [axis for axis in THREAD_AXES if axis in writers[buffer] - allocated[buffer].keys()]
         own = _private(buffer, accesses[buffer], together) if buffer.scope == "local" else None
-        shared = _copies(buffer, "shared", outside)
+        shared = copies(buffer, "shared", outside)
         if own and own[0].bytes <= GPU.stack_bytes:
             moves[buffer] = own
         elif (together or buffer.scope == "shared") and shared_bytes(shared[0]) <= room:
             moves[buffer] = shared
             room -= shared_bytes(shared[0])
         elif buffer.scope == "local":
-            moves[buffer] = _copies(buffer, "scratch", blocks + outside)
+            moves[buffer] = copies(buffer, "scratch", blocks + outside)
         else:
             raise Error(
                 f"{buffer.name!r} needs {shared[0].bytes} bytes of shared memory, and {room} of a block's "

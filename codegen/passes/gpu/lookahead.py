@@ -1,19 +1,24 @@
 """Loads a loop's next shared tiles into registers while it works on the present ones.
 
-                                    next = a[0]
-for k:                              for k:
-  tile = a[k]                         tile = next
-  barrier                             barrier
-  ... tile ...                        next = a[k + 1]
-                                      ... tile ...
+                         look_ahead:               alternate:
+                         next = a[0]               next = a[0]
+for k:                   for k:                    for k:
+  barrier                  barrier
+  tile = a[k]              tile = next               tile[k % 2] = next
+                           next = a[k + 1]           next = a[k + 1]
+  barrier                  barrier                   barrier
+  ... tile ...             ... tile ...              ... tile[k % 2] ...
+
+The loads stand before the barrier, which does not wait for them. After it, nvcc may sink them below the work.
 """
 
 from dataclasses import replace
 
 from codegen.ir import build, stmt
 from codegen.ir.expr import Buffer, Const, Expr
-from codegen.ir.stmt import Allocate, Block, Comment, For, If, Stmt, Store
-from codegen.passes.gpu.barriers import BARRIER
+from codegen.ir.stmt import GPU_AXES, Allocate, Block, Comment, For, If, Stmt, Store
+from codegen.passes.gpu.barriers import BARRIER, reads
+from codegen.passes.gpu.buffers import SHARED_BYTES, copies, moved, shared_bytes
 
 MAX_BYTES = 128  # that a thread holds of one tile
 
@@ -47,7 +52,7 @@ def _ahead(loop: For, changing: set[Buffer]) -> Block:
                 for x in (loop.start, loop.var + 1)
             )
             ahead = Comment("the next trip's tiles"), *stmt.when(loop.var + 1 < loop.stop, then)
-            return *held, *now, replace(loop, body=(*body, each, *ahead, *loop.body[at + 1 :]))
+            return *held, *now, replace(loop, body=(*body, *ahead, *loop.body[at:]))
         found = _copy(each)
         if found and changing.isdisjoint(read.buffer for read in build.loads([found[0].value])):
             store, loops = found
@@ -77,3 +82,39 @@ def look_ahead(block: Block) -> Block:
         return (each,)
 
     return stmt.transform(block, rule)
+
+
+def _unrepeated(block: Block) -> list[For]:
+    """The loops that a thread enters at most once."""
+    found = []
+    for each in block:
+        if isinstance(each, If):
+            found += _unrepeated(each.body + each.otherwise)
+        elif isinstance(each, For):
+            found += _unrepeated(each.body) if each.kind in GPU_AXES else [each]
+    return found
+
+
+def alternate(block: Block) -> Block:
+    """With two copies of each tile, a thread may fill the next while others still read the present one.
+
+    That saves one of a trip's two barriers, in a kernel whose threads have nothing else in common.
+    """
+    loop = next((each for each in _unrepeated(block) if each.body.count(BARRIER) == 2), None)
+    if not loop or loop.kind != "serial" or list(stmt.walk(block)).count(BARRIER) != 2:
+        return block
+    first, second = (at for at, each in enumerate(loop.body) if each == BARRIER)
+    before, filling, work = loop.body[:first], loop.body[first + 1 : second], loop.body[second:]
+    tiles = [x.buffer for x in loop.body if isinstance(x, Allocate) and x.buffer.scope == "shared"]
+    common = {buffer for buffer in stmt.written(block) if buffer.scope != "register"}
+    if (
+        any(common.difference(tiles).intersection(reads(each)) for each in stmt.walk(block))
+        or any(common.intersection(reads(each)) for each in stmt.walk(before + filling))
+        or not stmt.written(before + work).isdisjoint(tiles)
+        or any(tile.bytes != shared_bytes(tile) for tile in tiles)
+        or 2 * sum(shared_bytes(buffer) for buffer in common if buffer.scope == "shared") > SHARED_BYTES
+    ):
+        return block
+    shorter = replace(loop, body=before + filling + work)
+    block = stmt.transform(block, lambda each: (shorter if each == loop else each,))
+    return moved(block, {tile: copies(tile, "shared", [loop.var % 2]) for tile in tiles})

@@ -8,6 +8,7 @@ import itertools
 from dataclasses import dataclass
 
 from codegen.ir.stages import Loop, trips
+from codegen.ir.stmt import THREAD_AXES
 from codegen.scheduling import binding, reductions, storage
 from codegen.scheduling import loops as directives
 from codegen.scheduling.machines import GPU
@@ -151,9 +152,14 @@ def contraction(plan: Plan, name: str) -> None:
     arrange(plan, name, [*outer, *blocks, step, term, *strips, *threads, *runs])
     bind_blocks(plan, name, [*outer, *blocks])
     shared = [_cached(plan, name, tensor, step, "shared") for tensor in tensors]
+    # Shared memory serves a warp's 16-byte loads in two turns, not four, if neighbouring threads read in
+    # pairs. So threads 0 and 1 have the same columns, and threads 0 and 2 the same rows.
     arrange(plan, name, [*threads, term, strips[0], runs[0], strips[1], runs[1]])
-    bind(plan, name, threads[0], "threadIdx.y")
-    bind(plan, name, threads[1], "threadIdx.x")
+    if tiling.each[0] * width >= GPU.vector_bytes <= tiling.each[1] * width:
+        pairs, pair_row = cut(plan, name, threads[0], 2)
+        threads = pairs, threads[1], pair_row
+    for loop, axis in zip(reversed(threads), THREAD_AXES, strict=False):
+        bind(plan, name, loop, axis)
     _unrolled(plan, name, [term], None)
     for tensor in shared:
         own = _cached(plan, name, tensor, term, "local")

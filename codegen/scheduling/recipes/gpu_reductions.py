@@ -25,6 +25,7 @@ from codegen.scheduling.recipes.gpu_launches import (
 from codegen.scheduling.recipes.patterns import (
     IRREGULAR,
     arrange,
+    even_size,
     free_loops,
     hot,
     loop_named,
@@ -37,6 +38,7 @@ from codegen.scheduling.recipes.patterns import (
 MAX_TAPS = 64  # of a window that is unrolled whole
 FEW_TERMS = 8  # are not worth sharing out
 HELD = 32  # elements of a row that a thread keeps in registers
+LONG_SHARE = 16  # accesses of a thread, beside which merging its result with the team's costs little
 MAX_TEAM = 512  # threads on one row that is held in registers
 
 
@@ -54,10 +56,10 @@ class Team:
         return ("threadIdx.y", "threadIdx.x") if self.along else ("threadIdx.x", "threadIdx.y")
 
 
-def _team(count: int, steps: int, along: bool, most: int = BLOCK) -> Team:
-    """For `count` rows of `steps` accesses. Four for each thread keep memory busy, unless threads are few."""
+def _team(count: int, steps: int, along: bool, most: int = BLOCK, share: int = 4) -> Team:
+    """For `count` rows of `steps` accesses. A thread makes `share` of them, unless threads would be few."""
     if along:
-        each = 4 if count * steps >= 4 * BUSY else 1
+        each = share if count * steps >= 2 * share * BUSY else 4 if count * steps >= 4 * BUSY else 1
         threads = min(max(power_above(-(-steps // each)), min(power_above(steps), 8)), most)
         return Team(threads, min(max(BLOCK // 2 // threads, 1), power_above(count)), along)
     width = min(power_above(count), WARP)
@@ -147,13 +149,14 @@ def reduction(plan: Plan, name: str) -> None:
     count = trips(spatial)
     lanes = _lanes(plan[name], terms) if along else 1
     across = _lanes(plan[name], results) if results and not along and count >= 4 * WARP else 1
-    team = _team(-(-count // across), -(-terms.extent // lanes), along)
+    team = _team(-(-count // across), -(-terms.extent // lanes), along, share=LONG_SHARE)
 
     # With too few blocks to fill the device, several share each sum. A thread still gets several steps.
     blocks, stride_ = -(-count // (team.rows * across)), team.threads * lanes
     parts = min(BUSY // (blocks * team.rows * team.threads), terms.extent // (4 * stride_))
     if parts > 1 and blocks < 2 * PROCESSORS and terms.extent > 32 * stride_:
-        part, inner = cut(plan, name, terms.name, -(-terms.extent // (parts * stride_)) * stride_)
+        longest = -(-terms.extent // (parts * stride_)) * stride_
+        part, inner = cut(plan, name, terms.name, even_size(terms.extent, longest, stride_))
         reductions.split_reduction(plan, name, part)
         arrange(plan, name, [part, *names(filter(None, [results])), inner])
         binding.bind(plan, name, part, "blockIdx.y")
@@ -210,10 +213,12 @@ def _slides(stage: Stage) -> bool:
 
 def share_rows(plan: Plan, name: str) -> bool:
     """Makes one kernel of a stage and its producers, if they work row by row. Gives whether they do."""
+    if sides(plan[name]) or not (producers := rows.members_of(plan, plan[name], 0)):
+        return False
     before = plan.copy()
-    for each in [plan[name], *rows.members_of(plan, plan[name], 0)]:
+    for each in [plan[name], *producers]:
         _rows_first(before, each.name)
-    found = None if sides(plan[name]) else _group(before, name)
+    found = _group(before, name)
     if not found:
         return False
     depth, members = found
