@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint goldens
+.PHONY: demo test test-all lint goldens gpu-setup gpu-check
 
 # The workers fill the cores, so a kernel's idle threads must not spin.
 test test-all: export OMP_WAIT_POLICY = passive
@@ -27,10 +27,18 @@ lint: .venv/installed-lint
 goldens: .venv/installed-base
 	$(BIN)/exactop golden update goldens --prune
 
+# For a machine with a GPU. Only gpu-setup needs the network; without it, PYTHON must have its packages.
+gpu-setup: .venv/installed-gpu
+
+GPU_PYTHON ?= $(if $(wildcard .venv/installed-gpu),$(BIN)/python,$(PYTHON))
+gpu-check:
+	$(GPU_PYTHON) -m tests.gpu_check $(GPU_CHECK)
+
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 EXTRAS_test := [test]
+EXTRAS_gpu := [test,cuda,torch]
 EXTRAS_lint := [test,lint]
 
 .venv/installed-%: pyproject.toml | $(BIN)/pip

@@ -58,15 +58,23 @@ def numpy(workload, arrays, threads):
 
 def pytorch(workload, arrays, threads):
     import torch
-    from torch.nn import functional
 
     torch.set_num_threads(threads)
     torch.set_grad_enabled(False)
-    tensors, attrs = [torch.from_numpy(each) for each in arrays], workload.attrs
+    return torch_ways(workload, [torch.from_numpy(each) for each in arrays])
+
+
+def torch_ways(workload, tensors):
+    import torch
+    from torch.nn import functional
+
+    attrs = workload.attrs
     special = {
         "conv": lambda x, w: functional.conv2d(x, w, **attrs),
         "max_pool": lambda x: functional.max_pool2d(x, attrs["kernel"], attrs["stride"], attrs["padding"]),
         "softmax": lambda x: torch.softmax(x, -1),
+        "layer_norm": lambda x, scale, bias: functional.layer_norm(x, scale.shape, scale, bias),
+        "sort": lambda x: torch.sort(x, stable=True).values,
         "scale_shift": lambda x, a, b: torch.addcmul(b[:, None, None], x, a[:, None, None]),
         "argmax": lambda x: torch.argmax(x, attrs["axis"]),
         "sum": lambda x: torch.sum(x, attrs["axis"]),

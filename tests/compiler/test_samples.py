@@ -84,3 +84,11 @@ def test_a_share_of_the_samples(way, part):
 @pytest.mark.parametrize("way", WAYS)
 def test_all_samples_of_an_op(way, op):
     check_all(list(sample_programs(op)), way)
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("schedule", ["tuned", "plain"])
+def test_all_samples_of_an_op_on_a_gpu(schedule, op):
+    assert not failures(list(sample_programs(op)), target="cuda", schedule=schedule)

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -40,6 +41,17 @@ def test_the_expected_text_is_right(folder):
         if TARGETS[variant.target].is_source:
             backend = variant.backend(case.program, (folder / name).read_text("utf-8"))
             report = refimpl.check(backend, case.program, **case.drawing)
+            assert report.ok, f"{name}: {report}"
+
+
+@pytest.mark.gpu
+@each_case
+def test_the_expected_cuda_is_right_on_a_gpu(folder):
+    case = Case.read(folder)
+    for name, variant in case.variants.items():
+        if variant.target == "cuda":
+            backend = variant.backend(case.program, (folder / name).read_text("utf-8"))
+            report = refimpl.check(replace(backend, target="cuda"), case.program, **case.drawing)
             assert report.ok, f"{name}: {report}"
 
 

@@ -78,9 +78,9 @@ def test_the_emulated_cases_are_real_cuda(case):
     assert "k" in [resources.kernel for resources in gpu.compile_cubin(CASES[case][0]).resources]
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("case", CASES)
 def test_on_a_gpu(case):
-    require("run")
     assert_right(gpu.build(CASES[case][0]), *CASES[case])
 
 

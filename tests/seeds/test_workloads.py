@@ -41,11 +41,12 @@ def test_the_reference_agrees_with_the_witness(case):
             np.testing.assert_array_equal(got, true, strict=True)
 
 
-@pytest.mark.parametrize("build", BUILDS)
+@pytest.mark.parametrize("build", [*BUILDS, pytest.param("gpu", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("cases", GROUPS)
 def test_the_kernel_agrees_with_the_reference(cases, build):
     program, inputs = program_of(cases), inputs_of(cases)
-    refimpl.assert_matches(codegen.compile(program, *BUILDS[build]), program, inputs=inputs)
+    kernel = codegen.compile(program, *(BUILDS | {"gpu": ("cuda", "tuned")})[build])
+    refimpl.assert_matches(kernel, program, inputs=inputs)
 
 
 def test_nvcc_compiles_the_small_ones(nvcc):
@@ -53,5 +54,8 @@ def test_nvcc_compiles_the_small_ones(nvcc):
 
 
 @pytest.mark.slow
-def test_nvcc_compiles_each_alone(nvcc):
-    assert len(nvcc([codegen.emit(program_of([case]), "cuda") for case in ALONE], "sm_90")) >= len(ALONE)
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+def test_nvcc_compiles_each_alone_with_no_spills(nvcc, architecture):
+    resources = nvcc([codegen.emit(program_of([case]), "cuda") for case in ALONE], architecture)
+    assert len(resources) >= len(ALONE)
+    assert not [str(each) for each in resources if each.spill_store_bytes]

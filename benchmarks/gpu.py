@@ -1,0 +1,174 @@
+"""Times tuned CUDA beside PyTorch, with TF32 off, and beside a copy on the same GPU.
+
+python benchmarks/gpu.py                    # the CPU benchmark's main list, and sizes that fill an H100
+python benchmarks/gpu.py large --only matmul
+python benchmarks/gpu.py main --rehearse --only 100×32     # no GPU: every step, but the times mean nothing
+"""
+
+import argparse
+import functools
+import math
+import statistics
+import sys
+import time
+
+import contenders
+import numpy as np
+import torch
+import workloads
+from workloads import case
+
+import codegen
+import refimpl
+
+ROUNDS = 7
+SAMPLE_SECONDS = 2e-3
+STREAMING_BYTES = 200e6  # several times the L2 cache
+GOALS = {"of a copy": 0.8, "matmul 4096×4096": 0.8, "geometric mean": 1.0}
+
+
+def large_rows():
+    square, rows, images = (8192, 8192), (16384, 4096), (64, 64, 112, 112)
+    return [
+        case("add", square, square),
+        *(case(op, square) for op in ("relu", "exp", "tanh", "erf", "permute_dims")),
+        case("scale_shift", images, (64,), (64,)),
+        case("softmax", rows),
+        case("layer_norm", (65536, 1024), (1024,), (1024,)),
+        *(case("sum", rows, note=f"axes {axis}", axis=axis) for axis in ((0,), (1,), (0, 1))),
+        case("argmax", rows, axis=1),
+        case("max_pool", images, kernel=3, stride=2, padding=1),
+        case("conv", images, (64, 1, 3, 3), note="depthwise", padding=1, groups=64),
+        case("conv", (64, 128, 28, 28), (128, 128, 3, 3), padding=1),
+        *(case("matmul", (size, size), (size, size)) for size in (1024, 4096)),
+        case("matmul", (64, 512, 64), (64, 64, 512)),
+        case("top_k", (256, 50257), note="k=50", k=50),
+        case("sort", (1024, 4096)),
+        case("softmax", (1024, 50257)),
+    ]
+
+
+def gpu_clock(way, calls):
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    torch.cuda.synchronize()
+    start.record()
+    for _ in range(calls):
+        way()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / 1e3
+
+
+def host_clock(way, calls):
+    start = time.perf_counter()
+    for _ in range(calls):
+        way()
+    return time.perf_counter() - start
+
+
+def race(watches):
+    """The least time of one call, over interleaved turns. A watch gives the seconds of a number of calls."""
+    calls = {}
+    for name, watch in watches.items():
+        watch(1)
+        calls[name] = math.ceil(SAMPLE_SECONDS / watch(1))
+    turns = [{name: watches[name](count) / count for name, count in calls.items()} for _ in range(ROUNDS)]
+    return {name: min(turn[name] for turn in turns) for name in watches}
+
+
+def as_arrays(results):
+    results = results if isinstance(results, tuple) else (results,)
+    return [np.asarray(each.cpu() if torch.is_tensor(each) else each) for each in results]
+
+
+def check(workload, arrays, ours, theirs):
+    """The oracle judges a small workload. A large one would take it minutes, and is compared with PyTorch."""
+    program = workload.program()
+    if workload.bytes() < 40e6 and workload.flops() < 1e9:
+        outputs = {value.name: got for value, got in zip(program.outputs, ours, strict=True)}
+        report = refimpl.compare(program, dict(zip("abc", arrays, strict=False)), outputs, profile="strict")
+        return None if report.ok else str(report)
+    got, expected = ours[0], theirs[0]  # of top_k the values, as PyTorch's order of ties is not defined
+    slack = 1e-3 * np.abs(expected).mean() if got.dtype.kind == "f" else 0
+    close = np.allclose(got, expected, rtol=1e-3 if slack else 0, atol=slack)
+    return None if close else "differs from PyTorch"
+
+
+def measure(workload, on_gpu):
+    """The seconds of our kernel, of PyTorch and of a copy of as many bytes, and any fault."""
+    device, clock = ("cuda", gpu_clock) if on_gpu else ("cpu", host_clock)
+    arrays = workload.arrays()
+    tensors = [torch.from_numpy(each).to(device) for each in arrays]
+    kernel = codegen.compile(workload.program(), "cuda" if on_gpu else "cuda-emulated")
+    inputs, ways = tensors if on_gpu else arrays, contenders.torch_ways(workload, tensors)
+    results = kernel(*inputs)
+    fault = check(workload, arrays, as_arrays(results), as_arrays(ways[0]()))
+    source, target = torch.ones((2, -(-workload.bytes() // 32) * 4), device=device)
+    outputs = list(results) if isinstance(results, tuple) else [results]
+    watches = {
+        "exactop": kernel._runner.stopwatch(inputs + outputs),  # what `kernel.time` samples
+        "copy": functools.partial(clock, functools.partial(target.copy_, source)),
+        **{at: functools.partial(clock, way) for at, way in enumerate(ways)},
+    }
+    times = race(watches)
+    return times["exactop"], min(times[at] for at in range(len(ways))), times["copy"], fault
+
+
+def streams(workload):
+    """Whether memory is its limit. An H100 does 20 operations in the time of a byte."""
+    ranks = workload.op in ("sort", "top_k")
+    return workload.bytes() > STREAMING_BYTES and workload.flops() < 10 * workload.bytes() and not ranks
+
+
+def run_list(title, rows, on_gpu):
+    """Prints a table. Gives its wrong results and missed goals."""
+    print(
+        f"\n## {title}: µs a call\n\n| Workload | exactop | PyTorch | Ratio | Rate |\n|---|--:|--:|--:|---|"
+    )
+    ratios, misses = [], []
+    for workload in rows:
+        ours, theirs, copy, fault = measure(workload, on_gpu)
+        ratios.append(theirs / ours)
+        rate = f"{workload.flops() / ours / 1e12:.1f} TFLOP/s" if workload.flops() else ""
+        goal, reached = GOALS.get(workload.label, 0), ratios[-1]
+        if streams(workload):
+            rate = f"{workload.bytes() / ours / 1e9:.0f} GB/s, {copy / ours:.0%} of a copy"
+            goal, reached = GOALS["of a copy"], copy / ours
+        cells = [workload.label, f"{ours * 1e6:.1f}", f"{theirs * 1e6:.1f}", f"{ratios[-1]:.2f}", rate]
+        print(f"| {' | '.join(cells)} |", flush=True)
+        misses += [f"wrong: {workload.label}: {fault}"] * bool(fault)
+        misses += [f"slow: {workload.label}: {reached:.2f}, and the goal is {goal}"] * (reached < goal)
+    mean, goal = statistics.geometric_mean(ratios), GOALS["geometric mean"]
+    print(f"\nGeometric mean: {mean:.2f}× PyTorch")
+    return misses + [f"slow: the mean of {title}: {mean:.2f}, and the goal is {goal}"] * (mean < goal)
+
+
+def main():
+    lists = {"main": workloads.main_rows(), "large": large_rows(), "odd": workloads.odd_rows(0)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("lists", nargs="*", default=["main", "large"], help=f"of {', '.join(lists)}")
+    parser.add_argument("--only", default="", help="keep the rows whose label holds this")
+    parser.add_argument("--rehearse", action="store_true", help="use the emulator, and PyTorch on the CPU")
+    options = parser.parse_args()
+    chosen = {title: [x for x in lists.get(title, ()) if options.only in x.label] for title in options.lists}
+    if not any(chosen.values()) or chosen.keys() - lists.keys():
+        parser.error(f"the lists are {', '.join(lists)}, and --only must match a row of one")
+    if not (options.rehearse or torch.cuda.is_available()):
+        parser.error("PyTorch finds no GPU. It needs its CUDA build; --rehearse needs neither")
+    torch.set_grad_enabled(False)
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.benchmark = True
+    where = "Emulated: these are not a GPU's times" if options.rehearse else torch.cuda.get_device_name()
+    print(f"{where}. PyTorch {torch.__version__}, TF32 off")
+    misses = [
+        x for title, rows in chosen.items() if rows for x in run_list(title, rows, not options.rehearse)
+    ]
+    misses = [each for each in misses if each.startswith("wrong") or not options.rehearse]
+    print("", *misses, sep="\n")
+    return int(bool(misses))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
