@@ -14,6 +14,7 @@ from codegen.runtime.kernel import Kernel
 from codegen.runtime.unit import Unit
 from codegen.scheduling.plan import Plan
 from refimpl.graph import Program
+from refimpl.graph.budget import require_run
 
 PASSES = {"expand folds": folds.expand_folds, "flatten": flatten.flatten, "share": share.share}
 
@@ -54,6 +55,7 @@ def profile_of(program: Program) -> str:
 
 def build(plan: Plan, source: str | None, threads: int | None) -> Kernel:
     program, module = plan.program, _scheduled(plan)
+    require_run(program, "running")
     code = _printed(module) if source is None else source
     values = {value.name: value.data for value in program.constants if value.data is not None}
     constants = tuple(values[buffer.name] for buffer in module.constants)

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from codegen.runtime.kernel import ALIGNMENT, Kernel, Runner, aligned_empty, byte_size
+from codegen.runtime.kernel import ALIGNMENT, Kernel, Runner, aligned_empty
 from refimpl.errors import Error
 from refimpl.graph import Array, DType, Value
+from refimpl.graph.budget import byte_size
 from refimpl.graph.dtypes import FLOATS, type_text
 
 # A zone is as large as its tensor, within these bytes.

@@ -14,6 +14,7 @@ import numpy as np
 
 from refimpl.errors import Error
 from refimpl.graph import Array, DType, Program, Shape, Value
+from refimpl.graph.budget import byte_size, require
 from refimpl.graph.dtypes import type_text
 
 ALIGNMENT = 64
@@ -27,16 +28,13 @@ def aligned_empty(shape: Shape, dtype: DType, size: int) -> Array:
     malloc tends to put an output a few lines further into its page than the input before it. Each load
     would then wait for a store just made, whose address has the same low bits.
     """
+    require(size, "one array")
     step = ALIGNMENT if size < 16 * mmap.PAGESIZE else mmap.PAGESIZE
     try:
         raw = np.empty(size + step, np.uint8)
     except (MemoryError, ValueError):
         raise Error(f"there is no memory for {type_text(dtype, shape)}, which is {size:,} bytes.") from None
     return np.ndarray(shape, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % step)
-
-
-def byte_size(value: Value) -> int:
-    return value.size * value.dtype.itemsize
 
 
 class Runner(ABC):
@@ -57,6 +55,13 @@ class Runner(ABC):
             else partial(aligned_empty, value.shape, value.dtype, byte_size(value))
             for value in program.outputs
         ]
+
+    def require_memory(self, workspace_bytes: int, copies: int = 1) -> None:
+        """Asks the budget for one call that holds its tensors this many times over."""
+        tensors = (*self.program.inputs, *self.program.outputs)
+        results = [value for node in self.program.nodes for value in node.outputs]
+        size = copies * (sum(map(byte_size, tensors)) + workspace_bytes)
+        require(size, f"running {self.program.name!r}", [*tensors, *results])
 
     @abstractmethod
     def run(self, tensors: Sequence[Any]) -> None: ...

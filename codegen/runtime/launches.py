@@ -11,9 +11,9 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from codegen.runtime.kernel import byte_size
 from codegen.runtime.unit import Entry, Unit, code_of, read_entry
 from refimpl.errors import Error
+from refimpl.graph.budget import byte_size
 
 SOURCE_NAME = "kernel.cu"
 FAULT_BYTES = 16

@@ -127,6 +127,7 @@ class _NativeRunner(Runner):
         self._tensors = len(entry.tensors)
         self._constants = np.array([array.ctypes.data for array in unit.constants], np.int64)
         self._workspace_bytes = _workspace_bytes(library, unit.entry, entry.extras, self.threads)
+        self.require_memory(self._workspace_bytes)
         trampoline = _trampoline(self._tensors, entry.extras)
         self._run_on = trampoline.run_on
         self._bound = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(("bound", trampoline))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Iterable
+import inspect
+from collections.abc import Callable, Iterable, Sized
 from typing import Any, Concatenate, NamedTuple, ParamSpec
 
 from codegen.ir.expr import Buffer
@@ -32,19 +33,28 @@ class Directive(NamedTuple):
 DIRECTIVES: dict[str, Callable[..., None]] = {}
 
 
+def names_nothing(name: str, args: Sized, keywords: Sized) -> bool:
+    """Whether a directive that takes any number of loops or axes is given only its stage."""
+    takes_many = inspect.unwrap(DIRECTIVES[name]).__code__.co_flags & (
+        inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+    )
+    return bool(takes_many) and len(args) + len(keywords) == 1
+
+
 def directive(apply: Callable[Concatenate[Plan, P], None]) -> Callable[Concatenate[Plan, P], None]:
     """Registers a function as a directive, and has a plan record each call of it."""
 
     @functools.wraps(apply)
     def recorded(plan: Plan, /, *args: P.args, **keywords: P.kwargs) -> None:
         apply(plan, *args, **keywords)
-        plan.directives.append(Directive(apply.__name__, args, keywords))
+        if not names_nothing(apply.__name__, args, keywords):
+            plan.directives.append(Directive(apply.__name__, args, keywords))
 
     DIRECTIVES[apply.__name__] = recorded
     return recorded
 
 
-def listed(names: Iterable[str], limit: int = 12) -> str:
+def listed(names: Iterable[str | None], limit: int = 12) -> str:
     quoted = [repr(name) for name in names]
     return ", ".join(quoted[:limit] + ["..."] * (len(quoted) > limit)) or "none"
 
@@ -111,20 +121,24 @@ class Plan:
     def rank(self, name: str) -> Rank:
         return self._stages[name][0]
 
+    def rank_before(self, name: str) -> Rank:
+        """Just before a stage, and after all that has been put there so far."""
+        return *self.rank(name)[:-1], -1, len(self.directives), 0
+
     def put(self, stage: Stage, rank: Rank | None = None) -> None:
         """Adds a stage, or replaces the one of that name."""
         rank = rank or self.rank(stage.name)
         if stage.name in self._stages:
             self.remove(stage.name)
         self._stages[stage.name] = rank, stage
-        for buffer in {each.buffer for each in stage.reads}:
+        for buffer in _computed_reads(stage):
             self._readers[buffer] = self._readers.get(buffer, frozenset()) | {stage.name}
         if place := stage.computed_at:
             self._guests[place.stage] = self._guests.get(place.stage, frozenset()) | {stage.name}
 
     def remove(self, name: str) -> None:
         stage = self._stages.pop(name)[1]
-        for buffer in {each.buffer for each in stage.reads}:
+        for buffer in _computed_reads(stage):
             self._readers[buffer] -= {name}
         if place := stage.computed_at:
             self._guests[place.stage] -= {name}
@@ -153,6 +167,11 @@ class Plan:
 
     def root(self, stage: Stage) -> Stage:
         return self.root(self[stage.computed_at.stage]) if stage.computed_at else stage
+
+
+def _computed_reads(stage: Stage) -> set[Buffer]:
+    """Nobody asks who reads an input or a constant, and every stage of a long program may."""
+    return {each.buffer for each in stage.reads if each.buffer.scope not in ("input", "constant")}
 
 
 def position_of(stage: Stage, loop: str) -> int:

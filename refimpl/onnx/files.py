@@ -14,9 +14,10 @@ from onnx import ModelProto, TensorProto, external_data_helper
 
 from refimpl.errors import Error
 from refimpl.graph import Array
+from refimpl.graph.budget import keep
 from refimpl.graph.shapes import as_shape
 from refimpl.onnx.streaming import read_apart
-from refimpl.onnx.tensors import DTYPES, FilePath, to_array
+from refimpl.onnx.tensors import DTYPES, FilePath, dtype_of, to_array
 
 TEXT_SUFFIX = ".onnxtxt"
 _HELD = "exactop.held"  # the key under which a tensor names the array that was taken out of it
@@ -27,6 +28,7 @@ def read_model(path: FilePath) -> tuple[ModelProto, dict[int, bytes]]:
     """A binary or text model without its external data, and the raw data that `Source` gives back to it."""
     try:
         with open(path, "rb") as file:
+            keep(os.fstat(file.fileno()).st_size)
             if Path(path).suffix.lower() == TEXT_SUFFIX:
                 return _parse(file.read()), {}
             head, size = file.read(24), file.seek(0, os.SEEK_END)
@@ -102,7 +104,7 @@ class Source:
                 if tensor.data_type in DTYPES and math.prod(tensor.dims) > _SMALL:
                     self._take(tensor, raw)
             except Error as error:
-                raise Error(f"tensor {tensor.name!r}: {error}") from None
+                raise type(error)(f"tensor {tensor.name!r}: {error}") from None
         self._rest = model.SerializeToString()  # a message does not free the fields that it loses
 
     def _take(self, tensor: TensorProto, raw: bytes | None) -> None:
@@ -136,6 +138,7 @@ class Source:
 
 
 def _read_external(tensor: TensorProto, folder: Path) -> None:
+    keep(math.prod(as_shape(tensor.dims)) * dtype_of(tensor.data_type).itemsize)
     try:
         external_data_helper.load_external_data_for_tensor(tensor, str(folder))
     except (onnx.checker.ValidationError, OSError, ValueError, TypeError, RuntimeError) as error:

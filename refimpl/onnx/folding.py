@@ -4,17 +4,24 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from refimpl.errors import Error, Unsupported
+from refimpl.errors import Error
 from refimpl.graph import Array, Value
 from refimpl.graph.dtypes import type_text
+from refimpl.graph.shapes import check_table
 from refimpl.graph.values import described
 
-MAX_FOLDED = 2**24  # elements of one tensor that is computed at load
 
-
-def check_foldable(elements: float) -> None:
-    if elements > MAX_FOLDED:
-        raise Unsupported(f"it needs {elements} elements computed at load, past the limit of {MAX_FOLDED}")
+def is_fixed(value: Value) -> bool:
+    """Whether a value depends on no input's elements."""
+    stack, seen = [value], {value}
+    while stack:
+        value = stack.pop()
+        if value.node is None and value.data is None:
+            return False
+        fresh = set(value.node.inputs if value.node else ()) - seen
+        stack += fresh
+        seen |= fresh
+    return True
 
 
 class Folder:
@@ -34,12 +41,11 @@ class Folder:
             if value.node is None:
                 self._known[value] = self._pin(value) if value.data is None else value.data
             elif missing := [each for each in value.node.inputs if each not in self._known]:
-                check_foldable(value.size)
                 stack += [value, *missing]
             else:
                 from refimpl.ops.evaluation import evaluate_node  # slow to import, and often not needed
 
-                check_foldable(value.size)
+                check_table(sum(each.size for each in value.node.outputs))
                 results = evaluate_node(value.node, [self._known[each] for each in value.node.inputs])
                 self._known.update(zip(value.node.outputs, results, strict=True))
         return self._known[wanted]

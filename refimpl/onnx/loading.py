@@ -12,6 +12,7 @@ from onnx import ModelProto, ValueInfoProto
 
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import Array, DType, Program, Shape, Value, constant, placeholder
+from refimpl.graph.budget import tally
 from refimpl.graph.values import described
 from refimpl.onnx.files import Source, read_model
 from refimpl.onnx.folding import Folder
@@ -36,7 +37,7 @@ def load(
     for what, given in (("dims", dims), ("inputs", inputs)):
         if not isinstance(given, Mapping | None):
             raise Error(f"{what}= must be a mapping from names, not a {type(given).__name__}.")
-    with _opened(model) as (proto, apart):
+    with tally(), _opened(model) as (proto, apart):
         if isinstance(model, ModelProto):
             proto = ModelProto()
             proto.CopyFrom(model)

@@ -15,6 +15,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import Array, DType, Program
+from refimpl.graph.budget import require
 from refimpl.graph.dtypes import ALL, as_dtype, type_text
 from refimpl.graph.shapes import as_shape
 
@@ -105,6 +106,7 @@ def _files(paths: FilePath | Iterable[FilePath]) -> list[Path]:
 def _read(path: Path) -> list[tuple[str, Array]]:
     suffix = path.suffix.lower()
     try:
+        require(path.stat().st_size, "reading it")
         if suffix == ".pb":
             tensor = TensorProto.FromString(path.read_bytes())
             entries = [(tensor.name, to_array(tensor))]
@@ -140,6 +142,7 @@ def _read_numpy(path: Path) -> list[tuple[str, Array]]:
         loaded = np.load(file, allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             return [("", loaded)]
+        require(sum(member.file_size for member in loaded.zip.infolist()), "unpacking it")
         return [(key, np.asarray(loaded[key])) for key in loaded.files]
 
 

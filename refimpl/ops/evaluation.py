@@ -8,6 +8,7 @@ import numpy as np
 
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import SIGNATURES, Array, Node, Program, Value
+from refimpl.graph.budget import lifetimes, require_run
 from refimpl.graph.custom import COMPUTE
 from refimpl.ops.records import RECORDS, Record
 
@@ -34,14 +35,11 @@ def interpret(
 ) -> dict[str, T]:
     """Runs a program on anything that stands for a tensor, dropping each value after its last use."""
     known: dict[Value, T] = {value: lift(inputs[value.name]) for value in program.inputs}
-    last = {value: node for node in program.nodes for value in (*node.outputs, *node.inputs)}
-    kept = set(program.outputs)
-    for node in program.nodes:
+    for node, ended in lifetimes(program):
         operands = [known[value] if value.data is None else lift(value.data) for value in node.inputs]
         known.update(zip(node.outputs, apply(node, operands), strict=True))
-        for value in (*node.inputs, *node.outputs):
-            if last[value] is node and value not in kept:
-                known.pop(value, None)
+        for value in ended:
+            del known[value]
     return {value.name: known[value] for value in program.outputs}
 
 
@@ -53,6 +51,8 @@ def evaluate_node(node: Node, arrays: Sequence[Array]) -> tuple[Array, ...]:
             results = evaluation(*arrays, **node.attrs)
     except Error as error:
         raise type(error)(f"{node.op} {node.outputs[0].name!r}: {error}") from None
+    except MemoryError as error:
+        raise Unsupported(f"{node.op} {node.outputs[0].name!r} ran out of memory. {error}") from None
     return tuple(map(np.asarray, results if isinstance(results, tuple) else (results,)))
 
 
@@ -62,5 +62,21 @@ def evaluate(program: Program, inputs: Mapping[str, Any]) -> dict[str, Array]:
         raise Error(
             f"evaluate takes a Program, not a {type(program).__name__}. Use refimpl.load for a model."
         )
-    results = interpret(program, program.accept(inputs), lambda array: array, evaluate_node)
-    return {name: np.array(results.pop(name), order="C") for name in list(results)}
+    require_run(program, "evaluating")
+    given = program.accept(inputs)
+    results = interpret(program, given, lambda array: array, evaluate_node)
+    taken = {id(_owner(array)) for array in given.values()}
+    for name, array in results.items():
+        owner = _owner(array)
+        if id(owner) in taken or not (
+            array.flags.carray and owner.flags.owndata and owner.size == array.size
+        ):
+            results[name] = np.array(array, order="C")
+        taken.add(id(_owner(results[name])))
+    return results
+
+
+def _owner(array: Array) -> Array:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array

@@ -12,6 +12,7 @@ from refimpl.exact.chunks import CHUNK, Index, assemble, tiles
 from refimpl.exact.rounding import FLOAT64, FORMATS, decide, wide
 from refimpl.exact.sums import Dot, Kernel
 from refimpl.graph import Array, Shape, Value
+from refimpl.graph.budget import require
 from refimpl.graph.windows import slide
 from refimpl.ops.models import FUNCTION_NOISE, Arithmetic, Composite, Selection
 from refimpl.ops.records import Case, define, define_sum, extreme, is_nan
@@ -35,6 +36,7 @@ def windows(
         for cut, count, step, span in zip(inside, counts, stride, spans, strict=True)
     )
     if space != x.shape[2:]:
+        require(math.prod(x.shape[:2] + space) * x.itemsize, "padding its operand")
         padded = np.full(x.shape[:2] + space, fill, x.dtype)
         padded[(slice(None), slice(None), *inside)] = x
         x = padded

@@ -213,10 +213,10 @@ def test_limits_on_functions():
         (f"() => (y) <float[{2**60}] w = {{1}}> {{ y = Relu (w) }}", r"limit of 2\^59"),
         (f"() => (y) <float[{2**40}] w = {{1}}> {{ y = Relu (w) }}", "does not fit its type"),
         ("() => (y) <float[-1] w = {1}> { y = Relu (w) }", "at least 0"),
-        (f"() => (y) <int64 a = {{1}}, int64 b = {{{2**50}}}> {{ y = Range (a, b, a) }}", "computed at load"),
+        (f"() => (y) <int64 a = {{1}}, int64 b = {{{2**50}}}> {{ y = Range (a, b, a) }}", "ahead of the run"),
         (
             f"(float x) => (y) <int64[1] n = {{{2**40}}}> {{ s = Expand (n, n) y = Reshape (x, s) }}",
-            "at load",
+            "ahead of the run",
         ),
     ],
 )

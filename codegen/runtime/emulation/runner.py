@@ -43,6 +43,7 @@ class _EmulatedRunner(Runner):
     def __init__(self, unit: Unit) -> None:
         super().__init__(unit.program)
         self._unit, self._plan = unit, read_plan(unit)
+        self.require_memory(self._plan.sizes[-2], copies=2)  # ours, and the emulator's
         self._executable = build_executable(unit, self._plan)
         buffers = [
             *((_Kind.INPUT, f"input {value.name!r}", value.dtype.itemsize) for value in self.program.inputs),

@@ -9,11 +9,12 @@ import numpy as np
 
 from codegen.runtime.gpu.device import DeviceArray, open_device
 from codegen.runtime.gpu.nvcc import compile_cubin
-from codegen.runtime.kernel import Kernel, Runner, byte_size
+from codegen.runtime.kernel import Kernel, Runner
 from codegen.runtime.launches import FAULT_BYTES, read_plan
 from codegen.runtime.unit import Unit
 from refimpl.errors import Error
 from refimpl.graph import Value
+from refimpl.graph.budget import byte_size
 from refimpl.graph.dtypes import type_text
 
 _ALIGNMENT = 16  # kernels load and store this many bytes at once

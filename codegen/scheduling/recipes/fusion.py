@@ -1,7 +1,7 @@
 """The first steps of every tuned schedule: each op's algorithm, and which stages need no buffer."""
 
 from codegen.ir import build
-from codegen.ir.expr import Const, Load
+from codegen.ir.expr import Const, Expr, Load, Prim
 from codegen.ir.stages import Stage, trips
 from codegen.lower import STRATEGIES
 from codegen.scheduling import fusing
@@ -9,6 +9,8 @@ from codegen.scheduling.plan import Plan
 from codegen.scheduling.recipes.patterns import hot, sides
 
 MAX_NODES = 160  # in one stage's formulas
+MAX_OPS = 500  # in one stage: moves may cancel, and leave nothing but their notes
+MAX_DIVISIONS = 6  # one within another. Simplifying them takes twice as long with each
 
 
 def choose_strategies(plan: Plan) -> None:
@@ -21,8 +23,20 @@ def choose_strategies(plan: Plan) -> None:
             fusing.use_strategy(plan, result, best.name)
 
 
+def _divisions(nodes: list[Expr]) -> int:
+    """How deep the divisions of indices nest. The nodes come children first."""
+    depth: dict[Expr, int] = {}
+    for node in nodes:
+        own = isinstance(node, Prim) and node.op in ("floordiv", "mod")
+        depth[node] = own + max((depth[child] for child in node.children), default=0)
+    return max(depth.values(), default=0)
+
+
 def _fits(producer: Stage, reader: Stage) -> bool:
-    return len(build.nodes(producer.formulas)) + len(build.nodes(reader.formulas)) <= MAX_NODES
+    inner, outer = build.nodes(producer.formulas), build.nodes(reader.formulas)
+    if len(inner) + len(outer) > MAX_NODES or len(producer.notes) + len(reader.notes) > MAX_OPS:
+        return False
+    return not (added := _divisions(inner)) or added + _divisions(outer) <= MAX_DIVISIONS
 
 
 def _is_worth_inlining(stage: Stage, readers: list[Stage]) -> bool:

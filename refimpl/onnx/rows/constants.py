@@ -10,7 +10,7 @@ from refimpl.graph.dtypes import FLOATS, HALVES, INT64
 from refimpl.graph.elementwise import astype, equal
 from refimpl.graph.movement import broadcast_to
 from refimpl.graph.padding import diagonals
-from refimpl.onnx.folding import check_foldable
+from refimpl.graph.shapes import check_table
 from refimpl.onnx.rows.elementwise import cast
 from refimpl.onnx.tables import imports
 from refimpl.onnx.tensors import dtype_of
@@ -55,7 +55,7 @@ imports("Size")(lambda x: constant(x.size, INT64))
 
 def counting(count: float) -> Value:
     """0, 1, 2 and so on, while below `count`."""
-    check_foldable(count)
+    check_table(count)
     return constant(np.arange(math.ceil(count), dtype=INT64))
 
 
@@ -72,7 +72,7 @@ def _range(*, start: Array, limit: Array, delta: Array, stash_type: int = 1) -> 
     if step == 0 or not all(map(math.isfinite, (first, end, step))):
         raise Error(f"it cannot count from {first} to {end} by {step}.")
     if start.dtype not in FLOATS:
-        check_foldable(-((first - end) // step))
-        return constant(np.fromiter(range(first, end, step), start.dtype))
+        check_table(count := -((first - end) // step))
+        return constant(first + step * np.arange(max(count, 0), dtype=INT64), start.dtype)
     wide = dtype_of(stash_type) if start.dtype in HALVES else start.dtype
     return cast(first + astype(counting(max((end - first) / step, 0)), wide) * step, start.dtype)

@@ -6,9 +6,8 @@ import numpy as np
 from refimpl.errors import Error
 from refimpl.graph import Array, Value, constant
 from refimpl.graph import movement as mv
-from refimpl.graph.shapes import as_axis, as_int
+from refimpl.graph.shapes import as_axis, as_int, check_table
 from refimpl.graph.values import described
-from refimpl.onnx.folding import check_foldable
 from refimpl.onnx.rows.constants import counting
 from refimpl.onnx.rows.elementwise import cast
 from refimpl.onnx.tables import imports
@@ -17,7 +16,7 @@ from refimpl.onnx.tensors import dtype_of
 
 def _rotations(samples: int, bins: int, length: int) -> Array:
     """The cosine and the sine of 2π × sample × bin / length, correctly rounded and so the same everywhere."""
-    check_foldable(max(samples * bins, length))
+    check_table(max(samples * bins, length))
     with gmpy2.context(precision=128):
         angles = [2 * gmpy2.const_pi() * at / length for at in range(length)]
         table = np.array([[float(gmpy2.cos(each)), float(gmpy2.sin(each))] for each in angles])
@@ -96,7 +95,7 @@ def _mel_weights(
         raise Error(
             f"{lower_edge_hertz} to {upper_edge_hertz} Hz is not a range within 0 to {sample_rate / 2}."
         )
-    check_foldable((count + 2) * bins)
+    check_table((count + 2) * bins)
     low, high = (1 + edge / 700 for edge in (lower_edge_hertz, upper_edge_hertz))  # mels are their logarithms
     hertz = 700 * (low * (high / low) ** (np.arange(count + 2) / (count + 2)) - 1)
     corners, at = np.floor((dft_length + 1) * hertz / sample_rate), np.arange(bins)[:, None]
