@@ -22,8 +22,9 @@ def _primitive(name: str) -> Callable[..., Expr]:
 
 
 def _pow(base: Expr, exponent: Expr) -> Expr:
-    squared = isinstance(exponent, Const) and exponent.value == 2  # one rounding either way
-    return base * base if squared else prim("pow", base, exponent)
+    if isinstance(exponent, Const) and exponent.value in (2, 3):  # at most two roundings
+        return base * base if exponent.value == 2 else base * base * base
+    return prim("pow", base, exponent)
 
 
 def _sign(x: Expr) -> Expr:

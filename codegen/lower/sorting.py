@@ -116,21 +116,35 @@ def _chunk_firsts(sort: Sort, chunk: int) -> Buffer:
     return firsts
 
 
+def _kth_least(code: Writer, sort: Sort, firsts: Buffer) -> Expr:
+    """Of a lane's chunks' least keys. It climbs from one key to the next or, for a large k, bit by bit."""
+    lane, chunks, type = counters(sort.loops), firsts.shape[-1], sort.key_type
+    climbs = 2 * sort.k < type.bits
+    bound = code.variable("bound", const(0, type))
+    with code.loop("step", sort.k if climbs else type.bits) as step:
+        trial = bound
+        if not climbs:
+            trial = code.let("trial", bound | prim("shift_left", 1, cast(type.bits - 1 - step, type)))
+        below = code.lanes("below", const(0, Type(f"int{type.bits}")), sort.lanes)
+        above = code.lanes("above", const(2**type.bits - 1, type), sort.lanes) if climbs else None
+        with code.vector_loop("c", chunks, sort.lanes) as c:
+            first, tally = firsts[*lane, c], below[c % sort.lanes]
+            code.set(tally, select(first <= bound if climbs else first < trial, tally + 1, tally))
+            if above:
+                least = above[c % sort.lanes]
+                code.set(least, select(first <= bound, least, prim("minimum", first, least)))
+        higher = code.fold("minimum", above) if above else trial
+        code.set(bound, select(code.fold("add", below) < sort.k, higher, bound))
+    return bound
+
+
 def _candidates(code: Writer, sort: Sort, firsts: Buffer, chunk: int, keys: Buffer, origins: Buffer) -> Expr:
     """Gathers, in order, the elements up to the k-th least of the chunks' least keys. Gives their count.
 
     Fewer than k chunks are below that bound, and at most k more are opened for their ties with it.
     """
     lane, chunks = counters(sort.loops), firsts.shape[-1]
-    bound = code.variable("bound", const(0, sort.key_type))
-    with code.loop("bit", sort.key_type.bits) as bit:
-        mask = prim("shift_left", 1, cast(sort.key_type.bits - 1 - bit, sort.key_type))
-        trial = code.let("trial", bound | mask)
-        below = code.lanes("below", const(0, Type(f"int{sort.key_type.bits}")), sort.lanes)
-        with code.vector_loop("c", chunks, sort.lanes) as c:
-            tally = below[c % sort.lanes]
-            code.set(tally, select(firsts[*lane, c] < trial, tally + 1, tally))
-        code.set(bound, select(code.fold("add", below) < sort.k, trial, bound))
+    bound = _kth_least(code, sort, firsts)
     count = code.position("count", 0, keys.shape[1])
     with code.loop("c", chunks) as c:
         first = firsts[*lane, c]

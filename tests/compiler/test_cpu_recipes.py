@@ -36,13 +36,31 @@ def test_no_vector_is_put_together_lane_by_lane(name):
     assert "_lanes" not in text
 
 
+@pytest.mark.parametrize("cpu", ["avx512", "avx2", "generic"])
+def test_conversions_in_vectors_equal_numpy_on_every_half_and_byte(cpu):
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    with np.errstate(all="ignore"):
+        wide = halves.astype(np.float32)
+        ties = (wide + np.roll(wide, 1)) / 2
+        floats = np.stack([wide, ties, np.nextafter(ties, np.float32(0)), ties * np.float32(1.0005)])
+        cases = [(halves, "float32"), (floats, "float16")]
+        cases += [(np.arange(256).astype(dtype), "float32") for dtype in ("int8", "uint8")]
+        expected = [x.astype(dtype) for x, dtype in cases]
+    inputs = [refimpl.placeholder(f"x{at}", x.shape, x.dtype) for at, (x, _) in enumerate(cases)]
+    outputs = {f"y{at}": ops.astype(inputs[at], dtype) for at, (_, dtype) in enumerate(cases)}
+    kernel = codegen.compile(refimpl.Program("casts", inputs, outputs), cpu=cpu)
+    for got, want in zip(kernel(*(x for x, _ in cases)), expected, strict=True):
+        np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.parametrize("k", [6, 40])
 @pytest.mark.parametrize("order", ["rising", "falling", "constant", "two values"])
-def test_top_k_of_ordered_or_tied_data(order):
+def test_top_k_of_ordered_or_tied_data(order, k):
     x = {"rising": np.arange(9001), "falling": -np.arange(9001), "constant": np.ones(9001)}.get(
         order, np.arange(9001) % 701 == 700
     ).astype(np.float32)
-    values, indices = codegen.compile(program("top", lambda a: ops.top_k(a, 40), x.shape))(x)
-    expected = np.argsort(-x, kind="stable")[:40]
+    values, indices = codegen.compile(program("top", lambda a: ops.top_k(a, k), x.shape))(x)
+    expected = np.argsort(-x, kind="stable")[:k]
     assert indices.tolist() == expected.tolist()
     assert values.tolist() == x[expected].tolist()
 

@@ -19,7 +19,7 @@
 #endif
 #define UNROLLED _Pragma("GCC unroll 16")
 
-#if defined __has_builtin && defined __AVX2__ && defined __FMA__
+#if defined __has_builtin && defined __AVX2__ && defined __FMA__ && defined __F16C__
 #define AVX2(name) __has_builtin(__builtin_ia32_##name)
 #else
 #define AVX2(name) 0

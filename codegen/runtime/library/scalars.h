@@ -185,10 +185,15 @@ HELPER bf16 bf16_from_f32(float x) {
 
 //: f32_from f16
 HELPER float f32_from_f16(f16 x) {
+#if defined __F16C__ && defined __FLT16_MAX__ && !defined __CUDACC__
+  __extension__ union { f16 bits; _Float16 value; } both = {x};
+  return (float)both.value;
+#else
   const uint32_t size = (uint32_t)(x & 0x7fff) << 13, normal = size + (112u << 23);
   const uint32_t subnormal = bits_f32(with_bits_f32(normal + (1u << 23)) - 6.103515625e-5f);
   const uint32_t bits = size >= 31u << 23 ? size | 0x7f800000 : size < 1u << 23 ? subnormal : normal;
   return with_bits_f32(bits | (uint32_t)(x & 0x8000) << 16);
+#endif
 }
 
 //: f16_from f32

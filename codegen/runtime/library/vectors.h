@@ -210,6 +210,41 @@ HELPER $R ${name}_$t($T mask) {
 #endif
 }
 
+//: f32x\d+_from f16x(8|16)
+HELPER $R ${name}_$t($T x) {
+  typedef short halves __attribute__((vector_size($BYTES)));
+  $R result = {0};
+#if AVX512(vcvtph2ps512_mask) && $N == 16
+  result = __builtin_ia32_vcvtph2ps512_mask((halves)x, result, -1, 4);
+#elif AVX2(vcvtph2ps256) && $N == 8
+  result = __builtin_ia32_vcvtph2ps256((halves)x);
+#else
+  EACH_LANE($N) result[l] = f32_from_f16((f16)((halves)x)[l]);
+#endif
+  return result;
+}
+
+//: f16x\d+_from f32x(8|16)
+HELPER $R ${name}_$t($T x) {
+  typedef short halves __attribute__((vector_size(2 * $N)));
+  halves result = {0};
+#if AVX512(vcvtps2ph512_mask) && $N == 16
+  result = __builtin_ia32_vcvtps2ph512_mask(x, 0, result, -1);
+#elif AVX2(vcvtps2ph256) && $N == 8
+  result = __builtin_ia32_vcvtps2ph256(x, 0);
+#else
+  EACH_LANE($N) result[l] = (short)f16_from_f32(x[l]);
+#endif
+  return ($R)result;
+}
+
+//: (f|[iu])32x\d+_from [iu]8x\d+
+HELPER $R ${name}_$t($T x) {  // gcc widens lane by lane, unless it is by one step at a time
+  typedef int16_t wider __attribute__((vector_size(2 * $N)));
+  typedef int32_t widest __attribute__((vector_size(4 * $N)));
+  return __builtin_convertvector(__builtin_convertvector(__builtin_convertvector(x, wider), widest), $R);
+}
+
 //: [iu]\d+x\d+_from [iu]\d+x\d+
 HELPER $R ${name}_$t($T x) { return __builtin_convertvector(x, $R); }
 

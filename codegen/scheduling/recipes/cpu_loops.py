@@ -1,9 +1,11 @@
 """CPU recipes for maps, reductions and windows: which loop is the vector, and which the threads share."""
 
+from collections import Counter
+
 from codegen.ir import build
 from codegen.ir.combiners import Fold
 from codegen.ir.expr import Load
-from codegen.ir.stages import Loop, trips
+from codegen.ir.stages import Loop, Stage, trips
 from codegen.passes import transposes
 from codegen.scheduling import loops as directives
 from codegen.scheduling import reductions, storage
@@ -27,6 +29,7 @@ from codegen.scheduling.recipes.patterns import (
 PARALLEL_WORK = 8000  # cycles; with less, waking the threads costs more than they save
 PIECES = 64  # trips to share out, so that any number of threads gets nearly equal parts
 CHUNKS = 16  # of a reduction that has too few results to share out. Fixed, so that results are too
+WIDEST_STRIP = 64  # vectors
 MAX_TAPS = 50  # of a window that is unrolled whole
 
 
@@ -84,6 +87,9 @@ def _map(plan: Plan, name: str) -> None:
         arrange(plan, name, [*blocks, column, row])
         directives.unroll(plan, name, column)
         return directives.vectorize(plan, name, row, lanes=lanes)
+    gathers = any(inner.var in x.vars for read in stage.reads for x in build.loads(read.indices))
+    if gathers and cost(hot(stage)) < 24:  # putting the lanes together would cost more than it saves
+        return None
     if inner.extent < 4 and cost(hot(stage)) < 4:  # a mask would cost more than the elements
         return directives.unroll(plan, name, *names(x for x in (*outer[-1:], inner) if x.extent < 4))
     vectors = 4 if cost(hot(stage)) < 24 else 2
@@ -118,7 +124,7 @@ def _reduction(plan: Plan, name: str, large: bool) -> None:
         along = along if in_lanes or (spatial[-1].extent < 4 and along.extent >= 4 * lanes) else None
     if along:
         _along_rows(plan, name, along, reduced, lanes)
-    elif spatial and trips(reduced) <= MAX_TAPS:
+    elif spatial and (trips(reduced) <= MAX_TAPS or 1 < trips(_down_taps(stage, spatial, reduced)) <= 16):
         _window(plan, name, spatial, reduced, lanes)
     elif spatial:
         _down_columns(plan, name, spatial[-1], reduced, lanes)
@@ -148,40 +154,64 @@ def _along_rows(plan: Plan, name: str, along: Loop, reduced: list[Loop], lanes: 
 
 
 def _down_columns(plan: Plan, name: str, columns: Loop, reduced: list[Loop], lanes: int) -> None:
-    """Each lane has a result of its own. Long rows go in wide strips, which memory delivers faster."""
-    widest = 32 * lanes if columns.extent >= 64 * lanes else 2 * _accumulators(plan, name) * lanes
-    strips, strip = tile(plan, name, columns, even_size(columns.extent, widest, lanes))
-    arrange(plan, name, [*strips, *names(reduced), strip])
+    """Each lane has a result of its own. Memory is fastest in wide strips, read four rows at a time.
+
+    Constant weights are packed, so that a strip which fits the registers is one run of memory.
+    """
+    held, vectors = 2 * _accumulators(plan, name), -(-columns.extent // lanes)
+    terms = trips(reduced) * columns.extent
+    weights = [x for x in _constants(plan, name) if columns.var in x.vars and x.buffer.size == terms]
+    count = 1 if vectors <= held else 2 if vectors <= 4 * held else 4 * -(-vectors // (4 * WIDEST_STRIP))
+    width = even_size(vectors, held) if weights else -(-vectors // count)
+    strips, strip = tile(plan, name, columns, width * lanes)
+    steps, rows = tile(plan, name, reduced[-1], 4) if width > held else ([], reduced[-1].name)
+    arrange(plan, name, [*strips, *names(reduced[:-1]), *steps, rows, strip])
+    for read in weights:
+        storage.cache_read(plan, name, read.buffer.name)
     directives.vectorize(plan, name, strip)
+    if width > held:
+        arrange(plan, name, [strip, rows, f"{strip}_lane"])
+        directives.unroll(plan, name, rows)
+
+
+def _constants(plan: Plan, name: str) -> list[Load]:
+    """The reads in a stage's innermost loop that can be packed at build time."""
+    stage = plan[name]
+    counts = Counter(read.buffer for read in stage.reads)
+    fixed = [read for read in build.loads(hot(stage)) if read.buffer.scope == "constant"]
+    return [x for x in fixed if counts[x.buffer] == len(build.loads([x])) == 1 and not stage.computed_at]
+
+
+def _down_taps(stage: Stage, spatial: list[Loop], taps: list[Loop]) -> list[Loop]:
+    """The taps along which the windows of neighbouring rows overlap."""
+    indices = [at.vars for read in build.loads(hot(stage)) for at in read.indices]
+    return [tap for tap in taps for row in spatial[-2:-1] if any({row.var, tap.var} <= at for at in indices)]
 
 
 def _window(plan: Plan, name: str, spatial: list[Loop], taps: list[Loop], lanes: int) -> None:
-    """A few terms for each result, all unrolled. Rows whose windows overlap go together, to share loads."""
+    """A few terms for each result, unrolled. Rows whose windows overlap go together, to share loads."""
     *outer, columns = spatial
     stage = plan[name]
-    reads = build.loads(hot(stage))
-    overlap = outer and any(
-        outer[-1].var in at.vars and any(tap.var in at.vars for tap in taps)
-        for read in reads
-        for at in read.indices
-    )
-    height = even_size(outer[-1].extent, 4) if overlap and 4 < trips(taps) <= 25 else 1
+    down = _down_taps(stage, spatial, taps) if trips(taps) > 4 else []
+    # Of a large window, one column of taps is unrolled at a time.
+    looped = [tap for tap in taps if tap not in down] if down and trips(taps) > 25 else []
+    if looped:
+        reductions.split_reduction(plan, name)
+    height = even_size(outer[-1].extent, 8 if looped else 4) if down else 1
     bands, band = tile(plan, name, outer[-1], height) if height > 1 else ([], None)
     short = columns.extent <= 8 * lanes and trips(taps) * height * columns.extent <= 40 * lanes
     strips, strip = (
         ([], columns.name) if short else tile(plan, name, columns, lanes * (1 if trips(taps) > 4 else 4))
     )
-    inside = [*names(taps), *filter(None, [band])]
-    arrange(plan, name, [*bands, *strips, *inside, strip])
+    inside = [*names(tap for tap in taps if tap not in looped), *filter(None, [band])]
+    arrange(plan, name, [*bands, *strips, *names(looped), *inside, strip])
     directives.vectorize(plan, name, strip)
-    arrange(plan, name, [strip, *inside, f"{strip}_lane"])
+    arrange(plan, name, [strip, *names(looped), *inside, f"{strip}_lane"])
     if inside:
         directives.unroll(plan, name, *inside)
     lane = loop_named(plan, name, f"{strip}_lane")
-    for read in build.loads(hot(plan[name])):
-        reused = read.buffer.size < trips(plan[name].loops) // 4 and not stage.computed_at
-        once = sum(each.buffer == read.buffer for each in plan[name].reads) == 1
-        if read.buffer.scope == "constant" and reused and once and 1 < stride(read, lane) < IRREGULAR:
+    for read in _constants(plan, name):
+        if read.buffer.size < trips(plan[name].loops) // 4 and 1 < stride(read, lane) < IRREGULAR:
             storage.cache_read(plan, name, read.buffer.name)
 
 
@@ -192,7 +222,8 @@ def _in_chunks(plan: Plan, name: str) -> None:
     first = next(iter(moving(stage.loops, "reduce")), None)
     if plan.guests(stage) or not first or first.kind != "serial" or first.extent < CHUNKS:
         return
-    if trips(loop for loop in outer if stage.loops.index(loop) < stage.loops.index(first)) >= 4:
+    pieces = trips(loop for loop in outer if stage.loops.index(loop) < stage.loops.index(first))
+    if pieces >= 4 or (pieces > 1 and work(plan, stage) < 6 * PARALLEL_WORK):
         return
     chunk = tile(plan, name, first, -(-first.extent // CHUNKS))[0][0]
     reductions.split_reduction(plan, name, chunk)
