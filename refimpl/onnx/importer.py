@@ -8,14 +8,23 @@ from typing import Any, TypeAlias
 from onnx import AttributeProto, FunctionProto, NodeProto, helper
 
 from refimpl.errors import Error, Unsupported
-from refimpl.graph import SIGNATURES, Array, Value
-from refimpl.graph.dtypes import BOOL
+from refimpl.graph import SIGNATURES, Array, Value, constant
+from refimpl.graph.dtypes import BOOL, FLOATS
 from refimpl.graph.values import as_name, described
 from refimpl.onnx.files import Source
-from refimpl.onnx.folding import Folder
+from refimpl.onnx.folding import Folder, is_fixed
 from refimpl.onnx.rows.refused import REFUSED
 from refimpl.onnx.schemas import Schema, find_schema
-from refimpl.onnx.structure import Functions, callee, default_opset, in_default_domain, in_order, label
+from refimpl.onnx.structure import (
+    Functions,
+    callee,
+    default_opset,
+    in_default_domain,
+    in_order,
+    label,
+    outer_names,
+    reads,
+)
 from refimpl.onnx.tables import DOMAIN, Import, Results, import_row
 
 OLDEST_OPSET = 7  # an older model loads only if each of its ops still had the same version in this one
@@ -74,12 +83,15 @@ class Importer:
     ) -> list[Value]:
         """The outputs of a graph or a function's body. Only the graph's own values keep their names."""
         values = {**given, "": None}
-        read = {name for node in nodes for name in node.input}.union(outputs) - {""}
+        read = {name for node in nodes for name in reads(node)}.union(outputs) - {""}
         for node in in_order(nodes, given, outputs):
             results = [FAILED] * len(node.output)
             kind = f"{node.op_type}" if in_default_domain(node) else f"{node.domain}.{node.op_type}"
             with self._problems.noted(kind, label(node)):
-                built = self._node(node, [values[name] for name in node.input], opset)
+                if node.op_type == "If" and in_default_domain(node):
+                    built: Sequence[Value] = self._branch(node, values, opset)
+                else:
+                    built = self._node(node, [values[name] for name in node.input], opset)
                 for at, name in enumerate(node.output):
                     if at < len(built):
                         results[at] = _named(built[at], name) if named and name else built[at]
@@ -116,6 +128,22 @@ class Importer:
             return failed or self._inline(schema.body(node, operands), node, operands, opset)
         return failed or _listed(self._row(row, schema, node, operands))
 
+    def _branch(self, node: NodeProto, scope: Mapping[str, Value | None], opset: int) -> list[Value]:
+        """Inlines one branch of an If whose condition needs only shapes and constants."""
+        schema = find_schema("If", max(opset, 1))
+        assert schema
+        schema.check(node)
+        condition = scope[node.input[0]]
+        if condition is FAILED:
+            return [FAILED] * len(node.output)
+        if condition is None or not is_fixed(condition):
+            raise Unsupported(f"{REFUSED['If']} are out of scope")
+        taken = "then_branch" if _converted(self._fold(condition), bool, "cond") else "else_branch"
+        graph = next(each.g for each in node.attribute if each.name == taken)
+        given = {name: scope[name] for name in outer_names(graph)}
+        given |= {each.name: constant(self._source.array(each)) for each in graph.initializer}
+        return self.run(graph.node, given, [each.name for each in graph.output], opset, named=False)
+
     def _row(self, row: Import, schema: Schema, node: NodeProto, operands: Operands) -> Results:
         settings: dict[str, Any] = {"outputs": len(node.output)} if "outputs" in row.keywords else {}
         for name, attribute in {**schema.defaults, **{each.name: each for each in node.attribute}}.items():
@@ -134,7 +162,9 @@ class Importer:
                 settings[name] = _converted(self._fold(value), row.keywords[name], name)
         while positional and positional[-1] is None:
             positional.pop()
-        return row.build(*positional, **settings)
+        results = row.build(*positional, **settings)
+        _mark_widened([each for each in positional if each is not None], _listed(results))
+        return results
 
     def _own(self, op: str, node: NodeProto, operands: Operands) -> Results:
         signature = SIGNATURES[op]
@@ -180,6 +210,18 @@ def _listed(results: Results) -> Sequence[Value]:
     return [results] if isinstance(results, Value) else results
 
 
+def _mark_widened(operands: Sequence[Value], results: Sequence[Value]) -> None:
+    """Marks the float64 steps that a row took for accuracy's sake, which other backends need not take."""
+    floats = {value.dtype.itemsize for value in (*operands, *results) if value.dtype in FLOATS}
+    seen, stack = set(operands), list(results) if floats and max(floats) < 8 else []
+    while stack:
+        if (value := stack.pop()).node and value not in seen:
+            seen.add(value)
+            stack += value.node.inputs
+            if value.dtype in FLOATS and value.dtype.itemsize == 8:
+                object.__setattr__(value.node, "widened", True)
+
+
 def _named(value: Value, name: str) -> Value:
     """Gives a value that a row has just built its name in the model. One that has a name keeps it."""
     if not value.name:
@@ -204,7 +246,7 @@ def _converted(array: Array, annotation: Any, name: str) -> Any:
 
 def _bound(node: NodeProto, attributes: Mapping[str, AttributeProto]) -> NodeProto:
     """A node of a function's body, with the caller's attributes in place of references to them."""
-    if not any(each.ref_attr_name for each in node.attribute):
+    if not any(each.ref_attr_name or each.g.node for each in node.attribute):
         return node
     bound = NodeProto()
     bound.CopyFrom(node)
@@ -213,4 +255,6 @@ def _bound(node: NodeProto, attributes: Mapping[str, AttributeProto]) -> NodePro
         if not each.ref_attr_name or each.ref_attr_name in attributes:
             bound.attribute.append(attributes[each.ref_attr_name] if each.ref_attr_name else each)
             bound.attribute[-1].name = each.name
+            for inner in bound.attribute[-1].g.node if each.g.node else ():
+                inner.CopyFrom(_bound(inner, attributes))
     return bound

@@ -1,10 +1,10 @@
 """Checks of a model's structure that need no types: opsets, the order of nodes, and the size once inlined."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import TypeAlias
 
-from onnx import FunctionProto, ModelProto, NodeProto, OperatorSetIdProto, defs
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, defs
 
 from refimpl.errors import Error, Unsupported
 
@@ -31,6 +31,28 @@ def label(node: NodeProto) -> str:
     return f"{node.op_type} {next(filter(None, node.output), node.name)!r}"
 
 
+def _branches(node: NodeProto) -> list[GraphProto]:
+    return [each.g for each in node.attribute] if node.op_type == "If" else []
+
+
+def reads(node: NodeProto) -> list[str]:
+    """A node's inputs, and what its branches take from around them."""
+    return [*node.input, *(name for graph in _branches(node) for name in outer_names(graph))]
+
+
+def outer_names(graph: GraphProto) -> list[str]:
+    own = {each.name for each in graph.initializer}.union(*(node.output for node in graph.node))
+    used = [name for node in graph.node for name in reads(node)] + [each.name for each in graph.output]
+    return [name for name in used if name not in own]
+
+
+def _with_branches(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    for node in nodes:
+        yield node
+        for graph in _branches(node):
+            yield from _with_branches(graph.node)
+
+
 def callee(node: NodeProto, functions: Functions) -> FunctionProto | None:
     return functions.get((node.domain, node.op_type, node.overload))
 
@@ -41,6 +63,7 @@ def local_functions(model: ModelProto) -> Functions:
     measured: dict[tuple[str, str, str], tuple[int, int]] = {}
 
     def measure(nodes: Sequence[NodeProto], callers: tuple[tuple[str, str, str], ...]) -> tuple[int, int]:
+        nodes = list(_with_branches(nodes))
         size, depth = len(nodes), 0
         for node in nodes if functions else ():
             key = (node.domain, node.op_type, node.overload)
@@ -74,10 +97,10 @@ def in_order(nodes: Sequence[NodeProto], given: Collection[str], outputs: Iterab
             raise Error(f"output {name!r} is missing: no node, input or initializer defines it.")
     needs = {}
     for at, node in enumerate(nodes):
-        for name in node.input:
+        for name in (names := reads(node)):
             if name and name not in producers and name not in given:
                 raise Error(f"{label(node)} reads {name!r}, which no node, input or initializer defines.")
-        needs[at] = [producers[name] for name in node.input if name in producers]
+        needs[at] = [producers[name] for name in names if name in producers]
     try:
         return [nodes[at] for at in TopologicalSorter(needs).static_order()]
     except CycleError as error:

@@ -9,9 +9,11 @@ import pytest
 from onnx import helper, numpy_helper
 
 import refimpl
+from codegen.harness.op_reference import LISTED_OPSET
 from refimpl import Error
 from refimpl.onnx.rows.refused import REFUSED
-from refimpl.onnx.tables import IMPORTS
+from refimpl.onnx.schemas import find_schema
+from refimpl.onnx.tables import IMPORTS, import_row
 from tests.onnx_files.models import assert_close, function, model, onnx_runtime, small_inputs
 
 X = "float[2, 3, 4] x"
@@ -170,6 +172,22 @@ def test_every_row_names_a_real_op_and_its_real_settings():
     assert set(REFUSED) <= {each.name for each in history}
 
 
+def test_every_version_of_every_op_is_read_whole_or_refused_by_name():
+    unread = set()
+    for each in onnx.defs.get_all_schemas_with_history():
+        if each.domain or each.name in REFUSED or each.since_version > LISTED_OPSET:
+            continue
+        schema = find_schema(each.name, opset := max(each.since_version, 7))
+        if row := import_row(each.name, opset):
+            unread |= {
+                f"{each.name}.{x}" for x in schema.attribute_types.keys() - {*row.keywords, *row.ignored}
+            }
+        elif not schema.has_body:
+            unread.add(each.name)
+    refused = {f"Constant.{name}" for name in ("sparse_value", "value_string", "value_strings")}
+    assert unread <= refused | {"DequantizePacked"}
+
+
 def run(proto, **inputs):
     return [each.tolist() for each in refimpl.evaluate(refimpl.load(proto), inputs).values()]
 
@@ -186,6 +204,30 @@ def test_integer_gemm_and_mixed_pow_never_pass_through_floats():
     assert run(proto, a=np.array([[big]])) == [[[3 * big + 1]]]
     proto = model("(int64 a, uint64 n) => (y) { y = Pow (a, n) }")
     assert run(proto, a=np.int64(3), n=np.uint64(39)) == [3**39]
+
+
+def test_functions_that_took_integers_in_older_opsets():
+    proto = model("(int32[3] x) => (y, z) { y = Erf (x) z = ReduceLogSum (x) }", 9)
+    assert run(proto, x=np.int32([-30, 1, 90])) == [[-1, 0, 1], [4]]
+
+
+@pytest.mark.parametrize(("size", "shape"), [(1, (3,)), (2, (2, 3))])
+def test_a_branch_that_the_shapes_decide_is_inlined(size, shape):
+    """As PyTorch exports `squeeze(0)` of an open dimension."""
+    inner = "If <then_branch = c () => (q) { q = local.Slope <by = 0.5> (late) }, else_branch = d () => (r) {"
+    inner += " r = NonZero (x) }> (yes)"
+    nodes = f"""
+        s = Shape <end = 1> (x)  unit = Equal (s, one)
+        y = If <then_branch = a () => (p) <int64[1] zero = {{0}}> {{ p = Squeeze (late, zero) }},
+                else_branch = b () => (p) {{ p = {inner} }}> (unit)
+        late = Neg (x)
+    """
+    leaky = "e () => (t) { t = LeakyRelu <alpha: float = @by> (u) }"
+    body = f"k = Constant <value = bool {{1}}> () v = If <then_branch = {leaky}, else_branch = {leaky}> (k)"
+    graph = f"(float[n, 3] x) => (y) <int64[1] one = {{1}}, bool yes = {{1}}> {{ {nodes} }}"
+    proto = model(graph, functions=function(f"Slope <by> (u) => (v) {{ {body} }}"))
+    (y,) = refimpl.evaluate(refimpl.load(proto, dims={"n": size}), {"x": np.ones((size, 3), "f4")}).values()
+    np.testing.assert_array_equal(y, np.full(shape, -1 / size, "f4"), strict=True)
 
 
 def test_only_what_decides_a_shape_is_folded():

@@ -154,11 +154,11 @@ def test_all_that_is_unsupported_is_listed_at_once():
     branch = "b () => (float[2] o) { o = Relu (x) }"
     nodes = f"""
         a = NonZero (x)  b = RandomUniformLike (a)  c = RandomUniformLike (x)  d = local.F (c)
-        e = If <then_branch = {branch}, else_branch = {branch}> (yes)  f = Cast <to = 8> (x)
+        e = If <then_branch = {branch}, else_branch = {branch}> (flag)  f = Cast <to = 8> (x)
         g = Dropout (x, "", yes)  h = vendor.Fused (x)  i = Invented (open)  y = SequenceLength (list)
         j = Constant <value_string = "s"> ()
     """
-    inputs = "float[2] x, float[n] open, seq(float[2]) list"
+    inputs = "float[2] x, bool flag, float[n] open, seq(float[2]) list"
     functions = function("F (p) => (q) { q = StringConcat (p, p) }")
     proto = model(f"({inputs}) => (y) <bool yes = {{1}}> {{ {nodes} }}", 21, functions)
     with pytest.raises(Unsupported, match="NonZero"):  # which matters more than the open dimension

@@ -7,17 +7,17 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from refimpl.errors import Unsupported
-from refimpl.graph import Value
+from refimpl.graph import Value, reductions
 from refimpl.graph import elementwise as ew
 from refimpl.graph.dtypes import BOOL, FLOATS, HALVES, SIGNED, as_dtype
-from refimpl.graph.movement import full, identity
+from refimpl.graph.movement import broadcast_to, concat, full, identity
 from refimpl.graph.signatures import as_choice
 from refimpl.onnx.rows.refused import TRAINING
 from refimpl.onnx.tables import Onnx, exports, imports, same
 from refimpl.onnx.tensors import dtype_of, type_code
 
 for _op_type in (
-    *("Abs", "Ceil", "Erf", "Exp", "Floor", "Log", "Relu", "Sigmoid", "Sign", "Sqrt"),
+    *("Abs", "Ceil", "Exp", "Floor", "Log", "Relu", "Sigmoid", "Sign", "Sqrt"),
     *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
     *("Add", "Equal", "Greater", "IsNaN", "Less", "Where"),
 ):
@@ -33,6 +33,8 @@ same("And", "logical_and")
 same("Or", "logical_or")
 same("Xor", "logical_xor")
 
+imports("Erf")(lambda x: cast(ew.erf(as_floats(x)), x.dtype))  # of integers too, before opset 13
+exports("erf")(lambda x: Onnx("Erf"))
 imports("Reciprocal")(lambda x: 1 / x)
 exports("not_equal")(lambda a, b: ew.logical_not(ew.equal(a, b)))
 exports("isfinite")(lambda x: abs(x) < math.inf)
@@ -69,8 +71,13 @@ def _write_atan2(a: Value, b: Value) -> Value:
     return ew.where(negative(a), -angle, angle)
 
 
+@imports("Mean")
+def _mean(*terms: Value) -> Value:
+    shape = functools.reduce(ew.add, terms).shape
+    return reductions.mean(concat([broadcast_to(each, (1, *shape)) for each in terms], 0), 0)
+
+
 imports("Sum")(lambda *terms: functools.reduce(ew.add, terms))
-imports("Mean")(lambda *terms: functools.reduce(ew.add, terms) / len(terms))
 imports("Max")(lambda *terms: functools.reduce(ew.maximum, terms))
 imports("Min")(lambda *terms: functools.reduce(ew.minimum, terms))
 exports("maximum")(lambda a, b: Onnx("Max"))
@@ -132,8 +139,8 @@ def _write_remainder(a: Value, b: Value) -> Onnx | Value:
     if a.dtype not in FLOATS:  # Mod takes floats only with fmod, until opset 28
         return Onnx("Mod")
     rest = ew.fmod(a, b)
-    moved = ew.where((rest < 0) ^ (b < 0), rest + b, rest)
-    return ew.where(ew.equal(rest, 0), ew.sign(b) * 0, moved)
+    opposed = ((rest < 0) ^ (b < 0)) & (abs(rest) > 0)
+    return _with_sign_of(b, abs(ew.where(opposed, rest + b, rest)))
 
 
 @imports("BitShift")
@@ -169,13 +176,17 @@ def _pow(base: Value, exponent: Value) -> Value:
     if _fits(exponent, base):
         return base ** ew.astype(exponent, base.dtype)
     wide = "float64" if base.dtype in FLOATS or exponent.dtype in FLOATS else "int64"
-    return cast(cast(base, wide) ** cast(exponent, wide), base.dtype)
+    power = cast(base, wide) ** cast(exponent, wide)
+    if base.dtype in FLOATS and exponent.dtype not in FLOATS and exponent.dtype.itemsize == 8:
+        # Beyond 2^53 the conversion loses whether the exponent is odd.
+        power = ew.where(exponent % 2 > 0, _with_sign_of(cast(base, wide), abs(power)), power)
+    return cast(power, base.dtype)
 
 
 def _fits(value: Value, like: Value) -> bool:
     """Whether the conversion of a value to another's dtype surely loses nothing."""
     if value.data is None:
-        return bool(np.can_cast(value.dtype, like.dtype))
+        return value.dtype.itemsize < like.dtype.itemsize and bool(np.can_cast(value.dtype, like.dtype))
     with np.errstate(all="ignore"):
         return bool(value.data.astype(like.dtype).tolist() == value.data.tolist())
 
@@ -192,6 +203,11 @@ def _write_pow(base: Value, exponent: Value) -> Onnx | Value:
 def cast(x: Value, dtype: DTypeLike) -> Value:
     """x in a dtype, with no node if it has that already."""
     return x if x.dtype == as_dtype(dtype) else ew.astype(x, dtype)
+
+
+def as_floats(x: Value) -> Value:
+    """For the functions that ONNX allows on integers."""
+    return x if x.dtype in FLOATS else ew.astype(x, "float64")
 
 
 _FLOAT8_ONLY = ["saturate", "round_mode"]

@@ -11,6 +11,7 @@ from refimpl.graph.shapes import as_axis, as_int
 from refimpl.graph.values import described
 from refimpl.onnx.rows.elementwise import cast
 from refimpl.onnx.rows.movement import flatten
+from refimpl.onnx.rows.reductions import squarable
 from refimpl.onnx.rows.refused import TRAINING
 from refimpl.onnx.tables import Onnx, exports, imports
 from refimpl.onnx.tensors import dtype_of
@@ -97,7 +98,7 @@ def _group_norm_by_group(x: Value, scale: Value, bias: Value, *, num_groups: int
 def _lp_norm(x: Value, *, axis: int, p: int) -> Value:
     if p not in (1, 2):
         raise Error(f"p must be 1 or 2, not {p}.")
-    wide = cast(x, "float64")  # so that the sum neither overflows nor vanishes
+    wide, _ = squarable(x, axis)
     total = reductions.sum(abs(wide) if p == 1 else wide * wide, axis, keepdims=True)
     return cast(wide / where(equal(total, 0), 1, total if p == 1 else sqrt(total)), x.dtype)
 

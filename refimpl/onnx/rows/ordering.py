@@ -32,6 +32,8 @@ _search("ArgMin", ordering.argmin)
 
 def _hardmax(x: Value, axis: int) -> Value:
     axis = as_axis(axis, x.ndim)
+    if x.size == 0:
+        return movement.identity(x)
     places = movement.reshape(counting(x.shape[axis]), (x.shape[axis],) + (1,) * (x.ndim - 1 - axis))
     return astype(equal(places, ordering.argmax(x, axis, keepdims=True)), x.dtype)
 

@@ -1,16 +1,20 @@
 """Rows of the ops that combine the elements along some axes."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from refimpl.graph import Shape, Value, reductions
 from refimpl.graph import elementwise as ew
-from refimpl.graph.dtypes import FLOATS, INTEGERS, UNSIGNED
-from refimpl.graph.movement import full
+from refimpl.graph.dtypes import FLOATS, INTEGERS
+from refimpl.graph.movement import full, reshape
 from refimpl.graph.shapes import reduced
-from refimpl.onnx.rows.elementwise import cast
+from refimpl.onnx.rows.elementwise import as_floats, cast
 from refimpl.onnx.tables import Onnx, exports, imports
+
+Axes: TypeAlias = Sequence[int] | int | None
 
 
 def reduction(op_type: str, reduce: Callable[..., Value], op: str | None = None) -> None:
@@ -32,16 +36,43 @@ def reduction(op_type: str, reduce: Callable[..., Value], op: str | None = None)
         exports(op)(write)
 
 
-def _mean(x: Value, axes: list[int] | None, *, keepdims: bool) -> Value:
+def _mean(x: Value, axes: Axes, *, keepdims: bool) -> Value:
+    """Integers are truncated. Their quotients and remainders are added apart, so that no sum wraps."""
     if x.dtype in FLOATS:
         return reductions.mean(x, axes, keepdims=keepdims)
-    total = reductions.sum(cast(x, "uint64" if x.dtype in UNSIGNED else "int64"), axes, keepdims=keepdims)
-    return cast(total / (x.size // max(total.size, 1)), x.dtype)
+    wide, total = cast(x, "int64"), functools.partial(reductions.sum, axis=axes, keepdims=keepdims)
+    count = x.size // max(total(wide).size, 1)
+    if x.dtype.itemsize < 8:
+        return cast(total(wide) / count, x.dtype)
+    rest = total(ew.fmod(x, count))
+    below = total(x / count) + (rest - rest % count) / count
+    return below + ew.astype((below < 0) & (rest % count > 0), x.dtype)
 
 
-def _l2(x: Value, axes: list[int] | None, *, keepdims: bool) -> Value:
-    wide = cast(x, "float64")  # so that the squares do not overflow
-    return cast(ew.sqrt(reductions.sum(wide * wide, axes, keepdims=keepdims)), x.dtype)
+def squarable(x: Value, axes: Axes) -> tuple[Value, Value | None]:
+    """x in float64, where its squares neither overflow nor vanish, and the factor that this took, if any."""
+    if x.dtype != "float64":
+        return cast(x, "float64"), None
+    top, one = reductions.max(abs(x), axes, keepdims=True), full((), 1, x.dtype)
+    factor = ew.where(top > 2.0**400, 2.0**-600, ew.where(top < 2.0**-400, 2.0**600, one))
+    return x * factor, factor
+
+
+def _l2(x: Value, axes: Axes, *, keepdims: bool) -> Value:
+    wide, factor = squarable(x, axes)
+    norm = ew.sqrt(reductions.sum(wide * wide, axes, keepdims=keepdims))
+    if x.dtype in FLOATS:
+        return cast(norm if factor is None else norm / reshape(factor, norm.shape), x.dtype)
+    # The root in floats may be 1 off. Its square's error is small, so wrapping integers give that exactly.
+    whole, root = cast(x, "int64"), ew.astype(norm, "int64")
+    error = reductions.sum(whole * whole, axes, keepdims=keepdims) - root * root
+    root += ew.astype(error > 2 * root, "int64") - ew.astype(error < 0, "int64")
+    fits = norm < min(2.0**54, np.iinfo(x.dtype).max)
+    return ew.where(fits, cast(root, x.dtype), ew.astype(norm, x.dtype))
+
+
+def _log_sum(x: Value, axes: Axes, *, keepdims: bool) -> Value:
+    return cast(ew.log(reductions.sum(as_floats(x), axes, keepdims=keepdims)), x.dtype)
 
 
 reduction("ReduceSum", reductions.sum, "sum")
@@ -51,4 +82,4 @@ reduction("ReduceMin", reductions.min, "min")
 reduction("ReduceL1", lambda x, axes, keepdims: reductions.sum(abs(x), axes, keepdims=keepdims))
 reduction("ReduceL2", _l2)
 reduction("ReduceSumSquare", lambda x, axes, keepdims: reductions.sum(x * x, axes, keepdims=keepdims))
-reduction("ReduceLogSum", lambda x, axes, keepdims: ew.log(reductions.sum(x, axes, keepdims=keepdims)))
+reduction("ReduceLogSum", _log_sum)

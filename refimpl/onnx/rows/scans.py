@@ -8,9 +8,9 @@ import numpy as np
 from refimpl.graph import Shape, Value, scans
 from refimpl.graph import elementwise as ew
 from refimpl.graph import movement as mv
-from refimpl.graph.dtypes import FLOATS, HALVES
+from refimpl.graph.dtypes import HALVES
 from refimpl.graph.shapes import resized
-from refimpl.onnx.rows.elementwise import cast
+from refimpl.onnx.rows.elementwise import as_floats, cast
 from refimpl.onnx.rows.reductions import reduction
 from refimpl.onnx.tables import Onnx, exports, imports
 
@@ -57,9 +57,7 @@ _by_doubling("cumulative_logsumexp", _log_add_exp, -math.inf)
 
 
 def _logsumexp(x: Value, axes: Shape | None, *, keepdims: bool) -> Value:
-    return cast(
-        scans.logsumexp(x if x.dtype in FLOATS else cast(x, "float64"), axes, keepdims=keepdims), x.dtype
-    )
+    return cast(scans.logsumexp(as_floats(x), axes, keepdims=keepdims), x.dtype)
 
 
 reduction("ReduceProd", scans.prod, "prod")
