@@ -14,10 +14,13 @@ from refimpl.graph import SIGNATURES, Program, Value
 from refimpl.graph.dtypes import ALL, DTypes, as_dtype
 from refimpl.onnx.exporter import OPSET
 from refimpl.onnx.importer import OLDEST_OPSET
+from refimpl.onnx.rows.refused import REFUSED
+from refimpl.onnx.schemas import find_schema
 from refimpl.onnx.tables import IMPORTS
 from refimpl.ops.evaluation import record_of
-from refimpl.ops.models import Pointwise, Summation
+from refimpl.ops.models import Composite, Pointwise, Summation
 from refimpl.ops.samples import sample_programs
+from refimpl.oracle.fuzz import layers  # noqa: F401  (it adds to the families)
 from refimpl.oracle.fuzz.draws import LARGE, SMALL, Call, Draw, Drawer, Scale
 from refimpl.oracle.fuzz.families import FAMILIES
 from refimpl.oracle.fuzz.generic import from_record, from_schema, onnx_form
@@ -35,6 +38,7 @@ _LAYERS = {
     **dict.fromkeys(["BatchNormalization", "LayerNormalization", "Softmax", "Gelu", "Sigmoid", "Clip"], 1),
     **dict.fromkeys(["Concat", "Slice", "Pad", "Div", "Sub", "ReduceMean", "ReduceSum", "ReduceMax"], 1),
 }
+_NODES = 200  # the most that one ONNX op may be unrolled to
 _CONVERSIONS = ("Cast", "CastLike", "BitCast", "bitcast")
 _SPECIAL = (0, 1, 1, -1, 2, 0.5, 3)  # the constants that optimisers have rules for
 
@@ -71,9 +75,18 @@ class Subject:
 
 
 @functools.cache
+def _readable() -> frozenset[str]:
+    """The ONNX ops that the importer reads, by a row or by their function body."""
+    names = {each.name for each in defs.get_all_schemas() if not each.domain}.difference(REFUSED)
+    return frozenset(
+        op for op in names if op in IMPORTS or ((schema := find_schema(op, NEWEST_OPSET)) and schema.has_body)
+    )
+
+
+@functools.cache
 def _all_subjects() -> dict[str, Subject]:
     """Each op of ours under the name of its ONNX form if it has one, and each op that the importer reads."""
-    found = {op: Subject() for op in sorted(IMPORTS)}
+    found = {op: Subject() for op in sorted(_readable())}
     for op in sorted(name for name, signature in SIGNATURES.items() if not signature.shorthand):
         forms = (onnx_form(sample.nodes[-1]) for sample in itertools.islice(sample_programs(op), 4))
         subject = found.setdefault(next((form.op_type for form in forms if form), op), Subject())
@@ -84,7 +97,7 @@ def _all_subjects() -> dict[str, Subject]:
         if op in FAMILIES:
             subject.drawers += [functools.partial(FAMILIES[op], op)] * 3
             subject.weight *= 2
-        elif op in IMPORTS and not (subject.ours and subject.weight > 1):
+        elif op in _readable() and not (subject.ours and subject.weight > 1):
             subject.drawers.append(functools.partial(from_schema, op))
     return found
 
@@ -92,7 +105,7 @@ def _all_subjects() -> dict[str, Subject]:
 @functools.cache
 def subjects(aim: Aim) -> dict[str, Subject]:
     """The ops that a run is aimed at, by the names that its table shows."""
-    found = {op: each for op, each in _all_subjects().items() if op in IMPORTS or not aim.standard}
+    found = {op: each for op, each in _all_subjects().items() if op in _readable() or not aim.standard}
     names = {name for op, each in found.items() for name in (op, *each.ours)}
     for op in aim.ops:
         if op in SIGNATURES and op not in names:
@@ -108,9 +121,9 @@ def draw_case(aim: Aim, seed: int, number: int) -> Sketch:
     random = Random(f"{seed}/{number}")
     length = 1 if random.random() < (0.6 if aim.standard else 0.25) else random.randint(1, aim.chain)
     weights = {op: each.weight for op, each in subjects(aim).items()}
-    layers = {op: weight for op, weight in _LAYERS.items() if op in weights}
-    if length > 1 and random.random() < 1 / 3 and layers:
-        weights = layers
+    usual = {op: weight for op, weight in _LAYERS.items() if op in weights}
+    if length > 1 and random.random() < 1 / 3 and usual:
+        weights = usual
     scale = LARGE if random.random() < aim.large else SMALL
     for _ in range(200):
         chain = _Chain(aim, random, scale, aim.opset or _opset(aim, random))
@@ -158,6 +171,8 @@ class _Chain:
     def _add(self, call: Call) -> None:
         if self.aim.standard and call.op in SIGNATURES:
             raise Error("ONNX has no such op.")
+        if self.steps and not any(each is not None and each.name for each in call.operands):
+            raise Error("it does not follow the chain.")
         new = list(dict.fromkeys(each for each in call.operands if each is not None and not each.name))
         names = {each: f"x{len(self.leaves) + at}" for at, each in enumerate(new)}
         inputs = tuple("" if each is None else each.name or names[each] for each in call.operands)
@@ -169,7 +184,7 @@ class _Chain:
         program = Sketch(self.opset, operands, (step,), outputs).program(self.aim.standard)
         if call.op in _CONVERSIONS and program.outputs[0].dtype not in self.aim.dtypes:
             raise Error("it converts to a dtype that the run is not aimed at.")
-        if any(size > limit for size, limit in _costs(program, self.scale)):
+        if len(program.nodes) > _NODES or any(size > limit for size, limit in _costs(program, self.scale)):
             raise Error("it is too large.")
         self.leaves |= {name: operands[name] for name in names.values()}
         first = [replace(each, name=names[each]) for each in new[:1] if not self.steps]
@@ -188,8 +203,12 @@ def _costs(program: Program, scale: Scale) -> Iterator[tuple[int, int]]:
     """Each measure of a program's size, with its limit."""
     for node in program.nodes:
         yield from ((value.size, scale.most) for value in (*node.inputs, *node.outputs))
-        if isinstance(model := record_of(node.op).model, Summation) and node.outputs[0].size:
-            yield sum_size(node, model)[0] * node.outputs[0].size, scale.work
+        model, y = record_of(node.op).model, node.outputs[0]
+        slow = y.dtype == np.float64  # nothing wider decides its roundings, so the reference works in MPFR
+        if isinstance(model, Summation) and y.size:
+            yield sum_size(node, model)[0] * y.size, scale.work // (20 if slow else 1)
+        elif slow and (isinstance(model, Composite) or getattr(model, "accuracy", None) == "library"):
+            yield max(value.size for value in (*node.inputs, y)), SMALL.most
 
 
 def _with_constants(sketch: Sketch, random: Random) -> Sketch:

@@ -13,11 +13,11 @@ from refimpl.oracle.fuzz.generic import main_operand
 Family: TypeAlias = Callable[[str, Draw], Call]
 
 FAMILIES: dict[str, Family] = {}  # by ONNX op
-_IMAGES, _NOT_SCALARS = (3, 4, 4, 4, 4, 5), (1, 2, 2, 3, 3, 4, 5)
+_IMAGES, NOT_SCALARS = (3, 4, 4, 4, 4, 5), (1, 2, 2, 3, 3, 4, 5)
 _FAR = 2**63 - 1  # how exporters write "to the end"
 
 
-def _draws(*ops: str) -> Callable[[Family], Family]:
+def draws(*ops: str) -> Callable[[Family], Family]:
     def register(family: Family) -> Family:
         FAMILIES.update(dict.fromkeys(ops, family))
         return family
@@ -25,7 +25,7 @@ def _draws(*ops: str) -> Callable[[Family], Family]:
     return register
 
 
-def _image(op: str, draw: Draw) -> Value:
+def image(op: str, draw: Draw) -> Value:
     x = main_operand(op, draw, _IMAGES)
     if 0 in x.shape[1:]:
         raise Error("ONNX does not say what a window over nothing gives.")
@@ -34,7 +34,7 @@ def _image(op: str, draw: Draw) -> Value:
     return x
 
 
-def _window(space: Sequence[int], draw: Draw) -> tuple[list[int], dict[str, Any]]:
+def window(space: Sequence[int], draw: Draw) -> tuple[list[int], dict[str, Any]]:
     def each(*choices: int) -> list[int]:
         return (
             [draw.pick(*choices)] * len(space) if draw.chance(0.5) else [draw.pick(*choices) for _ in space]
@@ -53,27 +53,28 @@ def _window(space: Sequence[int], draw: Draw) -> tuple[list[int], dict[str, Any]
     return kernel, settings
 
 
-@_draws("MaxPool", "AveragePool")
+@draws("MaxPool", "AveragePool", "LpPool")
 def _pool(op: str, draw: Draw) -> Call:
-    x = _image(op, draw)
-    kernel, settings = _window(x.shape[2:], draw)
+    x = image(op, draw)
+    kernel, settings = window(x.shape[2:], draw)
     flags = {name: draw.maybe(1, 0.3) for name in ("ceil_mode", "count_include_pad")}
-    return Call(op, [x], {"kernel_shape": kernel, **settings, **flags})
+    settings |= {"kernel_shape": kernel, "p": draw.maybe(draw.pick(1, 3)), **flags}
+    return Call(op, [x], settings, 1 + (op == "MaxPool" and draw.chance(0.2)))
 
 
-@_draws("Conv")
+@draws("Conv")
 def _conv(op: str, draw: Draw) -> Call:
-    x = _image(op, draw)
+    x = image(op, draw)
     channels = x.shape[1]
     groups = draw.pick(1, 1, 1, channels, draw.pick(*(n for n in range(1, 9) if channels % n == 0)))
     filters = groups * (draw.pick(1, 1, 1, 2) if groups == channels > 1 else max(draw.size() // groups, 1))
-    kernel, settings = _window(x.shape[2:], draw)
+    kernel, settings = window(x.shape[2:], draw)
     operands = [x, Value("", (filters, channels // groups, *kernel), x.dtype)]
     operands += [Value("", (filters,), x.dtype)] * draw.chance(0.6)
     return Call(op, operands, {"kernel_shape": draw.maybe(kernel), "group": groups, **settings})
 
 
-@_draws("MatMul")
+@draws("MatMul")
 def _matmul(op: str, draw: Draw) -> Call:
     x = main_operand(op, draw, (1, 2, 2, 2, 2, 3, 3, 4))
     on_left, size = draw.chance(0.8), draw.size()
@@ -84,7 +85,7 @@ def _matmul(op: str, draw: Draw) -> Call:
     return Call(op, [x, other] if on_left else [other, x])
 
 
-@_draws("Gemm")
+@draws("Gemm")
 def _gemm(op: str, draw: Draw) -> Call:
     a, flip_a, flip_b = main_operand(op, draw, (2,)), draw.chance(0.3), draw.chance(0.5)
     (rows, inner), columns = a.shape[::-1] if flip_a else a.shape, draw.size()
@@ -94,31 +95,31 @@ def _gemm(op: str, draw: Draw) -> Call:
     return Call(op, operands, {"transA": flip_a, "transB": flip_b, **scales})
 
 
-@_draws(*(op for op in IMPORTS if op.startswith("Reduce")))
+@draws(*(op for op in IMPORTS if op.startswith("Reduce")))
 def _reduce(op: str, draw: Draw) -> Call:
     x = main_operand(op, draw)
     settings = {"keepdims": draw.maybe(0), "noop_with_empty_axes": draw.maybe(1, 0.1)}
     return Call(op, [x], {"axes": draw.maybe(draw.axes(x.ndim), 0.8) or None, **settings})
 
 
-@_draws("ArgMax", "ArgMin")
+@draws("ArgMax", "ArgMin")
 def _search(op: str, draw: Draw) -> Call:
-    x = main_operand(op, draw, _NOT_SCALARS)
+    x = main_operand(op, draw, NOT_SCALARS)
     flags = {"keepdims": draw.maybe(0), "select_last_index": draw.maybe(1, 0.3)}
     return Call(op, [x], {"axis": draw.axis(x.ndim), **flags})
 
 
-@_draws("TopK")
+@draws("TopK")
 def _top_k(op: str, draw: Draw) -> Call:
-    x = main_operand(op, draw, _NOT_SCALARS)
+    x = main_operand(op, draw, NOT_SCALARS)
     axis = draw.axis(x.ndim)
     k = draw.pick(1, draw.size(), x.shape[axis], draw.random.randint(0, x.shape[axis]))
     return Call(op, [x], {"k": [max(k, 1)], "axis": axis, "largest": draw.maybe(0, 0.4)}, results=2)
 
 
-@_draws("Slice")
+@draws("Slice")
 def _slice(op: str, draw: Draw) -> Call:
-    x = main_operand(op, draw, _NOT_SCALARS)
+    x = main_operand(op, draw, NOT_SCALARS)
     axes, starts, ends, steps = draw.axes(x.ndim), [], [], []
     for size in (x.shape[axis] for axis in axes):
         step = draw.pick(1, 1, 1, 2, 3, -1, -1, -2) if draw.opset >= 10 else 1
@@ -130,9 +131,9 @@ def _slice(op: str, draw: Draw) -> Call:
     return Call(op, [x], {"starts": starts, "ends": ends, "axes": axes, "steps": draw.maybe(steps, 0.8)})
 
 
-@_draws("Concat")
+@draws("Concat")
 def _concat(op: str, draw: Draw) -> Call:
-    x = main_operand(op, draw, _NOT_SCALARS)
+    x = main_operand(op, draw, NOT_SCALARS)
     axis, parts = draw.axis(x.ndim), [x]
     for _ in range(draw.pick(0, 1, 1, 1, 2, 3)):
         shape = list(x.shape)
@@ -141,16 +142,16 @@ def _concat(op: str, draw: Draw) -> Call:
     return Call(op, draw.random.sample(parts, len(parts)), {"axis": axis})
 
 
-@_draws("Split")
+@draws("Split")
 def _split(op: str, draw: Draw) -> Call:
-    x, count = main_operand(op, draw, _NOT_SCALARS), draw.pick(1, 2, 2, 3)
+    x, count = main_operand(op, draw, NOT_SCALARS), draw.pick(1, 2, 2, 3)
     axis = draw.axis(x.ndim)
     cuts = [0, *sorted(draw.random.randint(0, x.shape[axis]) for _ in range(count - 1)), x.shape[axis]]
     sizes = [cuts[at + 1] - cuts[at] for at in range(count)]
     return Call(op, [x], {"axis": axis, **draw.pick({"split": sizes}, {"num_outputs": count})}, count)
 
 
-@_draws("Reshape")
+@draws("Reshape")
 def _reshape(op: str, draw: Draw) -> Call:
     x = main_operand(op, draw)
     shape = list(x.shape) or [1]
@@ -166,27 +167,27 @@ def _reshape(op: str, draw: Draw) -> Call:
     return Call(op, [x], {"shape": shape, "allowzero": draw.maybe(1, 0.2)})
 
 
-@_draws("Transpose")
+@draws("Transpose")
 def _transpose(op: str, draw: Draw) -> Call:
     x = main_operand(op, draw)
     return Call(op, [x], {"perm": draw.maybe(draw.random.sample(range(x.ndim), x.ndim), 0.9) or None})
 
 
-@_draws("Expand", "Tile")
+@draws("Expand", "Tile")
 def _repeat(op: str, draw: Draw) -> Call:
     x = main_operand(op, draw)
     shape = [draw.size() if size == 1 else draw.pick(1, size) for size in (1,) * draw.pick(0, 1) + x.shape]
     return Call(op, [x], {"shape": shape, "repeats": [draw.pick(1, 1, 2, 3) for _ in x.shape]})
 
 
-@_draws("Squeeze", "Unsqueeze")
+@draws("Squeeze", "Unsqueeze")
 def _unit_axes(op: str, draw: Draw) -> Call:
     x = main_operand(op, draw)
     units = [draw.spelled(at, x.ndim) for at, size in enumerate(x.shape) if size == 1 and draw.chance(0.7)]
     return Call(op, [x], {"axes": (units or None) if op == "Squeeze" else draw.axes(x.ndim + 1)})
 
 
-@_draws("DepthToSpace", "SpaceToDepth")
+@draws("DepthToSpace", "SpaceToDepth")
 def _blocks(op: str, draw: Draw) -> Call:
     x, block = main_operand(op, draw, (4,)), draw.pick(1, 2, 2, 3)
     if draw.last is None:
@@ -195,9 +196,9 @@ def _blocks(op: str, draw: Draw) -> Call:
     return Call(op, [x], {"blocksize": block, "mode": draw.maybe("CRD")})
 
 
-@_draws("Pad")
+@draws("Pad")
 def _pad(op: str, draw: Draw) -> Call:
-    x = main_operand(op, draw, _NOT_SCALARS)
+    x = main_operand(op, draw, NOT_SCALARS)
     mode = draw.pick("constant", "constant", "edge", "reflect", *["wrap"] * (draw.opset >= 19))
     axes = draw.maybe(draw.axes(x.ndim), 0.3 * (draw.opset >= 18))
     sizes = [x.shape[axis] for axis in axes or range(x.ndim)]

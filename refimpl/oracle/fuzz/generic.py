@@ -140,14 +140,15 @@ def main_operand(op: str, draw: Draw, ranks: tuple[int, ...] = _RANKS) -> Value:
 def from_schema(op: str, draw: Draw) -> Call:
     """An ONNX op on operands that go with the first by broadcasting or by channel, with small settings."""
     schema, row = schema_of(op, draw), import_row(op, draw.opset)
-    if row is None or not schema.inputs or schema.inputs[0] in row.keywords:
+    known, ignored = (row.keywords, row.ignored) if row else ({}, ())  # or else it has a function body
+    if not schema.inputs or schema.inputs[0] in known:
         raise Error("its first input is not a tensor to compute on.")
     x = main_operand(op, draw)
     formal, settings = schema.raw.inputs, dict[str, Any]()
     typed, operands = {formal[0].type_str: x.dtype}, list[Value | None]([x])
     more = draw.pick(0, 1, 1, 2, 3) if formal[-1].option == _VARIADIC else 0
     for at in map(schema.place, range(1, len(formal) + more)):
-        if schema.inputs[at] in row.keywords or (schema.optional[at] and draw.chance(0.4)):
+        if schema.inputs[at] in (*known, *ignored) or (schema.optional[at] and draw.chance(0.4)):
             operands.append(None)
             continue
         allowed = [dtype for dtype in ALL if schema.allows(at, dtype)]
@@ -158,7 +159,7 @@ def from_schema(op: str, draw: Draw) -> Call:
         shape = draw.pick(draw.narrower(x.shape), x.shape, x.shape[1:2], ())
         operands.append(Value("", shape, typed[formal[at].type_str]))
     for name, kind in schema.attribute_types.items():
-        if name in row.keywords and (name in schema.required or draw.chance(0.4)):
+        if (name in known or not row) and (name in schema.required or draw.chance(0.4)):
             settings[name] = _setting(name, kind, x.ndim, draw)
     while operands[-1] is None:
         operands.pop()

@@ -1,11 +1,13 @@
 """A case in a form that is easy to draw and to shrink: leaves, steps and an opset."""
 
+import functools
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, ModelProto, NodeProto, checker, helper, numpy_helper, shape_inference
+from onnx import AttributeProto, ModelProto, NodeProto, checker, defs, helper, numpy_helper, shape_inference
 
 from refimpl.errors import Error
 from refimpl.graph import SIGNATURES, Array, DType, Program, Shape, Value
@@ -78,6 +80,8 @@ class Sketch:
             info.type.CopyFrom(type_of(value))
         if standard and not is_standard(model):
             raise Error("ONNX's checker refuses it.")
+        if standard and not _keeps_scalars(model, program):
+            raise Error("ONNX wants a scalar there.")
         program.source = lambda: model
         program.pinned |= pinned
         return program
@@ -114,6 +118,25 @@ def is_standard(model: ModelProto) -> bool:
     return not any(node.domain for node in model.graph.node)
 
 
+def _keeps_scalars(model: ModelProto, program: Program) -> bool:
+    """ONNX says only in words that an operand must be a scalar, and the importer takes others too."""
+    values = (value for node in program.nodes for value in node.inputs)
+    tensors = {value.name for value in values if value.ndim}
+    for node in model.graph.node:
+        places = _scalar_places(node.op_type, model.opset_import[0].version)
+        if any(name in tensors for at, name in enumerate(node.input) if at in places):
+            return False
+    return True
+
+
+@functools.cache
+def _scalar_places(op: str, opset: int) -> frozenset[int]:
+    formal = enumerate(defs.get_schema(op, opset).inputs)
+    return frozenset(
+        at for at, each in formal if re.search("must be a scalar|It's a scalar", each.description)
+    )
+
+
 def _node(step: Step, opset: int) -> tuple[NodeProto, dict[str, Array]]:
     """The node, and the settings that became its inputs, by their names."""
     node = NodeProto(op_type=step.op, input=step.inputs, output=step.outputs)
@@ -132,5 +155,5 @@ def _node(step: Step, opset: int) -> tuple[NodeProto, dict[str, Array]]:
             at = schema.inputs.index(name)
             node.input.extend([""] * (at + 1 - len(node.input)))
             node.input[at] = f"{step.outputs[0]}_{name}"
-            held[node.input[at]] = setting if isinstance(setting, np.ndarray) else np.array(setting, np.int64)
+            held[node.input[at]] = np.array(setting, getattr(setting, "dtype", np.int64))
     return node, held
