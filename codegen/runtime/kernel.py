@@ -19,6 +19,7 @@ from refimpl.graph.dtypes import type_text
 
 ALIGNMENT = 64
 _WORTH_ALIGNING = 32 << 10  # bytes; below this, aligning costs more than it saves
+_WORTH_ASKING = 4 << 20  # bytes; below this, reading the budget would slow a call down
 _SAMPLE_SECONDS = 2e-4  # a sample repeats the call until it is this long, to hide the clock's own cost
 
 
@@ -28,7 +29,8 @@ def aligned_empty(shape: Shape, dtype: DType, size: int) -> Array:
     malloc tends to put an output a few lines further into its page than the input before it. Each load
     would then wait for a store just made, whose address has the same low bits.
     """
-    require(size, "one array")
+    if size > _WORTH_ASKING:
+        require(size, "one array")
     step = ALIGNMENT if size < 16 * mmap.PAGESIZE else mmap.PAGESIZE
     try:
         raw = np.empty(size + step, np.uint8)
@@ -162,6 +164,14 @@ class Kernel:
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(repr, part)) for part in (self.program.inputs, self.program.outputs))
         return f"<Kernel {self.program.name}({inputs}) -> ({outputs}), target {self.target}>"
+
+    def _repr_html_(self) -> str:
+        from refimpl.graph import display
+
+        rows = display.rows_of("input", self.program.inputs) + display.rows_of("output", self.program.outputs)
+        facts = f"{self.program.name}, target {self.target}, {self.threads} thread{'s' * (self.threads != 1)}"
+        source = display.code(self.source, "python" if self.target == "loops" else "cuda")
+        return display.card("Kernel", facts, display.table(["tensor", "type", "role"], rows), source)
 
     def __call__(self, *arrays: Any, out: Any = None) -> Any:
         """One array, or a tuple for several outputs. `out` takes the same form, and is written in place."""

@@ -53,6 +53,16 @@ class Program:
         lines += [f"  {node!r}" for node in self.nodes]
         return "\n".join([*lines, f"  return {', '.join(map(repr, self.outputs))}"])
 
+    def _repr_html_(self) -> str:
+        from refimpl.graph import display
+
+        rows = display.rows_of("input", self.inputs)
+        for node in self.nodes:
+            rows += display.rows_of(node.call, node.outputs)
+        rows += display.rows_of("constant", self.constants)
+        facts = f"{self.name}, which returns {', '.join(value.name for value in self.outputs)}"
+        return display.card("Program", facts, display.table(["value", "type", "from"], rows))
+
     def accept(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """Checked arrays for all the inputs, in order: contiguous, aligned and in native byte order."""
         expected = [value.name for value in self.inputs]
@@ -158,6 +168,6 @@ def _copy(node: Node, names: Mapping[Value, str], copies: dict[Value, Value]) ->
         if value not in copies:
             copies[value] = replace(value, name=names[value])
     results = [(names[value], value.shape, value.dtype) for value in node.outputs]
-    copy = Node.make(node.op, [copies[value] for value in node.inputs], node.attrs, results)
+    copy = Node.make(node.op, [copies[value] for value in node.inputs], node.attrs, results, node.widened)
     copies.update(zip(node.outputs, copy.outputs, strict=True))
     return copy

@@ -14,6 +14,7 @@ COMMANDS = {
     "check": "Judge backends against the exact reference.",
     "fuzz": "Judge a backend on random cases, and shrink its failures.",
     "golden": "Check golden files, or update them with text that has been run.",
+    "explain": "Show each step from a model to its kernels, as a page or in the terminal.",
     "bench": "Time a model's compiled kernel.",
     "doctor": "Show what each target can do on this machine.",
 }

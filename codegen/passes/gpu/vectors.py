@@ -164,6 +164,7 @@ def _unfolded(node: Expr) -> Expr:
 
 
 def unfold(block: Block) -> Block:
+    """Writes out each fold over a vector's lanes, as a thread has no vector to fold."""
     return stmt.rewrite(block, build.rewriter(_unfolded))
 
 

@@ -1,0 +1,57 @@
+"""The time of each kernel, from a build of the C text whose entry reads the clock around each call."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from codegen import pipeline
+from codegen.ir.expr import Buffer
+from codegen.ir.module import Function, Module
+from codegen.printers.c import CPrinter
+from codegen.runtime import native
+from codegen.scheduling.plan import Plan
+from refimpl.graph import Array, Program
+from refimpl.graph.movement import full
+
+_CLOCK = """#include <time.h>
+static long long {name}(void) {{
+  struct timespec now;
+  timespec_get(&now, TIME_UTC);
+  return now.tv_sec * 1000000000LL + now.tv_nsec;
+}}
+"""
+
+
+class _Clocked(CPrinter):
+    """Its last output takes the nanoseconds of each call."""
+
+    def __init__(self, module: Module) -> None:
+        super().__init__(module)
+        self.clock, self.called = self.names.declare("clock", "nanoseconds"), 0
+        self.lines += _CLOCK.format(name=self.clock).splitlines()
+
+    def launch(self, function: Function, name: str, arguments: Sequence[str]) -> None:
+        taken = f"{self.names[self.module.outputs[-1].key]}[{self.called}]"
+        self.line(f"{taken} = -{self.clock}();")
+        super().launch(function, name, arguments)
+        self.line(f"{taken} += {self.clock}();")
+        self.called += 1
+
+
+def seconds_by_call(plan: Plan, arrays: Sequence[Array], threads: int | None, seconds: float) -> list[float]:
+    """The least time of each call, in the runs that fit `seconds`. The program must make several calls."""
+    lowered, program = pipeline.Lowered.of(plan), plan.program
+    name = "taken"
+    while plan.is_taken(name):
+        name += "_"
+    taken = Buffer(name, "int64", (len(lowered.module.launches),), "output")
+    text = _Clocked(replace(lowered.module, outputs=(*lowered.module.outputs, taken))).text()
+    outputs = {value.name: value for value in program.outputs} | {name: full(taken.shape, 0, "int64")}
+    unit = replace(lowered.unit(text), program=Program(program.name, program.inputs, outputs))
+    run = native.build(unit, cpu=plan.machine.name, threads=threads).bind(*arrays)
+    runs, end = list[Array](), time.perf_counter() + seconds
+    while len(runs) < 3 or time.perf_counter() < end:
+        runs.append(run()[-1].copy())
+    return [max(each, 0) / 1e9 for each in np.min(runs, axis=0).tolist()]

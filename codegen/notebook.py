@@ -1,0 +1,21 @@
+"""How a notebook shows a schedule: its directives, and its loops with the last one's change marked."""
+
+from difflib import SequenceMatcher
+
+from codegen.pipeline import loops_text
+from codegen.scheduling.plan import Plan
+from codegen.scheduling.schedule import replayed
+from refimpl.graph import display
+
+
+def schedule_html(plan: Plan) -> str:
+    loops, count = loops_text(plan), len(plan.directives)
+    facts = f"{plan.program.name}, for {plan.machine.name}: {count} directive{'s' * (count != 1)}"
+    if not count:
+        return display.card("Schedule", facts, display.code(loops, "python"))
+    before = loops_text(replayed(Plan(plan.program, plan.machine), plan.directives[:-1]))
+    old, new = ([line.strip() for line in text.splitlines()[: display.MAX_LINES]] for text in (before, loops))
+    changes = SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+    changed = {at for tag, _, _, start, stop in changes if tag != "equal" for at in range(start, stop)}
+    directives = display.code("\n".join(map(str, plan.directives)), "python", [count - 1])
+    return display.card("Schedule", facts, directives, display.code(loops, "python", changed))
