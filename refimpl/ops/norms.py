@@ -138,20 +138,22 @@ def _scaled_bound(
     square: Array,
     spread: Array,
     affine: Sequence[Array],
+    least: float = 0,
 ) -> Array:
     """The error of (x - centre) / sqrt(square) × scale + bias, in any order of the products.
 
-    The difference is known to within `drift`, and the square to within `spread`. `affine` holds the scale,
-    the bias and their radii.
+    The difference is known to within `drift`, and the square to within `spread`, but never below `least`.
+    `affine` holds the scale, the bias and their radii.
     """
     scale, bias, scale_radius, bias_radius = affine
     u, distance, size = on.format.unit, np.abs(x - centre), np.abs(scale) + scale_radius
-    inverse, most = 1 / np.sqrt(square), 1 / np.sqrt(np.maximum(square - spread, 0))
+    inverse, most = 1 / np.sqrt(square), 1 / np.sqrt(np.maximum(square - spread, least))
+    change = np.maximum(most - inverse, inverse - 1 / np.sqrt(square + spread))
     gain, reach = most * size, distance + drift
     if not on.textbook:  # x × gain + (bias - centre × gain) rounds both products
         drift = drift + 2 * u * (np.abs(x) + np.abs(centre))
     roundings = 7 if on.textbook else 6 + 2 * on.ulps  # others may approximate the reciprocal root
-    error = distance * ((most - inverse) * size + inverse * scale_radius) + drift * gain + bias_radius
+    error = distance * (change * size + inverse * scale_radius) + drift * gain + bias_radius
     error = error + u * (roundings * reach * gain + 2 * (np.abs(bias) + bias_radius))
     error = error + on.underflow * (2 + reach + size + most)
     largest = np.maximum(reach + (0 if on.textbook else np.abs(centre)), 1) * np.maximum(size, 1)
@@ -232,7 +234,9 @@ def _layer_norm_bound(
     if not on.textbook:
         spread += 2 * rounding * deviation
     drift = radius + centred * _total(radius) / n + rounding
-    error = _scaled_bound(on, x, mean, drift, variance + epsilon, spread, (scale, bias, of_scale, of_bias))
+    affine = scale, bias, of_scale, of_bias
+    least = epsilon if epsilon >= on.format.tiny else 0  # a sum of squares is never negative
+    error = _scaled_bound(on, x, mean, drift, variance + epsilon, spread, affine, least)
     safe = n * np.maximum(variance + spread, size) < on.format.greatest / 2
     return np.where(safe, error, np.inf).reshape(arrays[0].shape)
 
@@ -258,6 +262,7 @@ def _layer_norm_probes(random: Generator, shape: Shape, axis: int, epsilon: floa
     sparse = x * (random.random(shape) * math.prod(shape[axis:]) < 3)
     return {
         "a large mean": x + 300,
+        "a huge mean": x + random.uniform(2**13, 2**15, shape[:axis] + (1,) * len(shape[axis:])),
         "variance near epsilon": x * math.sqrt(abs(epsilon)),
         "sparse rows": sparse,
     }

@@ -36,6 +36,15 @@ class Step:
         return self.node.outputs[0].dtype
 
     @property
+    def narrowed(self) -> bool:
+        """Whether it may be worked in float32, as only our own reading of an ONNX op puts it in float64."""
+        return self.node.widened and not self.profile.textbook
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return self.profile.arithmetic(np.dtype("float32") if self.narrowed else self.dtype)
+
+    @property
     def fusable(self) -> bool:
         return self.feeds_others and not self.profile.rounds_each_op
 
@@ -64,6 +73,10 @@ def enclose(step: Step, operands: Sequence[Span]) -> list[Span]:
         operands = list(map(licences.flushed, operands))
     if step.may("tf32"):
         operands = list(map(licences.in_tf32, operands))
+    if step.narrowed and step.node.op == "matmul":  # a transform's factors are only as good as a sine
+        pairs = zip(step.node.inputs, operands, strict=True)
+        slip = MARGIN * step.arithmetic.format.unit
+        operands = [x if value.data is None else around(x.low, x.high, slip, FLOAT64) for value, x in pairs]
     match record.model:
         case Selection() as model:
             results = [_selection(step, model, operands)]
@@ -81,6 +94,8 @@ def enclose(step: Step, operands: Sequence[Span]) -> list[Span]:
         results = [results[0].freed(record.strays(indices, doubtful, unknown, **step.node.attrs))]
     if step.may("flush-subnormals"):
         results = list(map(licences.flushed, results))
+    if step.narrowed:
+        results = list(map(licences.in_float32, results))
     if record.unspecified is None or step.profile.every_edge:
         return results
     masks = (record.unspecified(*arrays, **step.node.attrs) for arrays in _ends(operands))
@@ -158,7 +173,7 @@ def _pointwise(step: Step, model: Pointwise, operands: Sequence[Span]) -> Span:
 def _approximate(
     step: Step, model: Pointwise, corners: Sequence[Sequence[Array]], ulps: float, fused: bool
 ) -> Span:
-    on = step.profile.arithmetic(step.dtype)
+    on = step.arithmetic
     if step.dtype == FLOAT64:  # there is nothing wider to hold an unrounded result
         real, ulps = hull([step.exact(corner) for corner in corners]), ulps + fused + model.float64_ulps
     else:
@@ -172,6 +187,8 @@ def _approximate(
             else [0.0]
         )
         error = error + on.underflow + on.format.unit * functools.reduce(np.maximum, floors)
+        if step.dtype in HALVES and not on.textbook:  # a step may be stored in that type, as in 1 / sqrt(x)
+            error = error + FORMATS[step.dtype].unit * np.maximum(*sizes)
     elif len(corners) == 1:  # a function that takes zero to zero has the sign of that zero defined
         error = np.where((corners[0][0] == 0) & (real.low == 0), 0.0, error)
     return around(real.low, real.high, error, step.dtype, outward=fused).freed(real.unknown)
@@ -223,7 +240,7 @@ def _summation(step: Step, model: Summation, operands: Sequence[Span]) -> Span:
         span = Span.of(step.exact([operand.low for operand in operands]))
         return span.freed(spoiled([operand.doubtful for operand in operands]))
 
-    on = step.profile.arithmetic(step.dtype)
+    on = step.arithmetic
     stored = FORMATS[step.dtype].unit if step.dtype in HALVES and not on.textbook else 0.0
     middles, radii = zip(*(operand.centred() for operand in operands), strict=True)
     y = layout(sums.estimate, *middles)
@@ -256,7 +273,7 @@ def _composite(step: Step, model: Composite, operands: Sequence[Span]) -> Span:
     if step.dtype not in FORMATS:
         span = Span.of(step.exact([operand.low for operand in operands]))
         return span.freed(any(operand.doubtful.any() for operand in operands))
-    on, attrs = step.profile.arithmetic(step.dtype), step.node.attrs
+    on, attrs = step.arithmetic, step.node.attrs
     middles, radii = zip(*(operand.centred() for operand in operands), strict=True)
     y = model.estimate(*middles, **attrs)
     try:
@@ -265,7 +282,7 @@ def _composite(step: Step, model: Composite, operands: Sequence[Span]) -> Span:
         error = np.full(y.shape, np.inf)
     if step.dtype in HALVES and not on.textbook:
         # Two steps may be stored in the result's type, as in ONNX's own function bodies: the exponential or
-        # the normalised value, and its product. That product is the result less what a first operand of 0 gives.
+        # the normalised value, and its product, which is the result less what a first operand of 0 gives.
         shift = model.estimate(np.zeros_like(middles[0]), *middles[1:], **attrs) if len(middles) > 1 else 0.0
         half = FORMATS[step.dtype]
         error = error + 2.01 * half.unit * (np.abs(y) + np.abs(np.nan_to_num(shift)) + error + half.tiny)

@@ -16,8 +16,8 @@ from refimpl.graph import Array, Program
 from refimpl.ops.records import Range
 from refimpl.oracle import tracing
 from refimpl.oracle.backends.naming import resolve
-from refimpl.oracle.backends.protocol import Run, brief, results_of
-from refimpl.oracle.expectations import Expectation, is_deep
+from refimpl.oracle.backends.protocol import Run, as_array, brief, results_of
+from refimpl.oracle.expectations import Expectation, is_deep, require_memory
 from refimpl.oracle.hearings import Hearing
 from refimpl.oracle.inputs import Trial, trials
 from refimpl.oracle.licences import matters
@@ -45,7 +45,15 @@ class _Outcome:
 def _checked(program: object, call: str) -> Program:
     if not isinstance(program, Program):
         raise Error(f"{call} needs a Program, not a {type(program).__name__}. Use refimpl.load for a model.")
+    require_memory(program)
     return program
+
+
+def _arrays(inputs: Any) -> Any:
+    """The inputs with any library's tensors as arrays. What is no mapping of tensors is refused later."""
+    if not isinstance(inputs, Mapping):
+        return inputs
+    return {name: as_array(each) if hasattr(each, "dtype") else each for name, each in inputs.items()}
 
 
 def check(
@@ -59,7 +67,7 @@ def check(
     arrays: str | None = None,
     options: Mapping[str, Any] | None = None,
     candidate: str | os.PathLike[str] | ModelProto | None = None,
-    by_node: bool = False,
+    by_node: bool | None = None,
     explain: bool = True,
 ) -> Report:
     """Runs a backend on several sets of inputs, and judges its results. It stops at the first failure.
@@ -69,15 +77,16 @@ def check(
     Inputs that are not in `inputs` are drawn, within `ranges` if those name them. `profile` is by default the
     backend's. A `candidate` is a model that the backend runs instead, to be judged as the program.
 
-    `by_node` also judges each node on the backend's own intermediates. `explain` looks, after a wrong result,
-    for a looser profile that fits it and for the node at fault, which takes more runs.
+    `by_node` also judges each node on the backend's own intermediates: by default, in a deep program under
+    any profile but strict. `explain` looks, after a wrong result, for a looser profile that fits it and for
+    the node at fault, which takes more runs.
     """
     _checked(program, "check(backend, program)")
     resolved = resolve(backend, {**(options or {}), **({} if arrays is None else {"arrays": arrays})})
     other = candidate if isinstance(candidate, ModelProto | None) else Path(candidate)
     subject = Subject(resolved, program, other)
     allowed = as_profile(getattr(resolved, "profile", None) if profile is None else profile)
-    drawn = functools.partial(trials, program, inputs, ranges, seed, gentle=not allowed.every_edge)
+    drawn = functools.partial(trials, program, _arrays(inputs), ranges, seed, gentle=not allowed.every_edge)
     others = drawn()
     first = next(others)  # which checks the arguments
 
@@ -96,14 +105,14 @@ def check(
                 outcome, hearing(allowed), lambda under: _hear(hearing(under), run, drawn()).report.ok
             )
             report = _traced(report, subject, outcome.wrong[1], allowed)
-        elif report.verdict in ("pass", "inconclusive") and (by_node or _needs_nodes(subject)):
+        elif report.verdict in ("pass", "inconclusive") and _needs_nodes(subject, allowed, by_node):
             report = _by_node(report, subject, first, allowed)
     if subject.program is not program:
         report = report.noting("ops that ONNX lacks were run and judged as their function bodies")
     more = {"profile": allowed.name, "arrays": arrays, "options": options}
     more["candidate"] = str(other) if isinstance(other, Path) else None
     keywords = "".join(f", {name}={given!r}" for name, given in more.items() if given)
-    keywords += ", candidate=candidate" * isinstance(other, ModelProto) + ", by_node=True" * by_node
+    keywords += ", candidate=candidate" * isinstance(other, ModelProto) + ", by_node=True" * bool(by_node)
     call = f"refimpl.check({backend!r}" if isinstance(backend, str) else "refimpl.check(backend"
     return replace(
         report,
@@ -125,7 +134,8 @@ def _hear(hearing: Hearing, run: Run, drawn: Iterable[Trial]) -> _Outcome:
             continue
         hearing.tried.append(trial.label)
         try:
-            results = results_of(run(*(array.copy() for array in trial.inputs.values())))
+            with np.errstate(all="ignore"):  # edge values are meant to overflow
+                results = results_of(run(*(array.copy() for array in trial.inputs.values())))
         except Unsupported as error:  # other inputs may still show it wrong
             declined = error
             continue
@@ -190,10 +200,12 @@ def _traced(
     return replace(report, culprit=culprit)
 
 
-def _needs_nodes(subject: Subject) -> bool:
-    """The statistical judgement works in float64, and so has no precision to spare for such a program."""
+def _needs_nodes(subject: Subject, profile: Profile, asked: bool | None) -> bool:
+    """Strict backends are compilers, which would build twice. But statistics say little about float64."""
+    if asked is not None:
+        return asked
     wide = any(value.dtype == np.float64 for node in subject.program.nodes for value in node.outputs)
-    return wide and not subject.fixed and is_deep(subject.program)
+    return (wide or not profile.every_edge) and not subject.fixed and is_deep(subject.program)
 
 
 def _by_node(report: Report, subject: Subject, trial: Trial, profile: Profile) -> Report:
@@ -220,7 +232,8 @@ def compare(
     if not isinstance(outputs, Mapping) or set(outputs) != set(names):
         given = list(outputs) if isinstance(outputs, Mapping) else f"a {type(outputs).__name__}"
         raise Error(f"outputs must map the names {names} to arrays, but it is {given}.")
-    trial, results = Trial("as given", program.accept(inputs), "given"), [outputs[name] for name in names]
+    trial = Trial("as given", program.accept(_arrays(inputs)), "given")
+    results = [outputs[name] for name in names]
 
     def heard(under: Profile) -> _Outcome:
         return _hear(Hearing(program, under), lambda *_: results, [trial])

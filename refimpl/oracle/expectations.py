@@ -8,10 +8,12 @@ import numpy as np
 
 from refimpl.exact.rounding import FORMATS, wide
 from refimpl.graph import Array, Node, Program, Value
+from refimpl.graph.budget import byte_size, require_run
+from refimpl.graph.custom import COMPUTE, expanded, require_meanings
 from refimpl.ops.evaluation import interpret, record_of
 from refimpl.ops.models import Composite, Summation
 from refimpl.oracle.bounds import Step, enclose
-from refimpl.oracle.noise import State, as_span, simulate
+from refimpl.oracle.noise import RUNS, State, as_span, simulate
 from refimpl.oracle.profiles import Profile
 from refimpl.oracle.spans import Span
 
@@ -39,12 +41,29 @@ def depths(program: Program) -> dict[Value, int]:
             isinstance(record_of(node.op).model, Summation | Composite) and node.outputs[0].dtype in FORMATS
         )
         before = max((depth.get(value, 0) for value in node.inputs), default=0)
-        depth.update(dict.fromkeys(node.outputs, before + adds))
+        opaque = node.op == COMPUTE  # no bound can be carried through a user's function
+        depth.update(dict.fromkeys(node.outputs, before + (SHALLOW + 1 if opaque else adds)))
     return depth
 
 
 def is_deep(program: Program) -> bool:
     return max(depths(program).values(), default=0) > SHALLOW
+
+
+def require_memory(program: Program) -> None:
+    """Asks the budget for what `expect` needs. The bytes for each element are measured, and rounded down."""
+    depth = depths(program)
+
+    def held(value: Value) -> int:
+        simulated = depth.get(value, 0) > SHALLOW and value.dtype in FORMATS
+        return 8 * value.size + RUNS * byte_size(value) if simulated else byte_size(value)
+
+    def working(node: Node) -> int:
+        model = record_of(node.op).model
+        rounds = isinstance(model, Summation | Composite) or getattr(model, "accuracy", "exact") != "exact"
+        return 20 if rounds and node.outputs[0].dtype in FORMATS else 4
+
+    require_run(program, "judging", held, working)
 
 
 def expect(
@@ -54,6 +73,8 @@ def expect(
 
     On `typical` inputs, an output whose bounds grow useless from one sum to the next counts as deep.
     """
+    program = expanded(program)
+    require_meanings(program)
     depth = depths(program)
     consumed = {value.name for node in program.nodes for value in node.inputs}
     types = {value.dtype for node in program.nodes for value in node.outputs}

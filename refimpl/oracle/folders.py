@@ -1,4 +1,4 @@
-"""Cases in ONNX's backend-test layout: `model.onnx`, and `test_data_set_N/` with `input_N.pb` and `output_N.pb`."""
+"""Cases in ONNX's backend-test layout: `model.onnx`, and `test_data_set_N/` with input and output files."""
 
 import hashlib
 import re
@@ -10,8 +10,12 @@ from onnx import numpy_helper
 
 from refimpl.errors import Error
 from refimpl.graph import Array, Program
+from refimpl.onnx import read_tensor
 from refimpl.ops.evaluation import evaluate
 from refimpl.oracle.backends import Model
+from refimpl.oracle.expectations import expect
+from refimpl.oracle.inputs import Trial, trials
+from refimpl.oracle.profiles import as_profile
 
 MODEL = "model.onnx"
 
@@ -21,19 +25,41 @@ def data_sets(folder: Path) -> list[Path]:
     return sorted(found, key=lambda path: (len(path.name), path.name))
 
 
-def case_files(program: Program, inputs: Mapping[str, Array]) -> dict[str, bytes]:
+def stored_outputs(data_set: Path, program: Program) -> dict[str, Array] | None:
+    """The outputs that a data set expects, if it has a file for each."""
+    paths = {value.name: data_set / f"output_{at}.pb" for at, value in enumerate(program.outputs)}
+    if not all(path.is_file() for path in paths.values()):
+        return None
+    return {name: read_tensor(path) for name, path in paths.items()}
+
+
+def telling_inputs(program: Program, given: Mapping[str, Array], seed: int) -> list[dict[str, Array]]:
+    """The ordinary inputs, and each other drawn set on which all correct backends must nearly agree."""
+    ordinary, *others = trials(program, given, seed=seed, gentle=True)
+
+    def telling(trial: Trial) -> bool:
+        try:
+            expected = expect(program, trial.inputs, as_profile("default"), typical=False)
+        except Error:  # an index, computed from drawn values, that is out of range
+            return False
+        return all(each.decided == each.span.low.size for each in expected.values())
+
+    return [trial.inputs for trial in (ordinary, *filter(telling, others))]
+
+
+def case_files(program: Program, *sets: Mapping[str, Array]) -> dict[str, bytes]:
     """The content of each file of a case, by its path in the folder. The outputs are the reference's."""
     files = {MODEL: Model.of(program).proto().SerializeToString()}
-    for kind, arrays in [("input", program.accept(inputs)), ("output", evaluate(program, inputs))]:
-        for at, (name, array) in enumerate(arrays.items()):
-            files[f"test_data_set_0/{kind}_{at}.pb"] = numpy_helper.from_array(
-                array, name
-            ).SerializeToString()
+    for number, inputs in enumerate(sets):
+        for kind, arrays in [("input", program.accept(inputs)), ("output", evaluate(program, inputs))]:
+            for at, (name, array) in enumerate(arrays.items()):
+                tensor = numpy_helper.from_array(array, name)
+                files[f"test_data_set_{number}/{kind}_{at}.pb"] = tensor.SerializeToString()
     return files
 
 
 def save_case(parent: Path, stem: str, files: Mapping[str, bytes]) -> Path:
-    """Writes a whole folder or none. Its name ends in a digest of the files, so no other case is overwritten."""
+    """Writes a whole folder or none. Its name ends in a digest of the files, so it replaces no other case."""
     digest = hashlib.sha256(b"".join(hashlib.sha256(data).digest() for data in files.values())).hexdigest()
     folder = parent / f"{re.sub(r'[^A-Za-z0-9_]+', '_', stem)[:60]}-{digest[:8]}"
     try:

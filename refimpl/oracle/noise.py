@@ -77,7 +77,8 @@ def simulate(step: Step, operands: Sequence[State], random: Generator) -> Sequen
             y = compute(
                 *(wide(each.noisy[number]) if isinstance(each, Runs) else same for each, same in pairs)
             )
-        return round_to(y if draw is None else np.where(np.isfinite(y), y + draw(y, random), y), step.dtype)
+        y = y if draw is None else np.where(np.isfinite(y), y + draw(y, random), y)
+        return wide(round_to(y, np.dtype("float32"))) if step.narrowed else round_to(y, step.dtype)
 
     return [Runs(centre, [run(number) for number in range(RUNS)])]
 
@@ -106,7 +107,7 @@ def _settled(span: Span) -> Span:
 
 
 def _sum_deviation(unit: float, coarse: float, given: Dot) -> Array:
-    """`coarse` is the relative error of each factor. Truncation makes it lean one way, and so scale the sum."""
+    """`coarse` is the relative error of each factor. Truncation makes it one-sided, and so scale the sum."""
     dot = given.finite_part()
     terms = dot.total(lambda x: wide(x != 0))
     total, squares = dot.total(), dot.total(np.square)
@@ -118,7 +119,7 @@ def _method(
     step: Step, model: Model, centres: Sequence[Array]
 ) -> tuple[Callable[..., Array], Callable[[Array, Generator], Array] | None]:
     """A node's function in float64, and one that draws a run's error in its result."""
-    on, attrs = step.profile.arithmetic(step.dtype), step.node.attrs
+    on, attrs = step.arithmetic, step.node.attrs
     unit = on.format.unit
     match model:
         case Summation(layout):

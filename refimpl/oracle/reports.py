@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+import textwrap
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
@@ -12,6 +13,7 @@ import numpy as np
 
 from refimpl.exact.rounding import FORMATS, wide
 from refimpl.graph import Array
+from refimpl.graph.values import printable
 from refimpl.oracle.spans import Span, ordinal
 
 Verdict: TypeAlias = Literal["pass", "wrong", "crashed", "timeout", "unsupported", "inconclusive"]
@@ -75,14 +77,16 @@ class Finding:
 
         if element.low is None or element.high is None:
             allowed = "any other index whose element can rank there"
+        elif element.got == element.exact:
+            allowed = "only that sign of zero"
         elif element.low == element.high or math.isnan(element.low):
             allowed = (
                 "±0" if shown(element.low) == shown(element.exact) or not element.low else shown(element.low)
             )
         else:
             allowed = f"{shown(element.low)} to {shown(element.high)}"
-        place = f"{self.output}[{', '.join(map(str, element.index))}]"
-        off = f"  ({element.ulps} ULP off)" if element.ulps else ""
+        place = f"{printable(self.output)}[{', '.join(map(str, element.index))}]"
+        off = f"  ({element.ulps} ULP off)" if element.ulps and element.got != element.exact else ""
         return f"{place}  got {shown(element.got)}  exact {shown(element.exact)}  allowed {allowed}{off}"
 
 
@@ -119,7 +123,9 @@ class Culprit:
 
     def lines(self) -> list[str]:
         if self.fused:
-            title = f"first wrong span, which is right if its intermediates are outputs too: {len(self.nodes)} nodes"
+            title = (
+                f"first wrong span of {len(self.nodes)} nodes, which is right with its intermediates exposed:"
+            )
         else:
             title = "first wrong node, on the backend's own operands:"
         nodes = self.nodes if len(self.nodes) <= 12 else (*self.nodes[:6], "...", *self.nodes[-5:])
@@ -188,6 +194,15 @@ class Report:
         if self.reproduce:
             lines.append(f"reproduce: {self.reproduce}")
         return "\n  ".join(lines)
+
+    def _repr_html_(self) -> str:
+        from refimpl.graph import display
+
+        unjudged = self.verdict in ("unsupported", "inconclusive")
+        colour = display.GREEN if self.ok else display.AMBER if unjudged else display.RED
+        headline, _, details = repr(self).removeprefix(f"{self.verdict}: ").partition("\n")
+        parts = [display.code(textwrap.dedent(details))] if details else []
+        return display.card(self.verdict, headline, *parts, colour=colour)
 
     def to_json(self) -> str:
         """All but the inputs, as JSON text. Infinities and NaN are the strings "inf", "-inf" and "nan"."""

@@ -1,4 +1,4 @@
-"""A backend together with the program that it is to run, which it may be asked to run again with more outputs."""
+"""A backend with the program that it is to run, and may be asked to run again with more outputs."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -12,13 +12,14 @@ from onnx import ModelProto, helper
 from refimpl.errors import Error
 from refimpl.graph import Array, Program, Value
 from refimpl.onnx import load
+from refimpl.onnx.files import TEXT_SUFFIX, read_model
 from refimpl.onnx.schemas import type_of
 from refimpl.onnx.tables import DOMAIN
 from refimpl.oracle.backends.protocol import Backend, Model, Run, detached, results_of
 
 
 class Subject:
-    """`program` is what the results are judged by. The backend gets the candidate instead, if there is one."""
+    """`program` is what the results are judged by. The backend gets any candidate instead."""
 
     def __init__(
         self, backend: Backend, program: Program, candidate: Path | ModelProto | None = None
@@ -31,6 +32,11 @@ class Subject:
             )
         if isinstance(candidate, Path) and not candidate.is_file():
             raise Error(f"cannot read the candidate {candidate}: it is not a file.")
+        if isinstance(candidate, Path) and candidate.suffix.lower() == TEXT_SUFFIX:  # no runtime reads that
+            try:
+                candidate = read_model(candidate)[0]
+            except Error as error:
+                raise Error(f"the candidate {candidate}: {error}") from None
         self.program, self._candidate = program, candidate
 
     @functools.cached_property

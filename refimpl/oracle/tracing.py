@@ -49,7 +49,7 @@ def trace(
 def first_wrong(
     program: Program, known: Mapping[str, Array], profile: Profile, hidden: set[Value] | None = None
 ) -> Culprit | None:
-    """Judges each known result from the nearest known values. With `hidden`, only those that need one of these."""
+    """Judges each known result from the nearest known values: with `hidden`, those that need one of these."""
     order = {node: at for at, node in enumerate(program.nodes)}
     for node in program.nodes:
         results = [value for value in node.outputs if value.name in known]
@@ -87,7 +87,8 @@ def _judged(
                 copies[value] = Value(value.name, value.shape, value.dtype)
                 operands.append(value)
         types = [(value.name, value.shape, value.dtype) for value in node.outputs]
-        copy = Node.make(node.op, [copies.get(value, value) for value in node.inputs], node.attrs, types)
+        given = [copies.get(value, value) for value in node.inputs]
+        copy = Node.make(node.op, given, node.attrs, types, node.widened)
         copies.update(zip(node.outputs, copy.outputs, strict=True))
     part = Program("part", [copies[x] for x in operands], {y.name: copies[y] for y in results})
     arrays = {value.name: known[value.name] for value in operands}

@@ -139,10 +139,11 @@ def test_a_running_mean_and_a_float32_erf_pass_by_default():
 
 @profiles
 def test_the_exact_result_is_within_every_bound(profile):
-    for sample in sample_programs():
-        report = refimpl.check(Reference(), sample, profile=profile)
-        unspecified = profile == "default" and sample.name == "mean_of_nothing_float32"
-        assert report.verdict == ("inconclusive" if unspecified else "pass"), report
+    # Here the results are unspecified, or zeros with some room around them.
+    vague = ["mean_of_nothing_float32", "cumulative_prod_rows_int8", "log_softmax_unit_axis_float32"]
+    reports = {each.name: refimpl.check(Reference(), each, profile=profile) for each in sample_programs()}
+    others = {name: report.verdict for name, report in reports.items() if not report.ok}
+    assert others == dict.fromkeys(vague if profile == "default" else [], "inconclusive")
 
 
 def test_a_bound_too_wide_is_inconclusive():

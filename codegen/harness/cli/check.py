@@ -7,8 +7,8 @@ import json
 import shlex
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,27 +17,23 @@ import click
 import codegen
 import refimpl
 from codegen.harness.cli import options, workers
+from codegen.harness.cli.cases import Case, in_path, of_ops
 
 if TYPE_CHECKING:
     from codegen.runtime.gpu import Resources
+    from refimpl.graph import Array
     from refimpl.oracle.backends import Backend
-
-_PROGRAM_NAMES = ("model.onnx", "program.onnxtxt", "program.onnx")
-
-
-@dataclass(frozen=True)
-class _Case:
-    """A model and its input files. `path` is the argument that names it."""
-
-    path: Path
-    model: Path
-    files: Sequence[Path]
-    label: str
-    stored: bool = False  # the files are a data set of its folder
 
 
 @click.command("check")
-@click.argument("models", nargs=-1, required=True, type=options.PATH, metavar="MODEL|CASE_FOLDER...")
+@click.argument("models", nargs=-1, type=options.PATH, metavar="MODEL|CASE_FOLDER...")
+@click.option("--ops", multiple=True, metavar="OP,...|all", help="Take these ops' own cases too.")
+@click.option(
+    "--export",
+    type=options.PATH,
+    metavar="FOLDER",
+    help="Run no backend, but write the cases as case folders. By default, those of all ops.",
+)
 @click.option(
     "--backend",
     "backends",
@@ -57,7 +53,12 @@ class _Case:
 @options.threads
 @click.option("--profile", metavar="P", help="What the backend may do. By default, its own profile.")
 @options.seed
-@click.option("--by-node", is_flag=True, help="Judge each node too, on the backend's own intermediates.")
+@click.option(
+    "--by-node/--no-by-node",
+    default=None,
+    help="Judge each node too, on the backend's own intermediates. "
+    "By default this is done for deep models, unless the profile is strict.",
+)
 @workers.timeout(600)
 @click.option(
     "--out", type=options.PATH, default="failures", help="Where failures go. By default, failures/."
@@ -66,6 +67,8 @@ class _Case:
 @options.as_json
 def command(
     models: tuple[Path, ...],
+    ops: tuple[str, ...],
+    export: Path | None,
     backends: tuple[str, ...],
     settings: dict[str, Any],
     commands: tuple[str, ...],
@@ -77,7 +80,7 @@ def command(
     threads: int | None,
     profile: str | None,
     seed: int,
-    by_node: bool,
+    by_node: bool | None,
     timeout: float,
     out: Path,
     allow: tuple[str, ...],
@@ -89,28 +92,36 @@ def command(
     program.onnxtxt and perhaps an inputs.npz. A folder of case folders stands for them all. Inputs that are
     not given are drawn, in several families. A failure is saved as a case folder.
     """
-    cases = [case for path in models for case in _cases(path, inputs)]
+    if not (models or ops or export):
+        raise click.UsageError("give a model, a case folder or --ops.")
+    if export and (backends or commands or candidate):
+        raise refimpl.Error("--export runs no backend. Export first, and then check that folder.")
+    cases = [case for path in models for case in in_path(path, inputs)]
+    cases += of_ops(ops or ["all"] * (not models))
+    if export:
+        _export(cases, export, dims, seed)
+        return
     if candidate and len({case.model for case in cases}) > 1:
         raise refimpl.Error("--candidate stands in for one model, but several are given.")
     chosen = workers.choices(backends or ["c"] * (not commands), commands, settings, schedule, cpu, threads)
     kept = {"profile": profile, "candidate": candidate, "timeout": None if timeout == 600 else f"{timeout:g}"}
-    flags = [f"--{flag}={given}" for flag, given in kept.items() if given] + ["--by-node"] * by_node
+    flags = [f"--{flag}={given}" for flag, given in kept.items() if given] + ["--by-node"] * bool(by_node)
     drawing = [*(f"--inputs={file}" for file in inputs), *(f"--dim={k}={n}" for k, n in dims.items())]
     entries: list[dict[str, Any]] = []
 
-    def show(case: _Case, label: str, report: refimpl.Report, resources: Sequence[Resources] = ()) -> None:
+    def show(case: Case, label: str, report: refimpl.Report, resources: Sequence[Resources] = ()) -> None:
         entry = {"model": case.label, "backend": label, **json.loads(report.to_json())}
         entries.append(entry | {"resources": list(map(asdict, resources))})
         if not as_json:
             click.echo("\n  ".join([f"{case.label} on {label}: {report}", *map(str, resources)]))
 
     with contextlib.ExitStack() as stack:
-        running = [(choice, stack.enter_context(choice.start(timeout))) for choice in chosen]
+        running: list[tuple[workers.Choice, Backend]] = []  # started once there is a program to run
         for case in cases:
             try:
-                program, given = options.load_model(case.model, dims, case.files)
+                program, given = case.load(dims)
             except refimpl.Unsupported as error:
-                if case.path == case.model:
+                if len(cases) == 1 and case.model in models:
                     raise
                 for choice in chosen:  # one case of a suite does not stop the others
                     show(
@@ -119,6 +130,8 @@ def command(
                         refimpl.Report("unsupported", str(error), case.label, profile or "default"),
                     )
                 continue
+            doubts = _doubts(case, program, given)
+            running = running or [(each, stack.enter_context(each.start(timeout))) for each in chosen]
             for choice, worker in running:
                 own = isinstance(choice.backend, workers.Own)
                 local = options.backend(choice.label, program, schedule, cpu, threads) if own else None
@@ -131,8 +144,10 @@ def command(
                     candidate=candidate,
                     by_node=by_node,
                 )
+                report = replace(report, notes=(*report.notes, *doubts), reproduce=None)
                 if report.verdict in ("wrong", "crashed", "timeout"):
-                    again = [str(case.path), *drawing, *[f"--seed={seed}"] * bool(seed)]
+                    report = report if candidate else _blamed(report, local, program, timeout)
+                    again = [case.argument, *drawing, *[f"--seed={seed}"] * bool(seed)]
                     report = _reproducible(report, case, program, out, again, [*choice.words, *flags])
                 show(case, choice.label, report, _resources(local, program) if local else ())
     verdicts = Counter(entry["verdict"] for entry in entries)
@@ -143,33 +158,35 @@ def command(
     sys.exit(options.exit_status(verdicts, allow))
 
 
-def _cases(path: Path, inputs: Sequence[Path]) -> Iterator[_Case]:
-    from refimpl.oracle.folders import data_sets
+def _export(cases: Sequence[Case], parent: Path, dims: Mapping[str, int], seed: int) -> None:
+    from refimpl.oracle.folders import case_files, save_case, telling_inputs
 
-    if not path.is_dir():
-        yield _Case(path, path, inputs, str(path))
-    elif model := _model_in(path):
-        stored = [] if inputs else data_sets(path)
-        for folder in stored:
-            files = [folder] if any(folder.glob("input_*.pb")) else []
-            yield _Case(path, model, files, str(folder if len(stored) > 1 else path), stored=True)
-        if not stored:
-            yield _Case(path, model, inputs or list(path.glob("inputs.npz")), str(path))
-    elif inside := sorted(each for each in path.iterdir() if _model_in(each)):
-        yield from (case for each in inside for case in _cases(each, inputs))
-    else:
-        raise refimpl.Error(
-            f"{path} is a folder with no {' or '.join(_PROGRAM_NAMES)}, and no folder with one."
-        )
+    for case in cases:
+        program, given = case.load(dims)
+        click.echo(save_case(parent, case.stem, case_files(program, *telling_inputs(program, given, seed))))
 
 
-def _model_in(folder: Path) -> Path | None:
-    return next((folder / name for name in _PROGRAM_NAMES if (folder / name).exists()), None)
+def _doubts(case: Case, program: refimpl.Program, inputs: Mapping[str, Array]) -> list[str]:
+    """The reference is the judge. This says so where a folder's own outputs are at odds with it."""
+    from refimpl.oracle.folders import stored_outputs
+
+    if case.data_set is None or len(inputs) < len(program.inputs):
+        return []
+    stored = stored_outputs(case.data_set, program)
+    if stored is None or (report := refimpl.compare(program, inputs, stored)).verdict != "wrong":
+        return []
+    return [f"the stored outputs, which do not decide the verdict, are themselves wrong: {report.summary}"]
+
+
+def _blamed(report: refimpl.Report, own: object, program: refimpl.Program, seconds: float) -> refimpl.Report:
+    from codegen.harness.blame import blamed
+
+    return blamed(report, own, program, seconds)
 
 
 def _reproducible(
     report: refimpl.Report,
-    case: _Case,
+    case: Case,
     program: refimpl.Program,
     out: Path,
     again: list[str],
@@ -178,9 +195,9 @@ def _reproducible(
     """The report with a command that shows the failure: on a saved case, or else on the arguments `again`."""
     from refimpl.oracle.folders import case_files, save_case
 
-    if report.inputs is not None and not (case.stored and report.seed is None):
+    if report.inputs is not None and not (case.data_set and report.seed is None):
         try:
-            again = [str(save_case(out, case.path.resolve().stem, case_files(program, report.inputs)))]
+            again = [str(save_case(out, case.stem, case_files(program, report.inputs)))]
         except refimpl.Error as error:
             report = report.noting(f"the case was not saved: {error}")
     return replace(report, reproduce=shlex.join(["exactop", "check", *again, *flags]))

@@ -69,7 +69,12 @@ class Own:
     schedule: str = "tuned"
     cpu: str | None = None
     threads: int | None = None
-    profile = "strict"
+
+    @property
+    def profile(self) -> Any:
+        from refimpl.oracle.backends import resolve
+
+        return getattr(resolve(self.name), "profile", None)
 
     def prepare(self, program: Program) -> Any:
         return options.backend(self.name, program, self.schedule, self.cpu, self.threads).prepare(program)

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from onnx import ModelProto
 
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import Array, Program, Value
+from refimpl.graph.dtypes import as_dtype
 from refimpl.onnx import to_onnx
 from refimpl.ops.evaluation import evaluate
 
@@ -100,9 +102,19 @@ class Reference:
         return run
 
 
+def as_array(tensor: Any) -> Array:
+    """Anything that numpy can read, or a PyTorch tensor of any dtype on any device."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(tensor, torch.Tensor):
+        return np.asarray(tensor)
+    if tensor.dtype == torch.bfloat16:
+        return as_array(tensor.detach().view(torch.int16)).view(as_dtype("bfloat16"))
+    return np.asarray(tensor.numpy(force=True))
+
+
 def results_of(returned: Any) -> list[Array]:
     """What a backend's function returned, as one array for each output."""
-    return [np.asarray(each) for each in (returned if isinstance(returned, tuple | list) else [returned])]
+    return [as_array(each) for each in (returned if isinstance(returned, tuple | list) else [returned])]
 
 
 def library(module: str, extra: str) -> Any:

@@ -64,6 +64,34 @@ def _table(torch: Any) -> dict[str, Callable[..., Any]]:
         function = spatial("conv", x)
         return function(x, *weights, stride=stride, padding=_even(padding), dilation=dilation, groups=groups)
 
+    def conv_transpose(x: Any, *weights: Any, padding: Shape, **attrs: Any) -> Any:
+        return spatial("conv_transpose", x)(x, *weights, padding=_even(padding), **attrs)
+
+    def pad(x: Any, *, pads: Shape, mode: str, value: float) -> Any:
+        pairs = list(zip(pads[: x.ndim], pads[x.ndim :], strict=True))
+        ends = [end for pair in reversed(pairs) for end in pair]
+        if mode == "constant":
+            return nn.pad(x, ends, value=value)
+        named = {"edge": "replicate", "wrap": "circular"}.get(mode, mode)
+        return nn.pad(x[None], ends, named)[0]  # these modes need an axis that is not padded
+
+    def places(x: Any, indices: Any, axis: int) -> Any:
+        return torch.where(indices < 0, indices.long() + x.shape[axis], indices.long())
+
+    def scatter(x: Any, indices: Any, updates: Any, *, axis: int, reduction: str) -> Any:
+        _require(reduction != "none", "scatter in which the last of several updates stays")
+        _require(indices.shape == updates.shape, "scatter whose updates broadcast")
+        named = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}[reduction]
+        return x.scatter_reduce(axis, places(x, indices, axis), updates, named)
+
+    def bitcast(x: Any, *, dtype: str) -> Any:
+        _require(dtype != "bool", "view of other bytes than 0 and 1 as bools")
+        return x.view(getattr(torch, dtype))
+
+    def prod(x: Any, *, axis: Shape, keepdims: bool) -> Any:
+        _require(len(axis) == 1, "product over other than one axis")
+        return x.prod(axis[0], keepdims, dtype=x.dtype)
+
     def max_pool(
         x: Any, *, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape, ceil_mode: bool
     ) -> Any:
@@ -120,6 +148,13 @@ def _table(torch: Any) -> dict[str, Callable[..., Any]]:
         "top_k": lambda x, *, k, axis, largest: tuple(x.topk(k, axis, largest)),
         "gemm": gemm,
         "conv": conv,
+        "conv_transpose": conv_transpose,
+        "pad": pad,
+        "take_along_axis": lambda x, at, *, axis: x.take_along_dim(places(x, at, axis), axis),
+        "scatter": scatter,
+        "scatter_add": functools.partial(scatter, reduction="add"),
+        "prod": prod,
+        "bitcast": bitcast,
         "max_pool": max_pool,
         "avg_pool": avg_pool,
         "softmax": lambda x, *, axis: x.softmax(axis),

@@ -10,25 +10,23 @@ import numpy as np
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import Array, Program
 from refimpl.graph.dtypes import as_dtype
-from refimpl.oracle.backends.protocol import Backend, Run, library
+from refimpl.oracle.backends.protocol import Backend, Run, library, results_of
 
 _BFLOAT16 = as_dtype("bfloat16")
 
 
 @dataclass(frozen=True)
 class Tensors:
-    """How arrays get into a library and out of it, and the context in which it runs a program."""
+    """How arrays get into a library, and the context in which it runs a program."""
 
     versions: dict[str, str]
     put: Callable[[Array], Any]
-    get: Callable[[Any], Any]
     context: Callable[[Program], contextlib.AbstractContextManager[Any]]
 
     def wrap(self, function: Run, program: Program) -> Run:
         def run(*arrays: Array) -> list[Any]:
             with self.context(program):
-                returned = function(*map(self.put, arrays))
-                return list(map(self.get, returned if isinstance(returned, tuple | list) else [returned]))
+                return results_of(function(*map(self.put, arrays)))
 
         return run
 
@@ -46,13 +44,6 @@ def torch_tensors(device: str = "cpu") -> Tensors:
             return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(place)
         return torch.from_numpy(array).to(place)
 
-    def get(tensor: Any) -> Any:
-        if not isinstance(tensor, torch.Tensor):
-            return tensor
-        if tensor.dtype == torch.bfloat16:
-            return tensor.detach().view(torch.int16).numpy(force=True).view(_BFLOAT16)
-        return tensor.numpy(force=True)
-
     def context(program: Program) -> Any:
         try:
             torch.empty(0, device=place)
@@ -60,7 +51,7 @@ def torch_tensors(device: str = "cpu") -> Tensors:
             raise Unsupported(f"PyTorch cannot use the device {device!r} here: {error}") from None
         return torch.no_grad()
 
-    return Tensors({"torch": str(torch.__version__)}, put, get, context)
+    return Tensors({"torch": str(torch.__version__)}, put, context)
 
 
 def _jax_tensors() -> Tensors:
@@ -71,7 +62,7 @@ def _jax_tensors() -> Tensors:
         wide = any(value.dtype.itemsize == 8 for value in (*program.inputs, *program.outputs))
         return jax.enable_x64(True) if wide else contextlib.nullcontext()
 
-    return Tensors({"jax": jax.__version__}, jax.numpy.asarray, np.asarray, context)
+    return Tensors({"jax": jax.__version__}, jax.numpy.asarray, context)
 
 
 class WithTensors:

@@ -1,0 +1,336 @@
+"""The families of drawn values: ordinary ones, edge values, and probes that shrink a bound to nothing."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.random import Generator
+
+from refimpl.errors import Error
+from refimpl.exact.rounding import FORMATS, round_to, wide
+from refimpl.graph import Array, DType, Program, Shape, Value
+from refimpl.graph.dtypes import HALVES
+from refimpl.ops.evaluation import record_of
+from refimpl.ops.models import Composite, Pointwise, Ranking, Selection, Summation
+from refimpl.ops.records import Range, extreme
+from refimpl.oracle.expectations import is_deep
+from refimpl.oracle.licences import sum_size
+from refimpl.oracle.roles import ANYWHERE, Role
+
+
+@dataclass(frozen=True)
+class Slot:
+    """An input that is to be drawn."""
+
+    value: Value
+    role: Role
+    position: int
+    random: Generator
+    gentle: bool  # no integer 0 and no least integer, on which another backend's division may trap
+
+    @property
+    def shape(self) -> Shape:
+        return self.value.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.value.dtype
+
+    def signs(self) -> Array:
+        """-1 and 1 at random, or only 1 where negative numbers are of no use."""
+        if self.dtype.kind == "u" or self.role.domain[0] >= 0:
+            return np.ones(self.shape, np.int64)
+        return np.asarray(2 * self.random.integers(0, 2, self.shape) - 1)
+
+    def pick(self, choices: Array) -> Array:
+        """Each of the choices, as often as any other."""
+        turns = self.random.permutation(max(self.value.size, len(choices)))[: self.value.size]
+        return np.asarray(choices[turns % len(choices)]).reshape(self.shape)
+
+
+Family: TypeAlias = Callable[[Slot], Any]
+Kind: TypeAlias = Literal["given", "ordinary", "probe", "edge"]
+
+
+# The families that need many elements to cover their ground, and how many.
+COVERING = {"a sweep near 1", "a sweep of the whole range", "edge values", "pairs of edge values"}
+COVERAGE = 64
+
+
+def _ordinary(slot: Slot) -> Any:
+    (low, high), random = slot.role.domain, slot.random
+    if slot.dtype in FORMATS:
+        if math.isfinite(low) and math.isfinite(high):
+            return random.uniform(low, high, slot.shape)
+        x = random.standard_normal(slot.shape)
+        return low + np.abs(x) if math.isfinite(low) else high - np.abs(x) if math.isfinite(high) else x
+    if math.isfinite(low) and math.isfinite(high):
+        return between(slot, (low, high))
+    return _integers(100, slot)
+
+
+def _integers(most: int, slot: Slot) -> Any:
+    if slot.dtype.kind == "b":
+        return slot.random.random(slot.shape) < 0.5
+    return slot.signs() * slot.random.integers(1, most + 1, slot.shape)
+
+
+def _large_integers(terms: int, factors: int, slot: Slot) -> Any:
+    """As large as they can be with every order of summation exact, so that a narrow accumulator is not."""
+    if slot.dtype in HALVES or slot.dtype not in FORMATS:
+        return _integers(15, slot)
+    return _integers(max(1, int((2 ** FORMATS[slot.dtype].precision / (terms + 1)) ** (1 / factors))), slot)
+
+
+def _tiny_integers(slot: Slot) -> Any:
+    scale = 2.0 ** max(-40, FORMATS[slot.dtype].emin // 2) if slot.dtype in FORMATS else 1
+    return _integers(3, slot) * scale
+
+
+def _sparse(position: int, terms: int, factors: int, slot: Slot) -> Any:
+    """Each sum has one non-zero term or so, which shows to the last bit: a value, or a factor times 1."""
+    if slot.position != position:
+        return _ordinary(slot)
+    live = slot.random.random(slot.shape) * terms < 1.5
+    return live if factors > 1 else np.where(live, _ordinary(slot), 0)
+
+
+def _ends(target: Slot, axis: int, slot: Slot) -> Any:
+    """Only the first and the last term of each sum are not zero."""
+    x = np.array(_ordinary(slot))
+    if slot is target:
+        np.moveaxis(x, axis, 0)[1:-1] = 0
+    return x
+
+
+def _swamped(target: Slot, axis: int, slot: Slot) -> Any:
+    """A first term of 1, and then terms that an accumulator of their own dtype would each lose."""
+    x = np.ones(slot.shape)
+    if slot is target:
+        np.moveaxis(x, axis, 0)[1:] = 0.75 * FORMATS[slot.dtype].unit
+    return x
+
+
+def _after_rounding(slots: list[Slot], terms: int, earlier: Mapping[str, Any]) -> dict[str, Family]:
+    """The probes of a sum whose terms were rounded on their way, so that no integers make it exact.
+
+    A long sum would also blur what the probes of an `earlier` op show, so those are repeated with two terms.
+    """
+    found: dict[str, Family] = {}
+    for slot in [slot for slot in slots if slot.dtype in FORMATS and terms in slot.shape][-1:]:
+        for axis in np.flatnonzero(np.equal(slot.shape, terms)).tolist():
+            where = f"axis {axis} of {slot.value.name!r}"
+            found[f"the ends of {where}"] = ends = functools.partial(_ends, slot, axis)
+            found |= {
+                f"{label}, and the ends of {where}": functools.partial(probe, others=ends)
+                for label, probe in earlier.items()
+            }
+            found[f"one large term along {where}"] = functools.partial(_swamped, slot, axis)
+    return found
+
+
+def _sweep(whole: bool, slot: Slot) -> Any:
+    """Magnitudes spread evenly over the exponents: all of them, or those near 1."""
+    if slot.dtype.kind == "b":
+        return _ordinary(slot)
+    if slot.dtype not in FORMATS:
+        width = 8 * slot.dtype.itemsize
+        patterns = np.frombuffer(slot.random.bytes(slot.value.size * slot.dtype.itemsize), slot.dtype)
+        shifts = slot.random.integers(0, 1 if whole else width, slot.shape).astype(slot.dtype)
+        return patterns.reshape(slot.shape) >> shifts
+    to = FORMATS[slot.dtype]
+    low, high = (to.emin - to.precision, to.emax + 1) if whole else (-10, 7)
+    strata = slot.random.permutation(slot.value.size).reshape(slot.shape) + slot.random.random(slot.shape)
+    return slot.signs() * np.exp2(low + (high - low) * strata / max(slot.value.size, 1))
+
+
+@functools.cache
+def edge_values(dtype: DType) -> Array:
+    """The values at which kernels go wrong. The first eight are the chief ones."""
+    if dtype in FORMATS:
+        to = FORMATS[dtype]
+        sizes = [
+            to.least,
+            to.tiny,
+            to.greatest,
+            0.5,
+            0.5 - to.unit / 2,
+            1.5,
+            2,
+            2.5,
+            3,
+            1 - to.unit,
+            1 + 2 * to.unit,
+        ]
+        sizes += [0.5 / to.unit + 1, 88.5, 104, 128, 256, 65520, 2.0**31, 2.0**32, 2.0**63, 2.0**64]
+        chief = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1, -1, to.greatest]
+        return round_to(wide(chief + sizes + [-size for size in sizes]), dtype)
+    if dtype.kind == "b":
+        return np.array([False, True] * 4)
+    limits = np.iinfo(dtype)
+    chief = [
+        limits.min,
+        limits.max,
+        0,
+        1,
+        2,
+        limits.bits - 1,
+        limits.bits,
+        -1 if limits.min else limits.max - 1,
+    ]
+    # Just past a tie in each float format, where rounding twice goes wrong.
+    sizes = [
+        3,
+        7,
+        2**24 + 1,
+        2**53 + 1,
+        2**30 + 2**22 + 1,
+        2**60 + 2**36 + 1,
+        limits.max - 1,
+        limits.max // 2 + 1,
+    ]
+    others = [each for size in sizes for each in (size, -size) if limits.min <= each <= limits.max]
+    return np.array(chief + others, dtype)
+
+
+def _edges(slot: Slot) -> Any:
+    return slot.pick(edge_values(slot.dtype))
+
+
+def _pairs(slot: Slot) -> Any:
+    """With two inputs of 64 elements, every pair of the chief edge values."""
+    return edge_values(slot.dtype)[
+        np.arange(slot.value.size).reshape(slot.shape) // 8 ** (slot.position % 2) % 8
+    ]
+
+
+def _scattered(slot: Slot) -> Any:
+    """Ordinary values with a few edge values, so that not every sum or maximum is NaN."""
+    rare = slot.random.random(slot.shape) * math.sqrt(slot.value.size) < 0.5
+    return np.where(rare, slot.pick(edge_values(slot.dtype)[:5]), fitted(slot, _ordinary(slot)))
+
+
+def _lone(edge: float, slot: Slot) -> Any:
+    """One edge value in the first input. In a long sum, scattered ones meet and hide each other."""
+    x = np.array(_ordinary(slot))
+    if slot.position == 0 and slot.dtype in FORMATS and x.size:
+        x.flat[slot.random.integers(x.size)] = edge
+    return x
+
+
+_SPOILED: dict[str, Family] = {
+    "scattered edge values": _scattered,
+    "one NaN": functools.partial(_lone, math.nan),
+    "one infinity": functools.partial(_lone, -math.inf),
+}
+
+
+def _ramp(rising: bool, slot: Slot) -> Any:
+    """Values in order along every axis, so that the extremes lie at the ends."""
+    x = np.sort(fitted(slot, _ordinary(slot)), axis=None)
+    if slot.role.domain == ANYWHERE:
+        x[:1], x[-1:] = 0 if slot.dtype.kind in "bu" else -120, 120
+    return (x if rising else x[::-1]).reshape(slot.shape)
+
+
+def _neighbours(slot: Slot) -> Any:
+    """Values that differ only in their last bits, and would tie in any narrower type."""
+    if slot.dtype.kind == "b":
+        return _ordinary(slot)
+    steps = slot.random.integers(0, 100, slot.shape)
+    if slot.dtype in FORMATS:
+        return 1 + 2 * FORMATS[slot.dtype].unit * steps
+    return extreme(slot.dtype, greatest=True) - steps.astype(slot.dtype)
+
+
+def _zeros(slot: Slot) -> Any:
+    return slot.pick(np.array([0.0, -0.0] if slot.dtype in FORMATS else [0, 1]))
+
+
+def _extreme(greatest: bool, slot: Slot) -> Any:
+    return np.full(slot.shape, extreme(slot.dtype, greatest=greatest))
+
+
+def _probe(target: Value, values: Array, slot: Slot, others: Family = _ordinary) -> Any:
+    alike = slot.dtype in FORMATS and slot.value.size == values.size
+    return values.reshape(slot.shape) if alike and (slot.value is target or target.node) else others(slot)
+
+
+def families(program: Program, slots: list[Slot], random: Generator) -> dict[str, tuple[Family, Kind]]:
+    """The families that suit a program's ops, by label."""
+    found: dict[str, tuple[Family, Kind]] = {"ordinary values": (_ordinary, "ordinary")}
+    if is_deep(program):
+        return found | {"more ordinary values": (_ordinary, "ordinary")}
+    probes: dict[str, Family] = {
+        "small integers": functools.partial(_integers, 3),
+    }
+    edges: dict[str, Family] = {}
+    own: dict[str, Family] = {}  # the probes that ops bring with them
+    for node in program.nodes:
+        match model := record_of(node.op).model:
+            case Summation() if node.outputs[0].dtype in FORMATS:
+                terms, factors = sum_size(node, model)
+                probes["large integers"] = functools.partial(_large_integers, terms, factors)
+                probes["tiny multiples of a power of two"] = _tiny_integers
+                for slot in slots[:2]:
+                    sparse = functools.partial(_sparse, slot.position, terms, factors)
+                    probes[f"sparse {slot.value.name!r}"] = sparse
+                if any(value.node for value in node.inputs):
+                    probes |= _after_rounding(slots, terms, own)
+                edges |= _SPOILED
+            case Composite():
+                first = node.inputs[0]
+                made = model.probes(random, first.shape, **node.attrs) if model.probes and first.size else {}
+                own |= {label: functools.partial(_probe, first, x) for label, x in made.items()}
+                probes |= own
+                edges |= _SPOILED
+            case Pointwise():
+                probes["a sweep near 1"] = functools.partial(_sweep, False)
+                edges |= {"pairs of edge values": _pairs, "edge values": _edges}
+                edges["a sweep of the whole range"] = functools.partial(_sweep, True)
+            case Selection(reach=None) | Summation():
+                edges |= {
+                    "edge values": _edges,
+                    "a sweep of the whole range": functools.partial(_sweep, True),
+                }
+            case Selection() | Ranking():
+                edges["neighbouring values"] = _neighbours
+                probes["rising values"] = functools.partial(_ramp, True)
+                probes["falling values"] = functools.partial(_ramp, False)
+                edges |= {"edge values": _edges, "scattered edge values": _scattered, "tied zeros": _zeros}
+                edges["only the least value"] = functools.partial(_extreme, False)
+                edges["only the greatest value"] = functools.partial(_extreme, True)
+    found |= {label: (family, "probe") for label, family in probes.items()}
+    return found | {label: (family, "edge") for label, family in edges.items()}
+
+
+def between(slot: Slot, limits: Range) -> Array:
+    """Uniform values within limits, which for integers are both included."""
+    low, high = limits
+    if slot.dtype in FORMATS:
+        to = FORMATS[slot.dtype]
+        low, high = max(low, -to.greatest), min(high, to.greatest)
+        share = slot.random.random(slot.shape)
+        x = round_to(wide(low * (1 - share) + high * share), slot.dtype)
+        x = np.where(wide(x) < low, np.nextafter(x, slot.dtype.type(np.inf)), x)
+        return np.where(wide(x) > high, np.nextafter(x, slot.dtype.type(-np.inf)), x)
+    return np.asarray(
+        slot.random.integers(*whole_limits(slot, limits), slot.shape, slot.dtype, endpoint=True)
+    )
+
+
+def whole_limits(slot: Slot, limits: Range) -> tuple[int, int]:
+    """The least and the greatest integer of an input's dtype within limits."""
+    low = max(limits[0], int(extreme(slot.dtype, greatest=False)))
+    high = min(limits[1], int(extreme(slot.dtype, greatest=True)))
+    if low > high or math.ceil(low) > math.floor(high):
+        raise Error(f"no {slot.dtype.name} from {limits[0]} to {limits[1]} is valid for {slot.value.name!r}.")
+    return math.ceil(low), math.floor(high)
+
+
+def fitted(slot: Slot, values: Any) -> Array:
+    array = np.asarray(values)
+    return round_to(wide(array), slot.dtype) if slot.dtype in FORMATS else array.astype(slot.dtype)
