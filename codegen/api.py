@@ -68,26 +68,39 @@ def _after(target: str, after: str | None) -> str:
 
 
 def schedule(
-    program: Program, target: str = "c", start: str | Sequence[Any] = "plain", *, cpu: str | None = None
+    program: Program,
+    target: str = "c",
+    start: str | Schedule | Sequence[Any] = "plain",
+    *,
+    cpu: str | None = None,
 ) -> Schedule:
     """A schedule to go on from: "plain", which has no directives, "tuned", or another's `directives`."""
     machine = _machine(target, tuple(dict.fromkeys(TEXT_TARGETS + RUN_TARGETS)), cpu)
     if machine is CINN:
         raise Error(_UNSCHEDULED)
+    if isinstance(start, str) and start.lstrip().startswith("["):
+        raise Error("start looks like JSON text. Give the list that json.loads makes of it.")
     if isinstance(start, str | Schedule):
         return Schedule(_plan(program, machine, start))
     return Schedule(replayed(_plan(program, machine, "plain"), start))
 
 
 def strategies(op: str, target: str = "c") -> dict[str, str]:
-    """What each algorithm for an op does, by name. The tuned schedule takes the first that applies."""
+    """What each algorithm for an op does, by name. The tuned schedule takes the first that applies.
+
+    One that follows the op's definition has the op's own description. `Schedule.use_strategy` forces one.
+    """
     machine = _machine(target, RUN_TARGETS, None)
     if not isinstance(op, str) or op not in SIGNATURES:
         raise Error(f"there is no op named {op!r}. `refimpl.ops.__all__` lists them.")
     if op not in STRATEGIES:
         raise Error(f"{op} has no strategies of its own: it builds other ops. Print a program to see which.")
     ranked = sorted(STRATEGIES[op].values(), key=lambda each: -each.priority.get(machine.target, 0))
-    return {each.name: each.description for each in ranked}
+    meaning = " ".join(SIGNATURES[op].description.partition("\n\n")[0].split())
+    return {
+        each.name: each.description if each.write.__doc__ else f"As it is defined: {meaning}"
+        for each in ranked
+    }
 
 
 def emit(
@@ -132,9 +145,7 @@ def compile(
     if target == "loops":
         if source is not None:
             raise Error("the text of the target 'loops' cannot be read back. Edit that of 'c' or 'cuda'.")
-        return interpreted.LoopsKernel(
-            plan, interpreted.module_after(plan, step), interpreted.text(plan, step)
-        )
+        return interpreted.LoopsKernel(plan, step, interpreted.text(plan, step))
     if target == "cinn":
         return cinn.build(plan, source, threads)
     unit = pipeline.Lowered.of(plan).unit(source)

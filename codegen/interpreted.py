@@ -11,12 +11,14 @@ import numpy as np
 from codegen import pipeline
 from codegen.ir.expr import Buffer
 from codegen.ir.interpreter.execution import MAX_WORK, Execution, work
+from codegen.ir.interpreter.threads import Duties, Lockstep, TracedLockstep
 from codegen.ir.interpreter.tracing import Tracing
 from codegen.ir.module import FAULT, Module
 from codegen.passes import memory
 from codegen.printers.loops import print_loops, print_store
 from codegen.runtime.kernel import Kernel, Runner
 from codegen.scheduling.plan import Plan, listed
+from codegen.scheduling.recipes.gpu import with_threads
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import Array
 from refimpl.graph.shapes import Ints, as_ints
@@ -24,24 +26,31 @@ from refimpl.graph.shapes import Ints, as_ints
 MAX_TRACED = 1_000_000
 
 
+def step_names(plan: Plan) -> list[str]:
+    """On the GPU, "threads" binds the loops that the schedule has not. "memory" lays out the workspace."""
+    passes = ["threads", *pipeline.GPU_PASSES] if plan.machine.target == "cuda" else [*pipeline.PASSES]
+    return ["schedule", *passes, "memory"]
+
+
 def modules(plan: Plan) -> Iterator[tuple[str, Module]]:
-    """The program after "schedule", after each pass, and after "memory", which lays out the workspace."""
+    """The program after each of `step_names`."""
+    target, names = plan.machine.target, step_names(plan)
+    if target == "cuda":
+        yield names.pop(0), pipeline.scheduled(plan)
+        plan = with_threads(plan)
     module = pipeline.scheduled(plan)
-    functions, launches = module.functions, module.launches
-    for step in zip(*map(pipeline.steps, functions), strict=True):
-        done = {id(old): new for old, (_, new) in zip(functions, step, strict=True)}
+    versions = {id(each): pipeline.steps(each, target) for each in module.functions}
+    for name in names[:-1]:
+        done = {key: next(each)[1] for key, each in versions.items()}
         launches = tuple(replace(each, function=done[id(each.function)]) for each in module.launches)
-        yield step[0][0], replace(module, launches=launches)
+        yield name, replace(module, launches=launches)
     yield "memory", replace(module, launches=launches, workspace=memory.lay_out(launches))
 
 
 def module_after(plan: Plan, after: str) -> Module:
-    names = []
-    for name, module in modules(plan):
-        if name == after or not module.launches:
-            return module
-        names.append(name)
-    raise Error(f"after must be one of {listed(names, 32)}, not {after!r}.")
+    if after not in step_names(plan):
+        raise Error(f"after must be one of {listed(step_names(plan), 32)}, not {after!r}.")
+    return next(module for name, module in modules(plan) if name == after)
 
 
 def text(plan: Plan, after: str) -> str:
@@ -59,14 +68,22 @@ def _within(limit: int, module: Module, verb: str) -> None:
 class _Interpreter(Runner):
     target = "loops"
 
-    def __init__(self, plan: Plan, module: Module) -> None:
-        _within(MAX_WORK, module, "interpret")
+    def __init__(self, plan: Plan, after: str) -> None:
+        self.module, self.on_gpu = module_after(plan, after), plan.machine.target == "cuda"
+        _within(MAX_WORK, self.module, "interpret")
         super().__init__(plan.program)
-        self.module, self.unit = module, pipeline.Lowered(plan, module).unit("")
+        self.unit = pipeline.Lowered(plan, self.module).unit("")
+        done = step_names(plan)[: step_names(plan).index(after) + 1]
+        self.duties = Duties("place buffers" in done, "synchronise" in done, "converge" in done)
 
-    def given(self, inputs: Sequence[Array]) -> dict[Buffer, Array]:
+    def _given(self, inputs: Sequence[Array]) -> tuple[Module, dict[Buffer, Array]]:
         buffers = (*self.module.constants, *self.module.inputs)
-        return dict(zip(buffers, (*self.unit.constants, *inputs), strict=True))
+        return self.module, dict(zip(buffers, (*self.unit.constants, *inputs), strict=True))
+
+    def tracing(self, inputs: Sequence[Array]) -> Tracing:
+        _within(MAX_TRACED, self.module, "trace")
+        given = self._given(inputs)
+        return TracedLockstep(*given, self.duties) if self.on_gpu else Tracing(*given)
 
     def finish(self, execution: Execution) -> list[Array]:
         execution.run()
@@ -76,7 +93,8 @@ class _Interpreter(Runner):
 
     def run(self, tensors: Sequence[Any]) -> None:
         count = len(self.module.inputs)
-        results = self.finish(Execution(self.module, self.given(tensors[:count])))
+        given = self._given(tensors[:count])
+        results = self.finish(Lockstep(*given, self.duties) if self.on_gpu else Execution(*given))
         for output, result in zip(tensors[count:], results, strict=True):
             output[...] = result
 
@@ -86,8 +104,8 @@ class LoopsKernel(Kernel):
 
     _runner: _Interpreter
 
-    def __init__(self, plan: Plan, module: Module, source: str = "") -> None:
-        super().__init__(source, _Interpreter(plan, module))
+    def __init__(self, plan: Plan, after: str, source: str = "") -> None:
+        super().__init__(source, _Interpreter(plan, after))
         self._plan = plan
 
     def trace(self, *arrays: Any, at: Ints, output: str | None = None) -> str:
@@ -95,7 +113,7 @@ class LoopsKernel(Kernel):
 
         `output` is the output's name, and by default the first.
         """
-        runner = _Interpreter(self._plan, pipeline.scheduled(self._plan))
+        runner = _Interpreter(self._plan, "schedule")
         outputs = {each.name: each for each in runner.module.outputs}
         if output not in (None, *outputs):
             raise Error(f"{self.program.name!r} has no output {output!r}. Its outputs are {listed(outputs)}.")
@@ -105,8 +123,7 @@ class LoopsKernel(Kernel):
             -size <= each < size for each, size in zip(index, buffer.shape, strict=True)
         ):
             raise Error(f"{buffer.name!r} has no element {list(index)}: its shape is {list(buffer.shape)}.")
-        _within(MAX_TRACED, runner.module, "trace")
-        execution = Tracing(runner.module, runner.given(self._inputs(arrays)))
+        execution = runner.tracing(self._inputs(arrays))
         runner.finish(execution)
         position = int(np.ravel_multi_index(index, buffer.shape, mode="wrap")) if index else 0
         return "\n".join(execution.story(buffer, position, print_store))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import ChainMap, Counter
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,13 +13,22 @@ from codegen.ir import build, stmt
 from codegen.ir.expr import Address, Affine, Buffer, Const, Expr, Load, Named, Prim, Var
 from codegen.ir.interpreter import scalars, vectors
 from codegen.ir.interpreter.memory import Memory, Trip, Trips, Unset, Violation
-from codegen.ir.module import FAULT, Launch, Module
+from codegen.ir.module import FAULT, Function, Launch, Module
 from codegen.ir.stmt import Allocate, Block, Call, Declare, For, If, Stmt, Store, While
 from codegen.ir.types import INDEX
 from refimpl.graph import Array
 
 Code = Callable[[], Any]
-Cell = list[Any]  # of one item: a variable's value, or a buffer's Memory
+
+
+class Cell(Protocol):
+    """Holds one item, at 0: a variable's value, or a buffer's Memory."""
+
+    def __getitem__(self, at: int, /) -> Any: ...
+
+    def __setitem__(self, at: int, item: Any, /) -> None: ...
+
+
 Scope = ChainMap[tuple[str, ...], Cell]
 
 MAX_WORK = 20_000_000
@@ -45,7 +54,7 @@ def work(module: Module) -> int:
     return sum(each.size for each in module.used) + sum(stores(x.function.body) for x in module.launches)
 
 
-def _known(value: Any, use: str) -> Any:
+def known(value: Any, use: str) -> Any:
     if type(value) is Unset:
         raise Violation(f"{value.reason}, and {use} depends on that")
     return value
@@ -73,10 +82,17 @@ class Execution:
             self.scope = ChainMap({param.key: [self.memory[arg]] for param, arg in pairs})
             try:
                 with np.errstate(all="ignore"):
-                    self.block(launch.function.body)()
+                    self.kernel(launch.function)
             except Violation as error:
                 where = f" at {self.where()}" if self.counters else ""
                 raise Violation(f"{error} (in kernel {launch.function.name!r}{where}).") from None
+
+    def kernel(self, function: Function) -> None:
+        self.block(function.body)()
+
+    def cell(self) -> Cell:
+        """For what a statement declares."""
+        return [None]
 
     def where(self) -> str:
         return ", ".join(f"{var.name}={cell[0]}" for var, cell in self.counters)
@@ -155,13 +171,13 @@ class Execution:
             case "inside":
                 return lambda: all(test() >= 0 for test in args)
             case "as_index":
-                return lambda: _known(args[0](), "an index")
+                return lambda: known(args[0](), "an index")
             case "when":
-                return lambda: args[1 if _known(args[0](), "a branch") else 2]()
+                return lambda: args[1 if known(args[0](), "a branch") else 2]()
             case _ if node.type.lanes > 1:
                 function = vectors.primitive(node, lambda: self.trips)
             case "select" if node.type == INDEX:
-                return lambda: _known(vectors.choose(*[each() for each in args]), "an index")
+                return lambda: known(vectors.choose(*[each() for each in args]), "an index")
             case "select":
                 function = vectors.choose
             case op:
@@ -244,7 +260,7 @@ class Execution:
         return run
 
     def statement(self, each: Stmt) -> Code:
-        cell: Cell = [None]
+        cell = self.cell()
         match each:
             case For():
                 return self._loop(each)
@@ -262,9 +278,12 @@ class Execution:
                 self.scope[buffer.key] = cell
                 return lambda: cell.__setitem__(0, Memory(buffer))
             case Call(_, args):
-                helper, codes = vectors.helper(each, lambda: self.trips), self.expressions(*args)
+                helper, codes = self.helper(each), self.expressions(*args)
                 return lambda: helper(*[code() for code in codes])
         return lambda: None
+
+    def helper(self, call: Call) -> scalars.Scalar:
+        return vectors.helper(call, lambda: self.trips)
 
     def _store(self, each: Store, value: Code) -> Code:
         held, position = self.scope[each.buffer.key], self.position(each.place, "written")
@@ -288,7 +307,7 @@ class Execution:
             if type(holds) is Unset and spoilers:
                 for spoil in spoilers:
                     spoil()
-            elif _known(holds, "a branch"):
+            elif known(holds, "a branch"):
                 body()
             else:
                 otherwise()
@@ -301,7 +320,7 @@ class Execution:
         def repeat() -> None:
             for _ in range(MAX_WORK):
                 self._clock += 1
-                if not _known(condition(), "a loop"):
+                if not known(condition(), "a loop"):
                     return
                 body()
             raise Violation(f"a while loop has not ended after {MAX_WORK:,} trips")
@@ -309,7 +328,7 @@ class Execution:
         return repeat
 
     def _loop(self, each: For) -> Code:
-        cell: Cell = [0]
+        cell = self.cell()
         start, stop = self.expressions(each.start, each.stop)
         body = self.block(each.body, {each.var.key: cell})
         label = "" if each.kind in ("serial", "unrolled") else f"{each.kind} loop {each.var.name!r}"

@@ -32,6 +32,7 @@ class Trip(NamedTuple):
     run: int  # tells the executions of loops apart
     loop: str
     number: int
+    noun: str = "trips"
 
 
 Trips = tuple[Trip, ...]  # of the parallel loops around a statement, outermost first
@@ -41,7 +42,7 @@ def rivals(one: Trips, other: Trips) -> str:
     """Names two trips that may run at once, if these are such."""
     for a, b in zip(one, other, strict=False):
         if a != b:
-            return f"trips {a.number} and {b.number} of the {a.loop}" if a.run == b.run else ""
+            return f"{a.noun} {a.number} and {b.number} of the {a.loop}" if a.run == b.run else ""
     return ""
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from codegen.ir.expr import Buffer, Expr, Var
-from codegen.ir.interpreter.execution import Code, Execution
+from codegen.ir.interpreter.execution import Cell, Code, Execution
 from codegen.ir.interpreter.memory import Memory
 from codegen.ir.module import Module
 from codegen.ir.stmt import Declare, Stmt, Store
@@ -37,7 +38,7 @@ class Tracing(Execution):
         super().__init__(module, given)
         self.events: dict[tuple[Memory, int], Event] = {}
         self._sources: list[Event] = []
-        self._declared: dict[tuple[str, str], list[Event]] = {}
+        self._declared: defaultdict[tuple[str, str], Cell] = defaultdict(self.cell)
 
     def read(self, memory: Memory, position: int) -> Any:
         value = super().read(memory, position)
@@ -57,7 +58,7 @@ class Tracing(Execution):
             return code
 
         def variable() -> Any:
-            self._sources += self._declared.get(node.key, ())
+            self._sources += self._declared[node.key][0] or ()
             return code()
 
         return variable
@@ -69,7 +70,7 @@ class Tracing(Execution):
             self._sources = []
             code()
             if isinstance(each, Declare):
-                self._declared[each.var.key] = self._sources
+                self._declared[each.var.key][0] = self._sources
 
         return traced
 
