@@ -52,6 +52,7 @@ class Reduction:
     guard: Guard = ()  # where it fails there is no term
     any_order: bool = False  # the plain order's rounding has been given up
     tile_at: str | None = None  # the loop inside which the accumulators are held in registers
+    joined: bool = False  # it shares reduction loops with the stage that it is computed in, and ends after it
 
 
 @dataclass(frozen=True)

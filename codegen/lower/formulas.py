@@ -198,7 +198,11 @@ class Translation:
             return found
         if node.op == "where" and node.inputs[0].data is not None:
             raise Error("the condition of a where is a plain bool. `==` gives one: use ops.equal.")
-        return _OneElement(node, [*map(self.number, node.inputs)]).value
+        operands = [*map(self.number, node.inputs)]
+        match node.op, operands:
+            case "where", [Prim("inside", tests), Load() as read, Const() as fill] if read.guard:  # padding
+                return build.load(read.buffer, read.indices, tuple(dict.fromkeys(tests + read.guard)), fill)
+        return _OneElement(node, operands).value
 
     def _as_index(self, node: Node) -> Expr | None:
         """An op on indices, as an index or a test of one."""

@@ -66,11 +66,26 @@ def _params(body: Block) -> tuple[Buffer, ...]:
     return tuple(sorted(handed, key=lambda buffer: buffer in written))
 
 
+def _without_idle_prefetches(body: Block) -> Block:
+    """A later directive may have taken a tensor out of the kernel."""
+    used = {buffer.key for buffer in _params(body)}
+
+    def rule(each: stmt.Stmt) -> Block:
+        match each:
+            case Call("prefetch", (Address(buffer),)) if buffer.key not in used:
+                return ()
+        return (each,)
+
+    return stmt.transform(body, rule)
+
+
 def launches(plan: Plan) -> list[Launch]:
     result = []
     known: dict[Hashable, Function] = {}
     for stage in (plan[name] for name in plan.names):
         if stage.computed_at is None and (body := nests.stage_nest(plan, stage)):
+            if any(each.prefetches for each in plan.family(stage)):
+                body = _without_idle_prefetches(body)
             function = Function(stage.name, _params(body), body, nests.notes(plan, stage))
             result.append(
                 Launch(known.setdefault(_structure(function), function), function.params, function.notes)

@@ -9,7 +9,7 @@ from codegen.ir.stages import Loop, Place, Reduction, Stage, trips
 from codegen.ir.stmt import GPU_AXES, Allocate, Block, Call, Comment
 from codegen.passes.gpu.merges import across_threads
 from codegen.scheduling.binding import block_shape, reads_only_caches
-from codegen.scheduling.plan import Plan
+from codegen.scheduling.plan import Plan, position_of
 
 REGISTER_BYTES = 4096  # accumulators beyond this are an ordinary array
 Inside = Callable[[Loop, Block], Block]
@@ -71,6 +71,13 @@ class _Accumulators:
         return nest(self.loops, (), tuple(map(stmt.store, places, values)))
 
 
+def _around_the_sum(stage: Stage) -> tuple[tuple[Loop, ...], tuple[Loop, ...]]:
+    """The loops outside a reduction's first loop over terms, and the others."""
+    sums = (at for at, loop in enumerate(stage.loops) if loop.role != "spatial" and loop.extent != 1)
+    first = next(sums, len(stage.loops))
+    return stage.loops[:first], stage.loops[first:]
+
+
 class _Builder:
     def __init__(self, plan: Plan, stage: Stage) -> None:
         self.plan, self.stage = plan, stage
@@ -97,21 +104,33 @@ class _Builder:
         stage = self.stage
         if stage.reduction is None:
             return nest(stage.loops, stage.guard, stage.stores + stage.routine, self.placed)
-        first = next(
-            (at for at, loop in enumerate(stage.loops) if loop.role != "spatial" and loop.extent != 1),
-            len(stage.loops),
-        )
-        outer, inner = stage.loops[:first], stage.loops[first:]
-        inner_vars = {loop.var for loop in inner}
-        tails = tuple(test for test in stage.guard if not test.vars.isdisjoint(inner_vars))
+        if stage.reduction.joined:
+            return self.phases()[1]
+        outer, inner = _around_the_sum(stage)
+        joined = [each for each in self.plan.guests(stage) if each.reduction and each.reduction.joined]
+        start, update, finish = self.phases()
+        for guest_start, _, guest_finish in (_Builder(self.plan, each).phases() for each in joined):
+            start, finish = start + guest_start, finish + guest_finish
+        guard = tuple(test for test in stage.guard if test.vars.isdisjoint(loop.var for loop in inner))
+        return nest(outer, guard, start + update + finish, self.placed)
+
+    def phases(self) -> tuple[Block, Block, Block]:
+        """A reduction's start, loops and finish. A joined one starts and finishes where its host does."""
+        stage, reduction = self.stage, self.stage.reduction
+        assert reduction
+        if reduction.joined and (place := stage.computed_at):
+            host, own, tails = self.plan[place.stage], stage.loops, stage.guard
+            inner = host.loops[len(_around_the_sum(host)[0]) : position_of(host, place.loop) + 1] + own
+        else:
+            own = inner = _around_the_sum(stage)[1]
+            tails = tuple(test for test in stage.guard if not test.vars.isdisjoint(loop.var for loop in own))
         state = _Accumulators.over(inner, stage)
-        identity = stage.reduction.combiner.identity([term.type for term in stage.reduction.terms])
-        body = (
-            *state.starting_at(identity),
-            *self.update(stage.reduction, inner, tails, state),
-            *self.finish(stage.reduction, inner, tails, state, identity),
+        identity = reduction.combiner.identity([term.type for term in reduction.terms])
+        return (
+            state.starting_at(identity),
+            self.update(reduction, own, tails, state),
+            self.finish(reduction, inner, tails, state, identity),
         )
-        return nest(outer, tuple(test for test in stage.guard if test not in tails), body, self.placed)
 
     def update(
         self, reduction: Reduction, loops: Sequence[Loop], tails: Guard, state: _Accumulators

@@ -23,7 +23,15 @@ def bind(plan: Plan, stage: str, loop: str, axis: str, /) -> None:
     After split_reduction, threads merge their partial results by shuffles and through shared memory. Blocks
     store theirs, and a new stage, `<stage>_merged`, adds them up in a second kernel.
 
-        for i in 0..64: ...          bind("y", "i", "threadIdx.x")      i = threadIdx.x; ...
+    Before:
+
+        for i in 0..64:
+          y[i] = -x[i]
+
+    After `bind("y", "i", "threadIdx.x")`:
+
+        threadIdx.x for i in 0..64:
+          y[i] = -x[i]
     """
     found = plan[stage]
     at = independent("bind", found, loop)

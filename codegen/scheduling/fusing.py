@@ -4,8 +4,8 @@ import math
 from dataclasses import replace
 
 from codegen.ir import build, index
-from codegen.ir.expr import Expr, Load, Var
-from codegen.ir.stages import Place, Stage
+from codegen.ir.expr import Expr, Guard, Load, Var
+from codegen.ir.stages import Loop, Place, Stage
 from codegen.lower import STRATEGIES
 from codegen.scheduling.plan import Plan, directive, listed, position_of
 from refimpl.errors import Error
@@ -15,7 +15,27 @@ from refimpl.errors import Error
 def use_strategy(plan: Plan, result: str, strategy: str, /) -> None:
     """Lowers the op that gives `result` by another of its algorithms. It comes before other directives.
 
-    use_strategy("y", "radix")
+    `codegen.strategies` lists them.
+
+    Before:
+
+        ...
+        for k in 0..8:
+          if ranks_above(x[k], best):
+            best = x[k]
+            best_at = k
+        y = int64(best_at)
+
+    After `use_strategy("y", "rank_counting")`:
+
+        temporary y_index_temp: int32[8]
+        for i in 0..8:
+          ...
+          y_index_temp[i] = sum
+        ...
+        for k in 0..8:
+          y_index[y_index_temp[k]] = k
+        y = int64(y_index[0])
     """
     if result not in plan.lowered:
         raise Error(f"no op gives {result!r} as its first result. Those that do: {listed(plan.lowered)}.")
@@ -78,8 +98,19 @@ def inline(plan: Plan, stage: str, /) -> None:
     A map's formula is put wherever it is read. A reduction takes on the one map that reads it, as an
     epilogue, and takes that map's name.
 
-        for i: t[i] = a[i] + b[i]        inline("t")        for i: y[i] = relu(a[i] + b[i])
-        for i: y[i] = relu(t[i])
+    Before:
+
+        temporary t: float32[8]
+        for i in 0..8:
+          t[i] = -x[i]
+        for i in 0..8:
+          y[i] = abs(t[i])
+
+    After `inline("t")`:
+
+        for i in 0..8:
+          let t = -x[i]
+          y[i] = abs(t)
     """
     found = plan[stage]
     readers = plan.readers(found)
@@ -88,7 +119,9 @@ def inline(plan: Plan, stage: str, /) -> None:
         return Error(f"cannot inline {stage!r}: {reason}")
 
     if found.routine or found.outputs[0].scope == "output":
-        raise refusal("it has loops of its own." if found.routine else "it is an output of the program.")
+        reason = "it has loops of its own" if found.routine else "it is an output of the program"
+        maps = [x for x in plan.names if plan[x].is_plain_map and plan[x].outputs[0].scope == "temporary"]
+        raise refusal(f"{reason}. {f'Inline one of {listed(maps)}, or use' if maps else 'Use'} compute_at.")
     if found.computed_at or any(plan.guests(each) for each in [found, *readers * (not found.is_map)]):
         raise refusal("it shares loops with another stage. Inline before compute_at and cache_read.")
     if found.is_map and not found.is_plain_map:
@@ -132,45 +165,145 @@ def is_inside(plan: Plan, stage: Stage, place: Place) -> bool:
     return stage.name == place.stage or any(each == place for each, _ in plan.path(stage.computed_at))
 
 
-def attached(plan: Plan, stage: Stage, place: Place) -> Stage | str:
-    """The stage inside a loop of another, or else the reason why it cannot go there."""
-    host, around = plan[place.stage], [loop for _, loop in plan.path(place) if loop.extent > 1]
-    if stage.computed_at or plan.guests(stage) or stage.prefetches:
-        return "it already shares loops. Place the last stage's producers first, and then theirs."
-    if plan.rank(host.name) <= plan.rank(stage.name):
-        return f"{host.name!r} does not come after it."
-    if host.loops[position_of(host, place.loop)].kind == "vector":
-        return "that loop is a vector's lanes."
+def _paired(plan: Plan, stage: Stage, place: Place) -> list[tuple[Loop, Place, Loop]]:
+    """Each outer loop of a stage, with the loop around a place that would stand for it."""
+    path = plan.path(place)
+    if path[-1][1].kind == "vector":
+        raise Error("that loop is a vector's lanes.")
+    if not all(loop.extent for _, loop in path):
+        raise Error("the loops down to there have no trips.")
+    around = [(where, loop) for where, loop in path if loop.extent > 1]
     own = [loop for loop in stage.loops if loop.extent > 1][: len(around)]
-    extents = [[loop.extent for loop in loops] for loops in (own, around)]
-    if extents[0] != extents[1] or any(loop.role != "spatial" or loop.kind == "vector" for loop in own):
-        return f"its outer loops must be spatial, with extents {extents[1]}, and they have {extents[0]}."
-    shared = frozenset(loop.var for loop in around)
-    moved = stage.rewritten(build.substituter({a.var: b.at for a, b in zip(own, around, strict=True)}))
-    hosts = [plan[name] for name in {each.stage for each, _ in plan.path(place)}]
-    host_guards = [each.guard + (each.reduction.guard if each.reduction else ()) for each in hosts]
-    if any(test.vars <= shared and test not in moved.guard for guard in host_guards for test in guard):
-        return f"{host.name!r} skips some trips of the shared loops."
-    for reader in plan.readers(stage):
+    mine, theirs = [loop.extent for loop in own], [loop.extent for _, loop in around]
+    if mine != theirs:
+        raise Error(f"its outer loops must have the extents {theirs}, and they have {mine}.")
+    pairs = [(loop, *other) for loop, other in zip(own, around, strict=True)]
+    if lanes := [loop.name for loop in own if loop.kind == "vector"]:
+        raise Error(f"its loop {lanes[0]!r} is a vector's lanes.")
+    if any(loop.role != "spatial" for loop in own):
+        for loop, where, other in pairs:
+            is_alike = loop.role == other.role == "reduce" and where.stage == place.stage
+            if not (is_alike or loop.role == other.role == "spatial") or plan.guests(stage):
+                raise Error(
+                    "only two reductions share reduction loops, place for place, before split_reduction and "
+                    "with nothing placed in the first."
+                )
+    return pairs
+
+
+def _moved(plan: Plan, stage: Stage, place: Place) -> list[Stage]:
+    """What is computed in a stage, and last the stage itself, once it is inside a loop of another."""
+    pairs = _paired(plan, stage, place)
+    places = {Place(stage.name, own.name): where for own, where, _ in pairs}
+    depth = position_of(stage, pairs[-1][0].name) if pairs else -1
+    substitute = build.substituter({own.var: other.at for own, _, other in pairs})
+
+    def new(old: Place | None) -> Place | None:
+        if old and old.stage == stage.name and old not in places and position_of(stage, old.loop) < depth:
+            raise Error(f"a stage is placed in its loop {old.loop!r}, which has one trip.")
+        return places.get(old, old) if old else None
+
+    *guests, moved = (each.rewritten(substitute) for each in plan.family(stage))
+    if any(each.prefetches or each.outputs[0].scope == "shared" for each in (*guests, moved)):
+        raise Error("it has a prefetch or a shared cache. Apply those afterwards.")
+    reduction, shared = moved.reduction, [own for own, _, _ in pairs]
+    if reduction and any(loop.role == "reduce" for loop in shared):
+        if reduction.tile_at:
+            raise Error("it has a tile of accumulators. Apply accumulate_at afterwards.")
+        reduction = replace(reduction, joined=True)
+    loops = tuple(loop for loop in stage.loops if loop not in shared)
+    return [
+        *(replace(each, computed_at=new(each.computed_at), stored_at=new(each.stored_at)) for each in guests),
+        replace(moved, loops=loops, reduction=reduction, computed_at=place),
+    ]
+
+
+def _tests(stage: Stage) -> Guard:
+    return stage.guard + (stage.reduction.guard if stage.reduction else ())
+
+
+def _check_order(plan: Plan, family: list[Stage], place: Place) -> None:
+    """Refuses a move after which something would be read before it is computed, or not be computed."""
+    stage, host, path = family[-1], plan[place.stage], plan.path(place)
+    shared = frozenset(loop.var for _, loop in path if loop.extent > 1)
+    tests = [test for name in {each.stage for each, _ in path} for test in _tests(plan[name])]
+    if any(test.vars <= shared and test not in _tests(stage) for test in tests):
+        raise Error(f"{host.name!r} skips some trips of the shared loops.")
+    if plan.rank(host.name) < plan.rank(stage.name):
+        if len(family) > 1:
+            raise Error(f"{host.name!r} comes before it. Make this step before placing anything in it.")
+        needed = {read.buffer for read in stage.reads}
+        for other in map(plan.__getitem__, plan.names):
+            if needed.intersection(other.outputs) and plan.rank(plan.root(other).name) >= plan.rank(
+                host.name
+            ):
+                raise Error(f"it reads {other.name!r}, which is not complete by then.")
+    names = {each.name for each in family}
+    is_late = bool(stage.reduction and stage.reduction.joined)
+    for member, reader in ((x, y) for x in family for y in plan.readers(x) if y.name not in names):
         if not is_inside(plan, reader, place):
             if plan.rank(plan.root(reader).name) <= plan.rank(plan.root(host).name):
-                return f"{reader.name!r} needs all of it sooner."
-            continue
-        pairs = [(put, read) for put in moved.writes for read in reader.reads if put.buffer == read.buffer]
-        if not all(_covers(put, read, shared) for put, read in pairs):
-            return f"in one trip of that loop, {reader.name!r} reads what other trips compute."
-    return replace(moved, loops=tuple(loop for loop in stage.loops if loop not in own), computed_at=place)
+                raise Error(f"{reader.name!r} needs all of {member.name!r} sooner.")
+        elif is_late or plan.rank(reader.name) < plan.rank(stage.name):
+            raise Error(f"{reader.name!r} needs {member.name!r} sooner.")
+        elif not all(
+            _covers(put, read, shared)
+            for put in member.writes
+            for read in reader.reads
+            if put.buffer == read.buffer
+        ):
+            raise Error(f"in one trip of that loop, {reader.name!r} reads what other trips compute.")
+
+
+def _placed(plan: Plan, stage: Stage, place: Place) -> list[Stage] | str:
+    """The stages that a move changes, or else the reason why it cannot be made."""
+    if stage.computed_at:
+        return f"it is already computed in {stage.computed_at.stage!r}."
+    if plan.root(plan[place.stage]).name == stage.name:
+        return "that loop is inside the stage itself."
+    try:
+        family = _moved(plan, stage, place)
+        _check_order(plan, family, place)
+    except Error as error:
+        return str(error)
+    return family
 
 
 @directive
 def compute_at(plan: Plan, stage: str, host: str, loop: str, /) -> None:
-    """Computes a stage inside a loop of a later one. Their loops down to there must have equal extents.
+    """Computes a stage inside a loop of another. Their loops down to there must have equal extents.
 
-    for i: for k: m[i] = ...      compute_at("m", "y", "i")     for i:
-    for i: for j: y[i, j] = ...                                   for k: m[i] = ...
-                                                                  for j: y[i, j] = ...
+    The host may read the stage, or be its sibling. Two reductions can share their reduction loops too.
+
+    Before:
+
+        temporary t: float32[4, 8]
+        for i in 0..4:
+          for j in 0..8:
+            t[i, j] = -x[i, j]
+        for i in 0..4:
+          for j in 0..8:
+            y[i, j] = abs(t[i, j])
+
+    After `compute_at("t", "y", "i")`:
+
+        temporary t: float32[4, 8]
+        for i in 0..4:
+          for j in 0..8:
+            t[i, j] = -x[i, j]
+          for j in 0..8:
+            y[i, j] = abs(t[i, j])
     """
-    moved = attached(plan, plan[stage], Place(host, loop))
-    if isinstance(moved, str):
-        raise Error(f"cannot compute {stage!r} at loop {loop!r} of {host!r}: {moved}")
-    plan.put(moved)
+    position_of(plan[host], loop)
+    family = _placed(plan, plan[stage], Place(host, loop))
+    if isinstance(family, str):
+        hosts = dict.fromkeys([host, *(each.name for each in plan.readers(plan[stage]))])
+        places = [Place(name, each.name) for name in hosts for each in plan[name].loops]
+        legal = [
+            f"{x.loop!r} of {x.stage!r}" for x in places if not isinstance(_placed(plan, plan[stage], x), str)
+        ]
+        advice = f" It can be computed at {' or '.join(legal)}." if legal else ""
+        raise Error(f"cannot compute {stage!r} at loop {loop!r} of {host!r}: {family}{advice}")
+    for guest in family[:-1]:
+        plan.put(guest)
+    plan.put(family[-1], plan.rank_before(host) if plan.rank(host) < plan.rank(stage) else None)

@@ -32,14 +32,19 @@ def pinned(plan: Plan, stage: Stage) -> int:
 def serial(verb: str, stage: Stage, loop: str) -> int:
     at = position_of(stage, loop)
     if stage.loops[at].kind != "serial":
-        raise refusal(verb, stage, loop, f"it is already {stage.loops[at].kind}.")
+        others = [each.name for each in stage.loops if each.kind == "serial"]
+        raise refusal(
+            verb, stage, loop, f"it is already {stage.loops[at].kind}. The serial loops are {listed(others)}."
+        )
     return at
 
 
 def _free(plan: Plan, verb: str, stage: Stage, loop: str) -> int:
     at = serial(verb, stage, loop)
     if at < pinned(plan, stage):
-        raise refusal(verb, stage, loop, "something is placed inside it. Shape the outer loops first.")
+        free = listed(each.name for each in stage.loops[pinned(plan, stage) :])
+        reason = f"something is placed inside it. Shape it before that. The loops that are free are {free}."
+        raise refusal(verb, stage, loop, reason)
     return at
 
 
@@ -57,7 +62,12 @@ def divided(plan: Plan, stage: Stage, loop: str, factor: int, names: tuple[str, 
     at = _free(plan, "split", stage, loop)
     old, factor = stage.loops[at], as_int(factor, f"the factor for loop {loop!r}", least=1)
     if factor > max(2 * old.extent, 1024):
-        raise refusal("split", stage, loop, f"the factor {factor} is far above its {old.extent} trips.")
+        raise refusal(
+            "split",
+            stage,
+            loop,
+            f"the factor {factor} is far above its {old.extent} trips. Use 1 to {old.extent}.",
+        )
     outer_name, inner_name = names or (f"{loop}_outer", f"{loop}_inner")
     outer = Loop.over(outer_name, f"{old.var.owner} {loop}", -(-old.extent // factor), old.role)
     inner = Loop.over(inner_name, outer.var.owner, factor, old.role)
@@ -90,9 +100,17 @@ def split(plan: Plan, stage: str, /, **factors: int) -> None:
 
     A factor need not divide the extent: the last trip is then cut short.
 
-        for i in 0..10:          split("y", i=4)       for i_outer in 0..3:
-          y[i] = x[i]                                    for i_inner in 0..4:
-                                                           if 4*i_outer + i_inner < 10: ...
+    Before:
+
+        for i in 0..10:
+          y[i] = -x[i]
+
+    After `split("y", i=4)`:
+
+        for i_outer in 0..3:
+          for i_inner in 0..4:
+            if 4 * i_outer + i_inner < 10:
+              y[4 * i_outer + i_inner] = -x[4 * i_outer + i_inner]
     """
     for loop, factor in factors.items():
         plan.put(divided(plan, plan[stage], loop, factor))
@@ -107,9 +125,18 @@ def fused_name(loops: Sequence[str]) -> str:
 def fuse(plan: Plan, stage: str, /, *loops: str) -> None:
     """Joins neighbouring loops into one, named by their names joined with `_`.
 
-    for i in 0..3:           fuse("y", "i", "j")   for i_j in 0..15:
-      for j in 0..5:                                 y[i_j / 5, i_j % 5] = ...
-        y[i, j] = ...
+    Before:
+
+        for i in 0..3:
+          for j in 0..5:
+            y[i, j] = -x[i, j]
+
+    After `fuse("y", "i", "j")`:
+
+        for i_j in 0..15:
+          let quotient = i_j / 5
+          let rest = i_j % 5
+          y[quotient, rest] = -x[quotient, rest]
     """
     found = plan[stage]
     places = [_free(plan, "fuse", found, loop) for loop in loops]
@@ -118,7 +145,12 @@ def fuse(plan: Plan, stage: str, /, *loops: str) -> None:
         raise Error(f"cannot fuse {listed(loops)} of {stage!r}: name two neighbours or more, of {order}.")
     old = found.loops[places[0] : places[-1] + 1]
     if len({loop.role for loop in old}) > 1:
-        raise Error(f"cannot fuse {listed(loops)} of {stage!r}: only some of them belong to the reduction.")
+        roles = dict.fromkeys(loop.role for loop in old)
+        groups = " or among ".join(listed(x.name for x in found.loops if x.role == role) for role in roles)
+        raise Error(
+            f"cannot fuse {listed(loops)} of {stage!r}: only some of them belong to the reduction. "
+            f"Fuse among {groups}."
+        )
     new = Loop.over(fused_name(loops), f"{old[0].var.owner} fused", trips(old), old[0].role)
     values = index.reshaped([new.at], [new.extent], [loop.extent for loop in old])
     plan.put(_replaced(found, places[0], dict(zip((loop.var for loop in old), values, strict=True)), [new]))
@@ -128,7 +160,17 @@ def fuse(plan: Plan, stage: str, /, *loops: str) -> None:
 def reorder(plan: Plan, stage: str, /, *loops: str) -> None:
     """Puts the named loops in the given order, outermost first. The others keep their places.
 
-    for i: for j: for k: ...     reorder("y", "k", "j")     for i: for k: for j: ...
+    Before:
+
+        for i in 0..3:
+          for j in 0..5:
+            y[i, j] = -x[i, j]
+
+    After `reorder("y", "j", "i")`:
+
+        for j in 0..5:
+          for i in 0..3:
+            y[i, j] = -x[i, j]
     """
     found = plan[stage]
     places = [position_of(found, loop) for loop in loops]
@@ -141,7 +183,9 @@ def reorder(plan: Plan, stage: str, /, *loops: str) -> None:
         if old != new and at < pinned(plan, found):
             raise refusal("move", found, old.name, "something is placed inside it. Reorder first.")
         if old != new and old.kind == "vector":
-            raise refusal("move", found, old.name, "a vector's lanes stay innermost.")
+            raise refusal(
+                "move", found, old.name, "a vector's lanes stay innermost. Reorder before vectorize."
+            )
     _check_term_order(found, order)
     plan.put(replace(found, loops=tuple(order)))
 
@@ -163,7 +207,15 @@ def _check_term_order(stage: Stage, order: Sequence[Loop]) -> None:
 def unroll(plan: Plan, stage: str, /, *loops: str) -> None:
     """Has the C compiler unroll loops in full. The text keeps them as loops, under a pragma.
 
-    for i in 0..4: ...           unroll("y", "i")           unrolled for i in 0..4: ...
+    Before:
+
+        for i in 0..4:
+          y[i] = -x[i]
+
+    After `unroll("y", "i")`:
+
+        unrolled for i in 0..4:
+          y[i] = -x[i]
     """
     found = plan[stage]
     for loop in loops:
@@ -194,17 +246,25 @@ def vectorize(plan: Plan, stage: str, loop: str, /, lanes: int | None = None) ->
 
     The loop then counts vectors, and on the CPU is unrolled if they are few. Its lanes become `<name>_lane`.
 
-        for j in 0..64:          vectorize("y", "j")   unrolled for j in 0..4:
-          y[j] = x[j]                                    y[16*j : 16*j + 16] = x[16*j : 16*j + 16]
+    Before:
+
+        for i in 0..256:
+          y[i] = -x[i]
+
+    After `vectorize("y", "i", lanes=4)`:
+
+        for i in 0..64:
+          vector for i_lane in 0..4:
+            y[4 * i + i_lane] = -x[4 * i + i_lane]
     """
     found = plan[stage]
     at = independent("vectorize", found, loop)
     if found.routine:
         raise refusal("vectorize", found, loop, "the stage has loops of its own inside it. Use parallel.")
     if at != len(found.loops) - 1:
-        raise refusal(
-            "vectorize", found, loop, f"{found.loops[-1].name!r} is inside it. Reorder it innermost."
-        )
+        inner = found.loops[-1]
+        other = f", or vectorize {inner.name!r}" if inner.kind == "serial" and inner.role != "reduce" else ""
+        raise refusal("vectorize", found, loop, f"{inner.name!r} is inside it. Reorder it innermost{other}.")
     extent = found.loops[at].extent
     if lanes is None:
         widest = native_lanes(plan, found)
@@ -223,7 +283,15 @@ def vectorize(plan: Plan, stage: str, loop: str, /, lanes: int | None = None) ->
 def parallel(plan: Plan, stage: str, /, *loops: str) -> None:
     """Shares the trips of loops among the CPU's threads. Neighbouring loops are shared as one.
 
-    for i in 0..64: ...          parallel("y", "i")         parallel for i in 0..64: ...
+    Before:
+
+        for i in 0..64:
+          y[i] = -x[i]
+
+    After `parallel("y", "i")`:
+
+        parallel for i in 0..64:
+          y[i] = -x[i]
     """
     found = plan[stage]
     for loop in loops:

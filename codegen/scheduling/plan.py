@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import inspect
 from collections.abc import Callable, Iterable, Sized
 from typing import Any, Concatenate, NamedTuple, ParamSpec
 
@@ -34,11 +33,8 @@ DIRECTIVES: dict[str, Callable[..., None]] = {}
 
 
 def names_nothing(name: str, args: Sized, keywords: Sized) -> bool:
-    """Whether a directive that takes any number of loops or axes is given only its stage."""
-    takes_many = inspect.unwrap(DIRECTIVES[name]).__code__.co_flags & (
-        inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
-    )
-    return bool(takes_many) and len(args) + len(keywords) == 1
+    """Whether a directive that acts on any number of loops is given only its stage, and so does nothing."""
+    return name in ("split", "reorder", "unroll", "parallel") and len(args) + len(keywords) == 1
 
 
 def directive(apply: Callable[Concatenate[Plan, P], None]) -> Callable[Concatenate[Plan, P], None]:

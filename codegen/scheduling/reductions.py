@@ -1,5 +1,6 @@
 """Directives on how a reduction accumulates. Only `split_reduction` and `use_fma` change any rounding."""
 
+import itertools
 from dataclasses import replace
 
 from codegen.ir.combiners import Fold
@@ -10,10 +11,16 @@ from codegen.scheduling.plan import Plan, directive, listed, position_of
 from refimpl.errors import Error
 
 
-def _reduction(verb: str, stage: Stage) -> Reduction:
+def _reduction(plan: Plan, verb: str, stage: Stage) -> Reduction:
     if stage.reduction is None:
-        raise Error(f"cannot apply {verb} to {stage.name!r}: it is not a reduction.")
+        legal = listed(name for name in plan.names if plan[name].reduction)
+        raise Error(f"cannot apply {verb} to {stage.name!r}: it is not a reduction. Those that are: {legal}.")
     return stage.reduction
+
+
+def _is_joined_at(host: Stage, guest: Stage, loop: str) -> bool:
+    place = guest.computed_at if guest.reduction and guest.reduction.joined else None
+    return place is not None and position_of(host, loop) <= position_of(host, place.loop)
 
 
 @directive
@@ -21,21 +28,43 @@ def split_reduction(plan: Plan, stage: str, /, *loops: str, **factors: int) -> N
     """Gives each trip of some reduction loops its own accumulator, and merges those at the end.
 
     Such a loop can be vectorized or run in parallel. `k=16` splits k first, and takes `k_inner`.
+    From then on `reorder` may put the terms of a sum in any order. With no loop named, that is all it does.
 
-        for k in 0..64:      split_reduction("y", k=16)    for k_outer in 0..4:
-          sum += x[k]                                        for k_inner in 0..16:
-                                                               sum[k_inner] += x[16*k_outer + k_inner]
+    Before:
+
+        register sum: float32
+        sum = 0.0
+        for k in 0..64:
+          sum = sum + x[k]
+        y = sum
+
+    After `split_reduction("y", k=4)`:
+
+        register sum: float32[4]
+        for k_inner in 0..4:
+          sum[k_inner] = 0.0
+        for k_outer in 0..16:
+          for k_inner in 0..4:
+            sum[k_inner] = sum[k_inner] + x[4 * k_outer + k_inner]
+        ...
+        for k_inner in 0..4:
+          sum_merged = sum_merged + sum[k_inner]
+        y = sum_merged
     """
     found = plan[stage]
-    _reduction("split_reduction", found)
+    _reduction(plan, "split_reduction", found)
     for loop in (*loops, *factors):
         if found.loops[position_of(found, loop)].role != "reduce":
             legal = listed(each.name for each in found.loops if each.role == "reduce")
             raise refusal("split the reduction at", found, loop, f"its reduction loops are {legal}.")
+        if any(_is_joined_at(found, guest, loop) for guest in plan.guests(found)):
+            raise refusal(
+                "split the reduction at", found, loop, "another reduction shares it. Split a loop inside."
+            )
         if loop in factors:
             found, loop = divided(plan, found, loop, factors[loop]), f"{loop}_inner"
         found = changed(found, position_of(found, loop), role="partial")
-    reduction = _reduction("split_reduction", found)
+    reduction = _reduction(plan, "split_reduction", found)
     plan.put(replace(found, reduction=replace(reduction, any_order=isinstance(reduction.combiner, Fold))))
 
 
@@ -49,11 +78,26 @@ def is_sum_of_products(stage: Stage) -> bool:
 def use_fma(plan: Plan, stage: str, /) -> None:
     """Adds each product of a float sum with one rounding in place of two.
 
-    sum += a[k] * b[k]           use_fma("y")               sum = fma(a[k], b[k], sum)
+    Before:
+
+        ...
+        for k in 0..8:
+          sum = sum + a[k] * b[k]
+        y = sum
+
+    After `use_fma("y")`:
+
+        ...
+        for k in 0..8:
+          sum = fma(a[k], b[k], sum)
+        y = sum
     """
-    reduction = _reduction("use_fma", plan[stage])
+    reduction = _reduction(plan, "use_fma", plan[stage])
     if not is_sum_of_products(plan[stage]) or not reduction.terms[0].type.is_float:
-        raise Error(f"cannot apply use_fma to {stage!r}: it is not a sum of float products.")
+        raise Error(
+            f"cannot apply use_fma to {stage!r}: it is not a sum of float products. "
+            "If another stage makes the products, inline it first."
+        )
     plan.put(replace(plan[stage], reduction=replace(reduction, combiner=Fold("add", True), any_order=True)))
 
 
@@ -63,16 +107,40 @@ def accumulate_at(plan: Plan, stage: str, loop: str, /) -> None:
 
     This is for a reduction that is split into blocks, whose outer loop has many accumulators inside it.
 
-        for k_outer:            accumulate_at("y", "i")     for k_outer:
-          for i:                                              for i:
-            for k_inner:                                        tile = sum[i]
-              sum[i] += ...                                     for k_inner: tile += ...
-                                                                sum[i] = tile
+    Before:
+
+        ...
+        for k_outer in 0..8:
+          for i in 0..4:
+            for k_inner in 0..8:
+              sum[i] = sum[i] + x[i, 8 * k_outer + k_inner]
+        ...
+
+    After `accumulate_at("y", "i")`:
+
+        ...
+        for k_outer in 0..8:
+          for i in 0..4:
+            register sum_tile: float32
+            sum_tile = sum[i]
+            for k_inner in 0..8:
+              sum_tile = sum_tile + x[i, 8 * k_outer + k_inner]
+            sum[i] = sum_tile
+        ...
     """
     found = plan[stage]
-    reduction, at = _reduction("accumulate_at", found), position_of(found, loop)
-    if all(each.role == "spatial" for each in found.loops[: at + 1]):
-        raise refusal("accumulate at", found, loop, "it is outside the reduction, which has its own tile.")
-    if at == len(found.loops) - 1:
-        raise refusal("accumulate at", found, loop, "there is no loop inside it.")
+    reduction, at = _reduction(plan, "accumulate_at", found), position_of(found, loop)
+    legal = [each.name for each in itertools.dropwhile(lambda x: x.role == "spatial", found.loops[:-1])]
+    if loop not in legal:
+        reason = (
+            "there is no loop inside it"
+            if at == len(found.loops) - 1
+            else "it is outside the reduction, which has its own tile"
+        )
+        advice = (
+            f"Use one of {listed(legal)}"
+            if legal
+            else "Split the reduction's loop, and reorder its outer part outward"
+        )
+        raise refusal("accumulate at", found, loop, f"{reason}. {advice}.")
     plan.put(replace(found, reduction=replace(reduction, tile_at=loop)))

@@ -11,7 +11,7 @@ from typing import Any, Concatenate, ParamSpec
 
 from codegen.scheduling import binding, fusing, loops, reductions, storage
 from codegen.scheduling.machines import Machine
-from codegen.scheduling.plan import DIRECTIVES, Plan, listed
+from codegen.scheduling.plan import DIRECTIVES, Plan, listed, names_nothing
 from refimpl.errors import Error
 
 P = ParamSpec("P")
@@ -47,6 +47,11 @@ def _apply(plan: Plan, name: str, args: Sequence[Any], keywords: Mapping[str, An
                 parameter.annotation is bool
             ):
                 raise Error(f"{name}: {each!r} has the wrong type for {key!r}. It takes {name}{signature}.")
+    if names_nothing(name, args, keywords):
+        own = listed((each.name for each in plan[args[0]].loops), 32)
+        raise Error(
+            f"{name}: only the stage {args[0]!r} is given, whose loops are {own}. It takes {name}{signature}."
+        )
     DIRECTIVES[name](plan, *args, **keywords)
 
 
@@ -57,6 +62,10 @@ def _step(apply: Callable[Concatenate[Plan, P], None]) -> Callable[Concatenate[S
         _apply(plan, apply.__name__, args, keywords)
         return Schedule(plan)
 
+    self_first = [inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)]
+    own = _signature(apply.__name__).parameters.values()
+    vars(step)["__signature__"] = inspect.Signature([*self_first, *own], return_annotation="Schedule")
+    step.__qualname__ = f"Schedule.{apply.__name__}"
     return step
 
 
@@ -83,8 +92,23 @@ class Schedule:
         start = f"steps = codegen.schedule(program, target={machine.target!r}{cpu}, start='plain')"
         return "\n".join([start, *(f"steps = steps.{each}" for each in self._plan.directives)])
 
+    def __eq__(self, other: object) -> bool:
+        """Whether the same directives are applied to the same program, for the same machine."""
+        if not isinstance(other, Schedule):
+            return NotImplemented
+        mine, theirs = ((x.program, x.machine, x.directives) for x in (self._plan, other._plan))
+        return mine == theirs
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
     def __repr__(self) -> str:
         return f"<schedule of {self._plan.program.name!r}: {len(self._plan.directives)} directives>"
+
+    def _repr_html_(self) -> str:
+        from codegen.notebook import schedule_html  # which builds on this module
+
+        return schedule_html(self._plan)
 
     use_strategy = _step(fusing.use_strategy)
     inline = _step(fusing.inline)
@@ -130,3 +154,7 @@ def replayed(plan: Plan, directives: Any) -> Plan:
 
 def machine_of(schedule: Schedule) -> Machine:
     return schedule._plan.machine
+
+
+def plan_of(schedule: Schedule) -> Plan:
+    return schedule._plan

@@ -18,9 +18,15 @@ from refimpl.graph.shapes import as_axes
 _LASTING = ("input", "constant", "temporary", "output")
 
 
-def _temporary(verb: str, stage: Stage) -> Buffer:
-    if len(stage.outputs) != 1 or stage.outputs[0].scope != "temporary":
-        raise Error(f"cannot apply {verb} to {stage.name!r}: its result is not a temporary in the workspace.")
+def _temporary(plan: Plan, verb: str, stage: Stage) -> Buffer:
+    def is_temporary(each: Stage) -> bool:
+        return [buffer.scope for buffer in each.outputs] == ["temporary"]
+
+    if not is_temporary(stage):
+        raise Error(
+            f"cannot apply {verb} to {stage.name!r}: its result is not a temporary in the workspace. "
+            f"Those that are: {listed(name for name in plan.names if is_temporary(plan[name]))}."
+        )
     return stage.outputs[0]
 
 
@@ -46,9 +52,17 @@ def _move(plan: Plan, stage: Stage, new: Buffer, place: Callable[[Sequence[Expr]
 def store_as(plan: Plan, stage: str, /, *axes: int) -> None:
     """Lays out a temporary with its axes in another order, the slowest first.
 
-    t[n, c, h, w] at 196*c + 14*h + w      store_as("t", 0, 2, 3, 1)      at 896*h + 64*w + c
+    Before:
+
+        temporary t: float32[4, 8]
+        ...
+
+    After `store_as("t", 1, 0)`:
+
+        temporary t: float32[4, 8] in order [1, 0]
+        ...
     """
-    old = _temporary("store_as", plan[stage])
+    old = _temporary(plan, "store_as", plan[stage])
     order = as_axes(axes, len(old.shape))
     if len(order) != len(old.shape):
         raise Error(f"store_as needs all {len(old.shape)} axes of {stage!r}, not {list(axes)}.")
@@ -59,17 +73,30 @@ def store_as(plan: Plan, stage: str, /, *axes: int) -> None:
 def store_at(plan: Plan, stage: str, loop: str, /) -> None:
     """Makes a stage's buffer local to a loop that it shares, and only as large as one trip needs.
 
-    float t[64][32]              store_at("t", "i")         for i:
-    for i:                                                    float t[32]
-      for j: t[i][j] = ...                                    for j: t[j] = ...
+    Before:
+
+        temporary t: float32[4, 8]
+        for i in 0..4:
+          for j in 0..8:
+            t[i, j] = -x[i, j]
+          for j in 0..8:
+            y[i, j] = abs(t[i, j])
+
+    After `store_at("t", "i")`:
+
+        for i in 0..4:
+          local t: float32[1, 8]
+          for j in 0..8:
+            t[0, j] = -x[i, j]
+          for j in 0..8:
+            y[i, j] = abs(t[0, j])
     """
     found = plan[stage]
-    old, path = _temporary("store_at", found), plan.path(found.computed_at)
+    old, path = _temporary(plan, "store_at", found), plan.path(found.computed_at)
     names = [each.name for _, each in path]
     if loop not in names:
-        raise Error(
-            f"cannot store {stage!r} at {loop!r}: it shares the loops {listed(names)}. See compute_at."
-        )
+        reason = f"it shares only {listed(names)}" if names else "it shares no loop. Apply compute_at first"
+        raise Error(f"cannot store {stage!r} at {loop!r}: {reason}.")
     path = path[: names.index(loop) + 1]
     if outside := [each.name for each in plan.readers(found) if not is_inside(plan, each, path[-1][0])]:
         raise Error(f"cannot store {stage!r} at {loop!r}: it is read outside that loop by {listed(outside)}.")
@@ -121,9 +148,24 @@ def cache_read(plan: Plan, stage: str, tensor: str, /, at: str | None = None, sc
     With `scope="shared"` the threads of a GPU block fill it together, between barriers, so their loops
     belong inside `at`. If the stage reads the tensor at several places, each call caches the next of them.
 
-        for jo:            cache_read("y", "b", at="jo")     for jo:
-          for i, k, ji:                                        for k, ji: b_cache[k, ji] = b[k, 64*jo + ji]
-            ... b[k, 64*jo + ji]                               for i, k, ji: ... b_cache[k, ji]
+    Before:
+
+        for j in 0..3:
+          for i in 0..2:
+            ...
+              sum = sum + a[i, k] * b[k, j]
+            y[i, j] = sum
+
+    After `cache_read("y", "b", at="j")`:
+
+        for j in 0..3:
+          local b_cache: float32[8]
+          for k in 0..8:
+            b_cache[k] = b[k, j]
+          for i in 0..2:
+            ...
+              sum = sum + a[i, k] * b_cache[k]
+            y[i, j] = sum
     """
     found = plan[stage]
     read = _one_read("cache", found, tensor, first=scope == "shared")
@@ -131,8 +173,16 @@ def cache_read(plan: Plan, stage: str, tensor: str, /, at: str | None = None, sc
         raise Error(f"cannot cache {tensor!r} in {stage!r}: {reason}")
     inner = found.loops[position_of(found, at) + 1 :] if at else found.loops
     if at and not inner:
-        raise refusal("cache at", found, at, "there is no loop inside it.")
+        legal = listed([*(each.name for each in found.loops[:-1]), None])
+        raise refusal("cache at", found, at, f"there is no loop inside it. `at` can be one of {legal}.")
     depth = len(found.loops) - len(inner)
+    is_summing = any(loop.role != "spatial" and loop.extent != 1 for loop in found.loops[:depth])
+    is_summing |= bool(found.reduction and found.reduction.joined)
+    if is_summing and read not in build.loads(_terms(found)):
+        raise Error(
+            f"cannot cache {tensor!r} in {stage!r}: it is read only once the reduction has ended. "
+            "Cache it at a loop outside the reduction."
+        )
     for guest in plan.guests(found):
         made_inside = guest.computed_at and position_of(found, guest.computed_at.loop) >= depth
         if made_inside and any(each.buffer in guest.outputs for each in build.loads([read])):
@@ -159,9 +209,10 @@ def cache_read(plan: Plan, stage: str, tensor: str, /, at: str | None = None, sc
     if fixed:
         plan.packed[buffer] = copy
     else:
-        plan.put(copy, (*plan.rank(stage)[:-1], -1, len(plan.directives), 0))
+        plan.put(copy, plan.rank_before(stage))
     cached = buffer[tuple(loop.at for loop in used)]
-    plan.put(found.rewritten(build.rewriter(lambda node: cached if node is read else node)))
+    reader = found.rewritten(build.rewriter(lambda node: cached if node is read else node))
+    plan.put(replace(reader, stores=found.stores) if is_summing else reader)  # the stores outlive the copy
 
 
 def _terms(stage: Stage) -> tuple[Expr, ...]:
@@ -175,8 +226,18 @@ def prefetch(plan: Plan, stage: str, tensor: str, /, at: str) -> None:
     The tensor must be used in contiguous blocks, one for each trip, as it is after cache_read. If `at` is a
     loop that the stage shares, the tensor may be one that another stage in that loop reads or writes.
 
-        for jo:            prefetch("y", "w_packed", at="jo")     for jo:
-          for i, k: ...                                             for i, k: prefetch(the next block); ...
+    Before:
+
+        for i in 0..4:
+          for j in 0..256:
+            y[i, j] = -x[i, j]
+
+    After `prefetch("y", "x", at="i")`:
+
+        for i in 0..4:
+          for j in 0..256:
+            prefetch(&x[256 * i + j + 256])
+            y[i, j] = -x[i, j]
     """
     found = plan[stage]
     if plan.machine.target == "cuda":

@@ -8,6 +8,7 @@ import numpy as np
 
 import codegen
 import refimpl
+from codegen.ir.stmt import GPU_AXES
 from codegen.scheduling.machines import CPUS
 from refimpl import ops
 
@@ -73,6 +74,19 @@ class Graph:
             step = pick((1, 2, 3, -1, -2))
             return ops.slice(x, [bit if step > 0 else -1], [99 * step], axes=[axis], steps=[step], name=name)
 
+        def scattered():
+            shape = [rng.randint(1, n) for n in x.shape]
+            indices = self.leaf(shape, "int64", -x.shape[axis], x.shape[axis] - 1)
+            how = pick(("none", "max"))
+            return ops.scatter(x, indices, self.leaf(shape, x.dtype), axis, how, name=name)
+
+        def siblings():
+            first, second = (
+                pick((ops.sum, ops.sum, ops.max))(y, axis=axes, name=self.name())
+                for y in (x, self.leaf(x.shape, x.dtype))
+            )
+            return ops.subtract(first, second, name=name)
+
         makers = {
             lambda: pick((ops.negative, ops.abs, ops.relu, ops.sign))(x, name=name): 3,
             lambda: pick((ops.add, ops.subtract, ops.multiply, ops.maximum))(x, other(), name=name): 8,
@@ -94,6 +108,8 @@ class Graph:
             lambda: ops.layer_norm(x, self.leaf(x.shape[-1:], x.dtype), name=name): 1,
             regrouped: 1.5,
             taken: 1,
+            scattered: 1,
+            siblings: 3,
             sliced: 2,
         }
         return rng.choices(list(makers), list(makers.values()))[0]()
@@ -146,6 +162,8 @@ class Walk:
     def share(self, stage, host):
         """Makes the outer loops of two stages alike, and computes one in the other."""
         rng, stages = self.rng, self.steps.stages
+        if stage not in stages or host not in stages:
+            return
         pairs = list(
             zip(*([x for x, n in stages[each].items() if n > 1] for each in (stage, host)), strict=False)
         )
@@ -154,7 +172,8 @@ class Walk:
             for each, loop in zip((stage, host), rng.choice(pairs[:2]), strict=True):
                 self.attempt("split", each, **{loop: factor})
         loops = list(self.steps.stages[host])
-        placed = (x for x in rng.sample(loops, len(loops)) if self.attempt("compute_at", stage, host, x))
+        tried = rng.sample(loops, len(loops)) if rng.random() < 0.6 else loops[::-1]
+        placed = (x for x in tried if self.attempt("compute_at", stage, host, x))
         if (loop := next(placed, None)) and rng.random() < 0.7:
             self.attempt("store_at", stage, rng.choice([loop, loop, *loops[: loops.index(loop)], "i"]))
 
@@ -177,6 +196,7 @@ class Walk:
         at, loop, later = rng.randrange(len(loops)), pick(loops), names[names.index(stage) + 1 :] or names
         tensor = pick([x.buffer.name for x in self.steps._plan[stage].reads] or ["none"])
         rank = len(self.steps._plan[stage].outputs[0].shape)
+        on_gpu = self.steps._plan.machine.target == "cuda"
         moves = {
             lambda: self.attempt("split", stage, **{loop: self.factor()}): 4,
             lambda: self.attempt("fuse", stage, *loops[at : at + rng.randint(2, 3)]): 2,
@@ -184,8 +204,11 @@ class Walk:
             lambda: self.attempt("unroll", stage, loop): 2,
             lambda: self.attempt("vectorize", stage, loops[-1], lanes=pick((None, None, 2, 4, 8, 16))): 4,
             lambda: self.attempt("parallel", stage, *loops[at : at + rng.randint(1, 2)]): 2,
+            lambda: self.attempt("bind", stage, loop, pick(GPU_AXES)): 8 * on_gpu,
+            lambda: self.attempt("cache_read", stage, tensor, at=loop, scope="shared"): 2 * on_gpu,
             lambda: self.attempt("inline", stage): 1,
             lambda: self.share(stage, pick(later[:2])): 4,
+            lambda: self.share(stage, pick(reductions if stage in reductions else names)): 2,
             lambda: len(loops) > 1 and self.tile(stage, loops): 1,
             lambda: self.attempt("store_at", stage, loop): 0.5,
             lambda: self.attempt("store_as", stage, *rng.sample(range(rank), rank)): 1,
@@ -207,6 +230,9 @@ class Walk:
         for stage in self.steps.stages:
             if self.rng.random() < 0.25:
                 self.attempt("inline", stage)
+        sums = [name for name in self.steps.stages if self.steps._plan[name].reduction]
+        if len(sums) > 1 and self.rng.random() < 0.7:
+            self.share(*self.rng.choice([self.rng.sample(sums, 2), sums[-2:], sums[:-3:-1]]))
         for stage in reversed(self.steps.stages if self.rng.random() < 0.6 else ()):
             plan = self.steps._plan
             if stage in plan and (readers := plan.readers(plan[stage])):
@@ -239,11 +265,11 @@ class Case:
         return any(node.op in ("softmax", "log_softmax", "tanh") for node in self.program.nodes)
 
 
-def random_case(seed):
+def random_case(seed, target="c"):
     rng, cpu = random.Random(seed), list(CPUS)[seed % len(CPUS)]
     program, inputs = random_program(rng, f"p{seed}_")
     walk = Walk(
-        rng, program, codegen.schedule(program, start="tuned" if seed % 11 == 0 else "plain", cpu=cpu)
+        rng, program, codegen.schedule(program, target, start="tuned" if seed % 11 == 0 else "plain", cpu=cpu)
     )
     walk.go()
     return Case(seed, cpu, program, inputs, walk.steps, walk.refusals)

@@ -65,6 +65,7 @@ FORMULAS = [
     ((7,), lambda i: reduce("sum", 0, lambda k: V[k + 9]), 0 * abs(v)),
     ((0,), lambda i: V[i + 9], v[:0]),
     ((7,), lambda i: ops.where(i > 0, FLAT[5 * i - 1], -1), np.append(np.float32(-1), a.flat[4:30:5])),
+    ((7,), lambda i: ops.where(i > 2, V[i - 1], 5), np.where(at > 2, v[at - 1], 5)),
     ((7,), shared_square, abs(np.sign(v))),
 ]
 

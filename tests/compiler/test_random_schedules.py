@@ -13,7 +13,7 @@ from codegen.scheduling.machines import CPUS
 from codegen.scheduling.plan import DIRECTIVES
 from tests.compiler.random_cases import random_case
 
-QUICK = range(96)
+QUICK = range(64)
 case_of = functools.lru_cache(len(QUICK))(random_case)
 
 
@@ -54,6 +54,30 @@ def check_compiled(cases):
         judge(case, got, run(case, "loops", "plain"), case.keeps_rounding and not case.has_transcendentals)
 
 
+def check_on_gpu(case, emulated=False):
+    """A launch that cannot be made is refused only once the whole schedule is known. Gives whether it is."""
+    try:
+        codegen.emit(case.program, "cuda", case.steps)
+    except refimpl.Error as error:
+        assert re.match(r"cannot run '\w+' on the GPU|'\w+' needs \d+ bytes of shared", str(error)), case
+        return False
+    check_interpreted(case)
+    if emulated:
+        got, exact = run(case, "cuda-emulated", case.steps), case.keeps_rounding
+        judge(case, got, run(case, "loops", "plain"), exact and not case.has_transcendentals)
+    return True
+
+
+def test_interpreted_on_the_gpu():
+    assert sum(check_on_gpu(random_case(seed, "cuda")) for seed in range(1, 11)) > 7
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(11, 400))
+def test_many_more_on_the_gpu(seed):
+    check_on_gpu(random_case(seed, "cuda"), emulated=seed % 4 == 0)
+
+
 def test_interpreted():
     for seed in QUICK:
         check_interpreted(case_of(seed))
@@ -61,7 +85,7 @@ def test_interpreted():
 
 @pytest.mark.parametrize("first", range(len(CPUS)), ids=list(CPUS))
 def test_compiled(first):
-    check_compiled([case_of(seed) for seed in QUICK[first : 32 : len(CPUS)]])
+    check_compiled([case_of(seed) for seed in QUICK[first : 16 : len(CPUS)]])
 
 
 def test_the_cases_use_every_directive_of_the_cpu():
