@@ -1,0 +1,145 @@
+"""Names the first step of the compiler after which a program is wrong.
+
+The steps are the lowering, each directive, each pass, and last the printer with the C compiler. The loops
+after a step are interpreted on the inputs that failed, and held to the bounds that the binary missed.
+"""
+
+import bisect
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from codegen import api, interpreted, pipeline
+from codegen.harness.backends import Compiled
+from codegen.harness.isolation import isolated
+from codegen.ir.interpreter.execution import work
+from codegen.scheduling.plan import Directive, Plan
+from codegen.scheduling.schedule import replayed
+from refimpl.errors import Error, Unsupported
+from refimpl.graph import Array, Program
+from refimpl.oracle.backends.protocol import brief, results_of
+from refimpl.oracle.hearings import Hearing
+from refimpl.oracle.inputs import Trial, draw
+from refimpl.oracle.profiles import as_profile
+from refimpl.oracle.reports import Report
+
+MAX_INTERPRETED = 1_000_000  # elements held and stored. Beyond that, a search would take many minutes
+_BINARIES = {
+    "c": "the printer and the C compiler",
+    "cuda": "the printer and nvcc",
+    "cuda-emulated": "the printer and the C++ compiler",
+}
+
+
+@dataclass(frozen=True)
+class _Step:
+    """`build` gives the program as the step leaves it, as a function on arrays."""
+
+    name: str
+    build: Callable[[], Callable[..., object]]
+
+
+def _named(number: int, directive: Directive) -> str:
+    name = f"directive {number}, {directive}"
+    return f"the lowering that {name} chooses" if directive.name == "use_strategy" else name
+
+
+def _beginnings(whole: Plan) -> list[tuple[str, Callable[[], Plan]]]:
+    """The plain schedule, and then the whole as far as each of its directives."""
+
+    def first(count: int) -> Plan:
+        return replayed(Plan(whole.program, whole.machine), whole.directives[:count])
+
+    names = ["the lowering", *(_named(*each) for each in enumerate(whole.directives, 1))]
+    return [(name, functools.partial(first, count)) for count, name in enumerate(names)]
+
+
+def _interpreted_steps(whole: Plan, target: str) -> list[_Step]:
+    def step(name: str, plan: Callable[[], Plan], after: str = "schedule") -> _Step:
+        return _Step(name, lambda: interpreted.LoopsKernel(plan(), after))
+
+    passes = interpreted.step_names(whole)[1:] if target != "loops" else []
+    directives = [step(*each) for each in _beginnings(whole)]
+    return directives + [step(f"the pass {name!r}", lambda: whole, name) for name in passes]
+
+
+def _compiled_steps(whole: Plan, backend: Compiled) -> list[_Step]:
+    def step(name: str, plan: Callable[[], Plan]) -> _Step:
+        return _Step(name, lambda: replace(backend, schedule=api.Schedule(plan())).prepare(whole.program))
+
+    return [step(*each) for each in _beginnings(whole)]
+
+
+class _Judge:
+    """Says what is wrong with the results of a step, on the inputs of a failure."""
+
+    def __init__(self, program: Program, report: Report, seconds: float) -> None:
+        inputs = draw(program) if report.inputs is None else dict(report.inputs)
+        self.trial = Trial("as given", inputs, "given" if len(report.tried) <= 1 else "probe")
+        self.hearing, self.seconds = Hearing(program, as_profile(report.profile)), max(seconds, 60)
+        self.expected = self.hearing.expect(self.trial)
+        self._faults: dict[_Step, str] = {}
+
+    def _outputs(self, step: _Step) -> Mapping[str, Array]:
+        results = results_of(step.build()(*self.trial.inputs.values()))
+        return {y.name: np.array(each) for y, each in zip(self.hearing.program.outputs, results, strict=True)}
+
+    def _fault(self, step: _Step) -> str:
+        try:
+            outputs = isolated(lambda: self._outputs(step), self.seconds)
+        except (Unsupported, TimeoutError):
+            raise
+        except Exception as error:
+            return str(error) if isinstance(error, Error) else brief(error)
+        failure = self.hearing.judge(self.trial, self.expected, outputs)
+        return "" if failure is None else failure.summary
+
+    def fault(self, step: _Step) -> str:
+        if step not in self._faults:
+            self._faults[step] = self._fault(step)
+        return self._faults[step]
+
+    def first_wrong(self, steps: Sequence[_Step]) -> int | None:
+        """By halving, as what is wrong after one step stays so. None if the last is right."""
+        if not self.fault(steps[-1]):
+            return None
+        return bisect.bisect(steps, False, hi=len(steps) - 1, key=lambda step: bool(self.fault(step)))
+
+
+def _notes(backend: Compiled, program: Program, judge: _Judge) -> list[str]:
+    whole = api.schedule(program, backend.target, backend.schedule, cpu=backend.cpu)._plan
+    is_small = work(pipeline.scheduled(Plan(program, whole.machine))) <= MAX_INTERPRETED
+    steps = _interpreted_steps(whole, backend.target) if is_small else _compiled_steps(whole, backend)
+    at = judge.first_wrong(steps)
+    if at is None and is_small and backend.target in _BINARIES:
+        return [
+            f"first wrong step: {_BINARIES[backend.target]}",
+            "  the loops are right after the last pass. Look at the text, and at the helpers that it calls",
+        ]
+    if at is None:
+        return ["not traced to a step: it was right when it was run again"]
+    notes = [f"first wrong step: {steps[at].name}", f"  after it: {judge.fault(steps[at])}"]
+    if at:
+        notes.append(f"  it is right after the step before: {steps[at - 1].name}")
+    if not is_small:
+        notes[0] += ", or what the passes and the printer make of it"
+        notes.append("  each step was compiled. A smaller program is interpreted, which tells those apart")
+    return notes
+
+
+def blamed(report: Report, backend: object, program: Program, seconds: float = 600) -> Report:
+    """The report of a check, with notes on the first wrong step if one of our own kernels has failed it.
+
+    Each step gets `seconds`, or a minute if that is more, in a process of its own.
+    """
+    if not isinstance(backend, Compiled) or backend.target == "cinn" or backend.source is not None:
+        return report
+    if not (report.findings or report.verdict in ("crashed", "timeout")):
+        return report
+    try:
+        notes = _notes(backend, program, _Judge(program, report, seconds))
+    except Exception as error:  # the verdict stands, whatever else is broken
+        notes = [f"not traced to a step: {brief(error)}"]
+    return functools.reduce(Report.noting, notes, report)
