@@ -231,22 +231,26 @@ def _outer_products(plan: Plan, name: str, form: Form, large: bool) -> None:
     fixed, terms = packed.read.buffer.scope == "constant", trips(reduced)
     panel_bytes = terms * form.vectors * machine.vector_bytes
     reuses = trips(tall) * -(-down.extent // form.rows)
-    cached = packed.read.buffer.bytes <= machine.l1_bytes // 2
-    in_place = not fixed and stride(packed.read, columns) == 1 and (reuses <= 2 or cached)
-
     column_blocks, column = tile(plan, name, columns, form.vectors * lanes)
     row_blocks, rows = tile(plan, name, down, form.rows)
     panels, strips = [*names(wide), *column_blocks], [*names(tall), *row_blocks]
+    around = [*names(batch), *panels]
+    count = trips(loop_named(plan, name, each) for each in around)
+    uneven = large and (count < 8 or (count % 4 > 0 and count < 24))  # as pieces for the threads
+    # A copy that one thread makes is slow to reach another, so an operand that fits L2 is better left alone.
+    footprint = packed.read.buffer.bytes // trips(x for x in batch if x.var in packed.read.vars)
+    cached = footprint <= (machine.l2_bytes * 3 // 4 if uneven else machine.l1_bytes // 2)
+    in_place = not fixed and stride(packed.read, columns) == 1 and (reuses <= 2 or cached)
     blocks, sums = list[str](), names(reduced)
     if panel_bytes > machine.l2_bytes * 5 // 8 and reuses > 2:
         blocks, sums = _blocked(plan, name, sums, terms * (machine.l2_bytes // 4) // panel_bytes)
     # Weights that stay in the cache whole are the inner loop, so that each thread keeps to its own pixels.
     small = packed.read.buffer.bytes <= min(machine.l2_bytes // 2, other.read.buffer.bytes)
-    outer = (
-        [*strips[:-1], *panels, *strips[-1:]]
-        if fixed and small and len(strips) > 1
-        else [*panels, *blocks, *strips]
-    )
+    outer = [*panels, *blocks, *strips]
+    if fixed and small and len(strips) > 1:
+        outer = [*strips[:-1], *panels, *strips[-1:]]
+    elif in_place and uneven and cached and reuses >= 4 and not blocks:
+        outer = [*strips, *panels]
     arrange(plan, name, [*names(batch), *outer, *sums, rows, column])
     directives.vectorize(plan, name, column)
     directives.unroll(plan, name, rows)
@@ -255,10 +259,7 @@ def _outer_products(plan: Plan, name: str, form: Form, large: bool) -> None:
     if last and last.extent <= 4 and last.var in other.read.indices:
         directives.unroll(plan, name, sums[-1])
 
-    around = [*names(batch), *panels]
-    count = trips(loop_named(plan, name, each) for each in around)
-    uneven = count < 8 or (count % 4 and count < 24)  # as pieces for the threads
-    if fixed or (large and not blocks and uneven and not in_place):
+    if fixed or (uneven and not blocks and not in_place):
         _cache(plan, name, form.wide)  # once for all threads, which then share out the rows too
     elif not in_place:
         _cache(plan, name, form.wide, (around + blocks)[-1] if around + blocks else None)
