@@ -11,7 +11,7 @@ from refimpl.graph import Array, Node, Program
 from refimpl.graph.dtypes import HALVES
 from refimpl.ops.evaluation import record_of
 from refimpl.ops.models import Ranking, Summation
-from refimpl.oracle.spans import Span, around
+from refimpl.oracle.spans import Span
 
 TF32_STEP = 2.0**-10  # the relative spacing of TF32's numbers, which is the error of truncating to them
 # How much Winograd's F(4, 3) magnifies independent rounding errors along one axis, against the direct sum:
@@ -71,24 +71,17 @@ def in_tf32(span: Span) -> Span:
     return span if np.array_equal(low, high) else replace(span, low=low, high=high)
 
 
-def in_float32(span: Span) -> Span:
-    """A float64 span out to the float32 numbers around it."""
-    if span.low.dtype != np.float64:
-        return span
-    narrow = around(span.low, span.high, 0.0, np.dtype("float32"), outward=True)
-    low, high = wide(narrow.low), wide(narrow.high)
-    same = np.array_equal(low, span.low, equal_nan=True) and np.array_equal(high, span.high, equal_nan=True)
-    return span if same else replace(span, low=low, high=high)
-
-
 def fast_conv_deviation(node: Node, model: Summation, arrays: list[Array], unit: float) -> Array:
     """The typical error of a convolution by transforms, which mix each element with its neighbours.
 
-    It is that of a direct sum whose elements are all as large as the largest, times the transforms' growth.
+    It is the transforms' growth times that of a direct sum, away from the padding, in which all elements are
+    as large as the largest, and so are the taps of each kernel.
     """
-    x, *others = arrays
+    (x, weight, *bias), space = arrays, tuple(range(2, arrays[0].ndim))
     level = np.full(x.shape, np.max(np.abs(x), initial=0.0))
+    others = [np.broadcast_to(np.abs(weight).max(space, keepdims=True, initial=0.0), weight.shape), *bias]
     if not all(np.isfinite(each).all() for each in (level, *others)):
         return np.array(np.inf)
     squares = model.layout(lambda dot: dot.length * dot.total(np.square), level, *others, **node.attrs)
+    squares = np.broadcast_to(squares.max(space, keepdims=True, initial=0.0), squares.shape)
     return np.asarray(unit * _WINOGRAD_GROWTH ** (x.ndim - 2) * np.sqrt(squares))
