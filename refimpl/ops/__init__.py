@@ -1,6 +1,7 @@
 """Every op, by name. On values of a graph an op gives values; on arrays it gives its exact result at once."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -31,6 +32,9 @@ def __getattr__(name: str) -> Callable[..., Any]:
         outputs = {f"{name}_{at}": value for at, value in enumerate(built)}
         return tuple(_evaluate(Program(name, [], outputs), {}).values())
 
+    # An operand's annotation, spelled out, would fill the screen in `help`.
+    bare = [each.replace(annotation=each.empty) for each in inspect.signature(build).parameters.values()]
+    op.__dict__["__signature__"] = inspect.Signature(bare)
     return op
 
 
