@@ -59,7 +59,7 @@ def run_list(title, rows, processes, probe, threads):
         peer = min((name for name in times if name in contenders.PEERS), key=times.get)
         ours = times["exactop"]
         computing = workload.flops() * np.dtype(workload.dtype).itemsize / 4 / peak
-        floor, limit = max((computing, "peak"), (times["copy"], "a copy"))
+        floor, limit = max((computing, "peak"), (times["copy"] / machine.repeats(workload.bytes()), "a copy"))
         share = f"{floor / ours:.0%} of {limit}"
         ratios[workload.label] = times[peer] / ours
         cells = [workload.label, f"{ours * 1e6:.2f}", f"{times['plain call'] * 1e6:.1f}"]

@@ -25,10 +25,13 @@ void spin(float *seed, int threads) {{
     seed[thread] = sums[0][0];
   }}
 }}
-void copy(const float *from, float *to, int64_t vectors, int threads) {{
-  #pragma omp parallel for num_threads(threads) if (threads > 1)
-  for (int64_t at = 0; at < vectors; at++)
-    store_f32x{LANES}(to + {LANES} * at, -load_f32x{LANES}(from + {LANES} * at));
+void copy(const float *from, float *to, int64_t vectors, int repeats, int threads) {{
+  #pragma omp parallel num_threads(threads)
+  for (int repeat = 0; repeat < repeats; repeat++) {{
+    #pragma omp for schedule(static) nowait
+    for (int64_t at = 0; at < vectors; at++)
+      store_f32x{LANES}(to + {LANES} * at, -load_f32x{LANES}(from + {LANES} * at));
+  }}
 }}
 """
 
@@ -47,10 +50,16 @@ def spinning(threads):
     return [functools.partial(_library().spin, seed.ctypes.data_as(ctypes.c_void_p), threads)]
 
 
+def repeats(size):
+    """How many copies one call makes, so that the call's own cost is hidden."""
+    return max(2**24 // size, 1)
+
+
 def copying(size, threads):
     """Reads half of `size` bytes and writes the other half, with one thread and with all."""
     vectors = max(size // (8 * LANES), 1)
     arrays = [aligned_empty((vectors * LANES,), np.dtype("float32"), vectors * LANES * 4) for _ in range(2)]
     arrays[0][...] = 1
     pointers = [each.ctypes.data_as(ctypes.c_void_p) for each in arrays]
-    return [functools.partial(_library().copy, *pointers, ctypes.c_int64(vectors), n) for n in {1, threads}]
+    counts = ctypes.c_int64(vectors), repeats(size)
+    return [functools.partial(_library().copy, *pointers, *counts, n) for n in {1, threads}]
