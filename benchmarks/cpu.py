@@ -47,10 +47,14 @@ def measure(workload, processes, probe, threads):
     return race(ready), doubts
 
 
-def run_list(title, rows, processes, probe, threads):
+def measure_peak(probe, threads):
     probe.prepare(machine.spinning, threads)
-    peak = machine.spin_flops(threads) / race({"peak": probe})["peak"]
-    print(f"\n## {title}: µs a call, {threads} threads, float32 peak {peak / 1e9:.0f} GFLOP/s\n")
+    return machine.spin_flops(threads) / race({"peak": probe})["peak"]
+
+
+def run_list(title, rows, processes, probe, threads):
+    peak = measure_peak(probe, threads)
+    print(f"\n## {title}: µs a call, {threads} threads\n")
     print("| Workload | exactop | Plain call | Best peer | Ratio | Share of the machine |")
     print("|---|--:|--:|---|--:|---|")
     ratios = {}
@@ -58,6 +62,8 @@ def run_list(title, rows, processes, probe, threads):
         times, doubts = measure(workload, processes, probe, threads)
         peer = min((name for name in times if name in contenders.PEERS), key=times.get)
         ours = times["exactop"]
+        if workload.flops():  # one reading may have fallen in a busy moment
+            peak = max(peak, measure_peak(probe, threads))
         computing = workload.flops() * np.dtype(workload.dtype).itemsize / 4 / peak
         floor, limit = max((computing, "peak"), (times["copy"] / machine.repeats(workload.bytes()), "a copy"))
         share = f"{floor / ours:.0%} of {limit}"
@@ -69,6 +75,7 @@ def run_list(title, rows, processes, probe, threads):
             flush=True,
         )
     print(f"\nGeometric mean: {statistics.geometric_mean(ratios.values()):.2f}× the best peer of each row")
+    print(f"Measured float32 peak: {peak / 1e9:.0f} GFLOP/s")
     return ratios
 
 
