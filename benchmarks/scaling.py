@@ -52,8 +52,9 @@ def steps(link, length):
     return ", ".join(f"{step} {time:.2f}" for step, time in seconds.items()) + f" ({report.verdict})"
 
 
-def chains():
-    for name, link in LINKS.items():
+def chains(*names):
+    for name in names or LINKS:
+        link = LINKS[name]
         steps(link, 4)  # for the imports
         for length in (1_000, 10_000):
             line = steps(link, length)
@@ -93,4 +94,4 @@ def tensors():
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as os.environ["EXACTOP_CACHE"]:
-        {"chains": chains, "tensors": tensors}[sys.argv[1]]()
+        {"chains": chains, "tensors": tensors}[sys.argv[1]](*sys.argv[2:])

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from threading import RLock
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
 from codegen.ir.types import INDEX, Type
 
 _MADE: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+_MAKING = RLock()
 Span: TypeAlias = tuple[int, int]
 
 
@@ -21,7 +23,10 @@ class _Interned(type):
     def __call__(cls, *fields: Any) -> Any:
         # 0.0 equals -0.0, and NaN equals nothing: the text of a constant tells them apart.
         key = (cls, repr(fields[0]), fields[1]) if cls is Const else (cls, *fields)
-        return _MADE.get(key) or _MADE.setdefault(key, super().__call__(*fields))
+        if found := _MADE.get(key):
+            return found
+        with _MAKING:  # or two threads could each make their own
+            return _MADE.setdefault(key, super().__call__(*fields))
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,10 @@ _KEYWORDS = """
 """
 _RESERVED = {*_KEYWORDS.split(), *EXTRAS}
 # Macros are in capitals, with a few exceptions such as M_PIl and cudaStreamDefault, and types end in _t.
-_LOOKS_RESERVED = re.compile(r"[A-Z]{2}[A-Z0-9_]*[A-Z0-9]|[A-Z]_[A-Z0-9]{2}\w*[^_]|\w+_t|cuda[A-Z]\w*[^_]")
+_LOOKS_RESERVED = re.compile(
+    r"[A-Z]{2}[A-Z0-9_]*[A-Z0-9]|[A-Z]_[A-Z0-9]{2}\w*[^_]|M_(E|PI|[12]_(SQRT)?PI)([fl]\w*[^_]|[fl]?)"
+    r"|\w+_t|cuda[A-Z]\w*[^_]"
+)
 
 # A program's name is also a symbol, beside those of the C library and of CUDA's.
 _MATH = """
@@ -35,7 +38,10 @@ _MATH = """
     roundeven log(2|10|1p|b)? modf nan nearbyint next(after|toward|up|down) r?norm([34]d)? normcdf(inv)? pow
     rcbrt remainder remquo r?sqrt scalbl?n? significand (sincos|sin|cos)(pi)? trunc fadd fsub fmul fdiv dadd
     dsub dmul ddiv is(nan|inf|finite|normal) signbit
-    c(abs|arg|exp|imag|log|pow|proj|real|sqrt|a?(sin|cos|tan)h?) conj
+    c(abs|arg|exp|imag|log|pow|proj|real|sqrt|a?(sin|cos|tan)h?) conj canonicalize llogb u?fromfpx?
+    (f|d|f32x?|f64x?)(add|sub|mul|div|fma|sqrt) f(max|min)(mag|imum(_mag)?(_num)?) [gs]etpayload(sig)?
+    totalorder(mag)? fpclassify signgam is(greater|less)(equal|greater)? is(un|sub)(ordered|normal)
+    is(zero|signaling|canonical|eqsig)
 """
 _LIBRARY = """
     main std l{0,2}(abs|div) u?l{0,2}(min|max) (mem|str|stp|wcs)[a-z]+ b(copy|zero|cmp|search) r?index
@@ -46,8 +52,18 @@ _LIBRARY = """
     is(alnum|alpha|ascii|blank|cntrl|digit|graph|lower|print|punct|space|upper|xdigit) to(lower|upper|ascii)
     assert signal raise realpath any all ballot saturate atomic[A-Z]\\w* omp_\\w+ make_\\w+\\d
     (u?(char|short|int|long|longlong)|float|double)[1-4] u(int|long|short) half
+    \\w+_(unlocked|np) str[a-z]+_[lr] f(d|re|mem)?open(64|cookie)? f(seek|tell)o(64)? f[gs]etpos(64)? fileno
+    f(try|un)?lockfile fcloseall clearerr ctermid cuserid explicit_bzero getdelim obstack_v?printf
+    open_memstream renameat2? set(v|line)?buf(fer)? te?mp(nam|file)(64|_r)? ungetc va_[a-z]+
+    (hto[bl]e\\d+|[bl]e\\d+toh) offsetof assert_perror \\w+_r [a-z]+[0-9a-z]*_l clock_[a-z]+ cyl_bessel_i[01]f?
+    (u?long(long)?|double)4_(16|32)a fd_(mask|set) getdate(_err)? libraryPropertyType
+    str(to|from)[a-z]+(32|64|128)x? time(gm|local) tz(set|name) [dejlmns]?(rand|seed|cong)48
+    CUuuid a64l l64a dysize
+    arc4random\\w* canonicalize_file_name q?[efg]cvt get(loadavg|pt|subopt) (grant|unlock)pt (init|set)state
+    isctype mb(len|stowcs|towc) wctomb mk[dos]*temps?(64)? nanosleep on_exit posix_[a-z]+ ptsname reallocarray
+    rpmatch secure_getenv timer_(create|delete|[gs]ettime|getoverrun) timespec_[a-z]+ u_(char|int|long|short)
 """
-_SYMBOLS = re.compile(f"({'|'.join(_MATH.split())})(f|l|f32|f64)?|{'|'.join(_LIBRARY.split())}")
+_SYMBOLS = re.compile(f"({'|'.join(_MATH.split())})([fl]|f(32|64|128)x?)?(_r)?|{'|'.join(_LIBRARY.split())}")
 
 
 def identifier(name: str) -> str:

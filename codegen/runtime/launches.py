@@ -19,6 +19,7 @@ SOURCE_NAME = "kernel.cu"
 FAULT_BYTES = 16
 
 _MAX_GRID, _MAX_BLOCK, _MAX_THREADS = (2**31 - 1, 65535, 65535), (1024, 1024, 64), 1024
+_MAX_POINTERS = 32764 // 8  # the bytes of a kernel's parameters, since CUDA 12.1
 _CAST = re.compile(r"\(\s*\w[\w\s]*\*\s*\)")
 _OPERATORS: dict[type, Callable[[int, int], int]] = {
     ast.Add: operator.add,
@@ -156,6 +157,11 @@ def _check_shape(launch: Launch, bounds: dict[str, int]) -> None:
         for axis, size, limit in zip("xyz", sizes, limits, strict=True):
             if not 1 <= size <= limit:
                 raise Error(f"{start}: the {what} is {sizes}, but its {axis} must be from 1 to {limit}.")
+    if len(launch.arguments) > _MAX_POINTERS:
+        raise Error(
+            f"kernel {launch.kernel!r} takes {len(launch.arguments)} tensors, but CUDA allows {_MAX_POINTERS}. "
+            "Join its operands in several steps."
+        )
     threads, limit = math.prod(launch.block), min(bounds.get(launch.kernel, _MAX_THREADS), _MAX_THREADS)
     if threads > limit:
         rule = "CUDA allows" if limit == _MAX_THREADS else "its __launch_bounds__ allow"

@@ -6,6 +6,7 @@ calling convention needs only an entry in ours that calls it.
 
 import ctypes
 import os
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -31,6 +32,9 @@ _LIBMVEC_PROBE = """\
 void _ZGVbN4v_erff(void), _ZGVdN8v_acoshf(void), _ZGVeN16v_tanf(void);
 void probe(void) { _ZGVbN4v_erff(), _ZGVdN8v_acoshf(), _ZGVeN16v_tanf(); }
 """
+
+_SURVIVOR = ctypes.c_size_t()  # of trampoline.h. It is kept here, as a child may build trampolines of its own
+os.register_at_fork(after_in_child=lambda: setattr(_SURVIVOR, "value", threading.get_ident()))
 
 
 def has_openmp(compiler: Compiler) -> bool:
@@ -95,6 +99,7 @@ def _trampoline(tensors: int, extras: Sequence[str]) -> ctypes.CDLL:
         + files("codegen.runtime").joinpath("trampoline.h").read_text()
     )
     library = _open(c_compiler().build({"trampoline.c": text}, ["-O1", "-pthread", *_SHARED, "trampoline.c"]))
+    ctypes.c_void_p.in_dll(library, "survivor").value = ctypes.addressof(_SURVIVOR)
     library.run_on.argtypes = [ctypes.c_void_p, ctypes.py_object]
     return library
 

@@ -14,14 +14,12 @@ typedef struct {
   void *tensors[TENSORS];
 } Frame;
 
-// OpenMP's threads do not survive a fork, and a child that waited for them would hang.
-static int forked;
-static void note_fork(void) { forked = 1; }
-__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(0, 0, note_fork); }
+// The thread that came through a fork, if any. Its OpenMP workers did not, and it would wait for them for ever.
+const uintptr_t *survivor = &(uintptr_t){0};
 
 // Returns whether the entry reported a fault.
 static int run(Frame *frame) {
-  if (forked) frame->threads = 1;
+  if (*survivor == (uintptr_t)pthread_self()) frame->threads = 1;
   frame->fault[0] = frame->fault[1] = 0;
   frame->entry(ARGUMENTS);
   return frame->fault[0] != 0;

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
-import resource
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -38,6 +38,10 @@ def budget() -> int:
     """The bytes that one job may need. By default, three quarters of what this process may have."""
     setting = os.environ.get(VARIABLE, "").strip()
     if not setting:
+        if sys.platform == "win32":  # which has neither call, and refuses what it cannot give
+            return sys.maxsize
+        import resource
+
         caps = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
         return min([_installed(), *(cap for cap in caps if cap != resource.RLIM_INFINITY)]) * 3 // 4
     found = re.fullmatch(r"(\d{1,20}(?:\.\d+)?) ?([KMGTPE]?)I?B?", setting.upper(), re.ASCII)

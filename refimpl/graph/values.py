@@ -55,7 +55,7 @@ class Value:
         return math.prod(self.shape)
 
     def __repr__(self) -> str:
-        return f"{self.name or '<unnamed>'}: {type_text(self.dtype, self.shape)}"
+        return f"{printable(self.name) or '<unnamed>'}: {type_text(self.dtype, self.shape)}"
 
     def __bool__(self) -> bool:
         raise Error(f"{described(self)}, and has no truth value until it is run. Use ops.where.")
@@ -94,6 +94,14 @@ class Value:
     __neg__, __abs__, __invert__ = _operator("negative"), _operator("abs"), _operator("bitwise_invert")
 
 
+@dataclass(frozen=True)
+class Origin:
+    """The ONNX op that a node is a step of. It is `widened` if it is in float64 only for accuracy's sake."""
+
+    op: str
+    widened: bool
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
     """One application of an op. `attrs` are its signature's keyword arguments, in their normal form."""
@@ -101,6 +109,7 @@ class Node:
     op: str
     inputs: tuple[Value, ...]
     attrs: Mapping[str, Any]
+    origin: Origin | None = None
     outputs: tuple[Value, ...] = field(init=False)
 
     @staticmethod
@@ -109,17 +118,27 @@ class Node:
         inputs: Sequence[Value],
         attrs: Mapping[str, Any],
         results: Sequence[tuple[str, Shape, DType]],
+        origin: Origin | None = None,
     ) -> Node:
-        node = Node(op, tuple(inputs), MappingProxyType(dict(attrs)))
+        node = Node(op, tuple(inputs), MappingProxyType(dict(attrs)), origin)
         outputs = tuple(Value(name, as_shape(shape), dtype, node) for name, shape, dtype in results)
         object.__setattr__(node, "outputs", outputs)
         return node
 
-    def __repr__(self) -> str:
+    @property
+    def call(self) -> str:
         arguments = [value.name or "<unnamed>" for value in self.inputs]
         arguments += [f"{key}={attr!r}" for key, attr in self.attrs.items()]
+        return f"{self.op}({', '.join(arguments)})"
+
+    def __repr__(self) -> str:
         results = ", ".join(value.name or "<unnamed>" for value in self.outputs)
-        return f"{results} = {self.op}({', '.join(arguments)})"
+        return f"{results} = {self.call}"
+
+
+def printable(name: str) -> str:
+    """A name without quotes, unless it holds what a terminal would act on."""
+    return name if name.isprintable() else repr(name)
 
 
 def described(value: Value) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import numbers
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,8 @@ _WIDER = [as_dtype(name) for name in ("int32", "int64", "float32")]
 
 def save(program: Program, path: FilePath) -> None:
     """Writes a program as ONNX: binary to a .onnx file, or text to a .onnxtxt file."""
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"save takes a Program and then a path, not a {type(path).__name__}.")
     path = Path(path)
     if path.suffix.lower() not in (".onnx", TEXT_SUFFIX):
         raise Error(f"cannot save as {path}: the suffix must be .onnx for binary or {TEXT_SUFFIX} for text.")

@@ -17,7 +17,7 @@ from refimpl.graph import Array
 from refimpl.graph.budget import keep
 from refimpl.graph.shapes import as_shape
 from refimpl.onnx.streaming import read_apart
-from refimpl.onnx.tensors import DTYPES, FilePath, dtype_of, to_array
+from refimpl.onnx.tensors import DTYPES, FilePath, to_array
 
 TEXT_SUFFIX = ".onnxtxt"
 _HELD = "exactop.held"  # the key under which a tensor names the array that was taken out of it
@@ -35,7 +35,7 @@ def read_model(path: FilePath) -> tuple[ModelProto, dict[int, bytes]]:
             file.seek(0)
             return read_apart(file, size)
     except (OSError, ValueError) as error:
-        raise Error(f"cannot read it: {getattr(error, 'strerror', None) or error}.") from None
+        raise Error(f"cannot read it: {_reason(error)}.") from None
     except DecodeError:
         raise Error(
             f"it is truncated, or not an ONNX model: it begins with {head!r}. "
@@ -60,14 +60,18 @@ def _parse(data: bytes) -> ModelProto:
 
 def write_file(path: Path, data: bytes) -> None:
     """Replaces the file as a whole, or leaves it as it was."""
-    target = Path(os.path.realpath(path))
     try:
+        target = Path(os.path.realpath(path))
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as folder:
             draft = Path(folder) / target.name
             draft.write_bytes(data)
             draft.replace(target)
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}.") from None
+    except (OSError, ValueError) as error:
+        raise Error(f"cannot write {path}: {_reason(error)}.") from None
+
+
+def _reason(error: Exception) -> str:
+    return str(getattr(error, "strerror", None) or error).rstrip(".")
 
 
 def _tensors(model: ModelProto) -> Iterator[TensorProto]:
@@ -90,15 +94,15 @@ class Source:
     It takes them out of the model that it is given. Calling it gives the whole model again.
     """
 
-    def __init__(self, model: ModelProto, folder: Path | None, apart: dict[int, bytes]) -> None:
+    def __init__(self, model: ModelProto, path: Path | None, apart: dict[int, bytes]) -> None:
         self._arrays: list[Array] = []
         for position, tensor in enumerate(_tensors(model)):
             try:
                 raw = apart.pop(position, None)
                 if raw is not None and not _is_plain(tensor, raw):
                     tensor.raw_data, raw = raw, None
-                if tensor.data_location == TensorProto.EXTERNAL and folder is not None:
-                    _read_external(tensor, folder)
+                if tensor.data_location == TensorProto.EXTERNAL and path is not None:
+                    _read_external(tensor, path)
                 if tensor.data_location != TensorProto.EXTERNAL:
                     tensor.ClearField("external_data")
                 if tensor.data_type in DTYPES and math.prod(tensor.dims) > _SMALL:
@@ -137,10 +141,18 @@ class Source:
         return model
 
 
-def _read_external(tensor: TensorProto, folder: Path) -> None:
-    keep(math.prod(as_shape(tensor.dims)) * dtype_of(tensor.data_type).itemsize)
+def _read_external(tensor: TensorProto, model: Path) -> None:
+    if tensor.data_type in DTYPES:
+        keep(math.prod(as_shape(tensor.dims)) * DTYPES[tensor.data_type].itemsize)
     try:
+        folder = model.parent
+        for entry in tensor.external_data:
+            # A download cache links to both files, which then lie side by side under other names.
+            if entry.key == "location" and (folder / entry.value).is_symlink():
+                real = (folder / entry.value).resolve()
+                if real.parent == model.resolve().parent:
+                    folder, entry.value = real.parent, real.name
         external_data_helper.load_external_data_for_tensor(tensor, str(folder))
     except (onnx.checker.ValidationError, OSError, ValueError, TypeError, RuntimeError) as error:
-        raise Error(f"its external data must be a file within the model's folder: {error}") from None
+        raise Error(f"its external data must be in a file within the model's folder: {error}") from None
     tensor.ClearField("data_location")

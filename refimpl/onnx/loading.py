@@ -41,9 +41,7 @@ def load(
         if isinstance(model, ModelProto):
             proto = ModelProto()
             proto.CopyFrom(model)
-        source = Source(
-            proto, None if isinstance(model, ModelProto) else Path(model).absolute().parent, apart
-        )
+        source = Source(proto, None if isinstance(model, ModelProto) else Path(model).absolute(), apart)
         return _program(proto, source, dims or {}, inputs or {})
 
 

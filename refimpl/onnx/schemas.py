@@ -45,7 +45,9 @@ class Schema:
         for position, name in enumerate(node.input):
             if not name and not self.optional[self.place(position)]:
                 raise Error(f"its input {self.inputs[self.place(position)]!r} is required, but left out.")
-        for attribute in node.attribute:
+        for at, attribute in enumerate(node.attribute):
+            if any(attribute.name == other.name for other in node.attribute[:at]):
+                raise Error(f"its attribute {attribute.name!r} is given twice.")
             expected = self.attribute_types.get(attribute.name)
             if expected is None:
                 legal = ", ".join(sorted(self.attribute_types)) or "none"

@@ -73,7 +73,7 @@ def read_inputs(paths: FilePath | Iterable[FilePath], program: Program | Sequenc
                 raise Error(f"{path}: input {name!r} is given twice.")
             if name in names:
                 found[name] = array
-            elif path.suffix.lower() == ".npz" and not re.fullmatch(r"arr_\d+", key):
+            elif path.suffix.lower() == ".npz" and not re.fullmatch(r"(arr_\d+)?", key):
                 raise Error(f"{path}: it holds {key!r}, but {takes}.")
             else:
                 nameless.append((path, array))
@@ -98,8 +98,8 @@ def read_tensor(path: FilePath) -> Array:
 def _files(paths: FilePath | Iterable[FilePath]) -> list[Path]:
     files = []
     for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
-        inside = sorted(path.glob("input_*.pb"), key=lambda each: (len(each.name), each.name))
-        files += inside or [path]
+        inside = path.glob("input_*.pb") if os.path.isdir(path) else ()
+        files += sorted(inside, key=lambda each: (len(each.name), each.name)) or [path]
     return files
 
 
@@ -109,6 +109,8 @@ def _read(path: Path) -> list[tuple[str, Array]]:
         require(path.stat().st_size, "reading it")
         if suffix == ".pb":
             tensor = TensorProto.FromString(path.read_bytes())
+            if not tensor.data_type:
+                raise ValueError("it holds no TensorProto.")
             entries = [(tensor.name, to_array(tensor))]
         elif suffix in (".npy", ".npz"):
             entries = _read_numpy(path)
@@ -123,6 +125,7 @@ def _read(path: Path) -> list[tuple[str, Array]]:
         DecodeError,
         EOFError,
         MemoryError,
+        OverflowError,
         RuntimeError,
         ValueError,
         tokenize.TokenError,
@@ -142,6 +145,8 @@ def _read_numpy(path: Path) -> list[tuple[str, Array]]:
         loaded = np.load(file, allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             return [("", loaded)]
+        if others := [name for name in loaded.zip.namelist() if not name.endswith(".npy")]:
+            raise Error(f"it holds {others[0]!r}, which is no array. Save the arrays with numpy.savez.")
         require(sum(member.file_size for member in loaded.zip.infolist()), "unpacking it")
         return [(key, np.asarray(loaded[key])) for key in loaded.files]
 

@@ -18,6 +18,7 @@ from codegen.scheduling.machines import CPUS
 from refimpl import ops
 from refimpl.ops.samples import sample_programs
 from tests.compiler.patterns import PATTERNS, program
+from tests.compiler.random_cases import random_case
 from tests.compiler.test_samples import side_by_side
 
 STRICT = ["-std=c11", "-O2", "-ffp-contract=off", "-Wall", "-Wextra", "-Werror", "-Wno-psabi", "-fopenmp"]
@@ -72,8 +73,8 @@ int main(void) {{
 """
 
 
-def check_as_a_process(folder, subject, cpu, compiler, schedule="tuned", launcher=()):
-    """Builds the standalone text with a main of its own, and judges it on ordinary and edge inputs."""
+def as_a_process(folder, subject, cpu, compiler, schedule="tuned", launcher=()):
+    """Builds the standalone text with a main of its own, and gives a function that runs it."""
     text = codegen.emit(subject, schedule=schedule, cpu=cpu, standalone=True)
     constants = [each.tobytes() for each in Lowered.of(_plan(subject, CPUS[cpu], schedule)).unit().constants]
     sizes = [each.size * each.dtype.itemsize for each in subject.inputs + subject.outputs]
@@ -90,7 +91,11 @@ def check_as_a_process(folder, subject, cpu, compiler, schedule="tuned", launche
             np.frombuffer(done.stdout[start:stop], y.dtype).reshape(y.shape) for y, start, stop in pieces
         )
 
-    refimpl.assert_matches(run, subject, profile="strict")
+    return run
+
+
+def check_as_a_process(folder, subject, *how, **more):
+    refimpl.assert_matches(as_a_process(folder, subject, *how, **more), subject, profile="strict")
 
 
 def some_slow(names):
@@ -152,3 +157,25 @@ def test_a_golden_runs_clean_under_the_sanitizers(tmp_path, path, schedule):
 def test_samples_run_clean_under_the_sanitizers(tmp_path, start):
     together = side_by_side(list(sample_programs())[start::60])
     check_as_a_process(tmp_path, together, "generic", ["gcc", *STRICT, *SANITIZERS])
+
+
+@needs("gcc")
+@pytest.mark.slow
+@pytest.mark.parametrize("schedule", ["tuned", "random"])
+@pytest.mark.parametrize("first", range(len(CPUS)), ids=list(CPUS))
+def test_random_programs_run_clean_under_the_sanitizers(tmp_path, first, schedule):
+    cases = [random_case(seed) for seed in range(first, 100, len(CPUS))]
+    inputs = {name: array for case in cases for name, array in case.inputs.items()}
+    outputs = {y.name: y for case in cases for y in case.program.outputs}
+    whole, cpu = (
+        refimpl.Program("cases", [x for case in cases for x in case.program.inputs], outputs),
+        cases[0].cpu,
+    )
+    if schedule == "random":
+        schedule = codegen.schedule(
+            whole, start=[x for case in cases for x in case.steps.directives], cpu=cpu
+        )
+    compiler = ["gcc", *STRICT, *SANITIZERS, "-w", *native.cpu_flags(cpu)]
+    results = as_a_process(tmp_path, whole, cpu, compiler, schedule)(*inputs.values())
+    report = refimpl.compare(whole, inputs, dict(zip(outputs, results, strict=True)), "strict")
+    assert report.verdict != "wrong", report

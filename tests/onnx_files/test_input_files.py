@@ -1,6 +1,7 @@
 """Inputs read from .npz, .npy and .pb files."""
 
 import pickle
+import zipfile
 
 import numpy as np
 import onnx
@@ -58,6 +59,11 @@ def test_bfloat16_scalars_and_odd_bools(tmp_path):
     assert read_tensor(tmp_path / "x.npy").tobytes() == b"\0\1"
 
 
+def write_header(path, size):
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (size,)})
+
+
 @pytest.mark.parametrize(
     ("name", "write", "message"),
     [
@@ -69,6 +75,11 @@ def test_bfloat16_scalars_and_odd_bools(tmp_path):
         ("x.npz", lambda path: np.savez(path, c=A), "holds 'c', but the inputs are 'a', 'b'"),
         ("x.npz", lambda path: np.savez(path, A, B, A), "no input is left"),
         ("x.csv", lambda path: path.write_text("1,2"), "read from .npz, .npy and .pb"),
+        ("x.pb", lambda path: path.write_bytes(b""), "holds no TensorProto"),
+        pytest.param("x" * 300 + ".pb", lambda path: None, "name too long", id="long"),
+        ("x.npy", lambda path: write_header(path, 2**60), "truncated"),
+        ("x.npy", lambda path: write_header(path, 2**70), "truncated"),
+        ("x.npz", lambda path: zipfile.ZipFile(path, "w").writestr("notes.txt", ""), "is no array"),
         ("x.pb", lambda path: None, "No such file"),
     ],
 )

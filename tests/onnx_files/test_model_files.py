@@ -41,6 +41,15 @@ def test_external_data_in_a_folder_with_spaces_and_accents(tmp_path):
         refimpl.load(path)
 
 
+def test_a_model_and_its_data_linked_from_a_download_cache(tmp_path):
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshot"
+    blobs.mkdir(), snapshot.mkdir()
+    onnx.save(clean(), blobs / "m.onnx", save_as_external_data=True, location="m.data", size_threshold=0)
+    for name, digest in [("m.onnx", "0a1b"), ("m.data", "2c3d")]:
+        (snapshot / name).symlink_to((blobs / name).rename(blobs / digest))
+    assert is_clean(snapshot / "m.onnx")
+
+
 @pytest.mark.parametrize("location", ["../outside.bin", "{folder}/outside.bin", "link.bin"])
 def test_external_data_outside_the_folder_is_refused(location, tmp_path):
     (tmp_path / "outside.bin").write_bytes(WEIGHTS.tobytes())
@@ -129,6 +138,7 @@ def test_damaged_bytes_give_an_error_or_a_program(tmp_path):
         ("y = Softmax <axes = 1> (x)", "no attribute 'axes'. It has: axis"),
         ("y = Softmax <axis = 1.0> (x)", "type INT, not FLOAT"),
         ("y = Softmax <axis = 2> (x)", "axis 2 is out of range"),
+        ("y = Softmax <axis = 0, axis = 1> (x)", "'axis' is given twice"),
         ("y = Concat (x, x)", "'axis' is required"),
         ("y = Cast <to = 999> (x)", "999 is not one of ONNX's element types"),
         ("y = Reshape (x, x)", "does not allow as its input 'shape'"),

@@ -38,6 +38,10 @@ class _Commands(click.Group):
             click.echo(f"error: {error}", err=True)
         except MemoryError as error:
             click.echo(f"error: this machine has too little memory for the job. {error}", err=True)
+        except BrokenPipeError:
+            raise  # for click, which ends quietly
+        except OSError as error:
+            click.echo(f"error: {error}", err=True)
         except KeyboardInterrupt:
             sys.exit(130)  # click would give 1, which here means a difference
         sys.exit(2)

@@ -36,6 +36,7 @@ def command(
 ) -> None:
     """Compile MODEL and time one bound call of it, after a warm-up. Inputs that are not given are drawn."""
     from codegen.harness.schedules import named_schedule
+    from refimpl.graph.values import printable
     from refimpl.oracle.inputs import draw
 
     if not 0 < seconds <= 3600:
@@ -52,4 +53,6 @@ def command(
         head = {"program": program.name, "target": target, "schedule": schedule, "compile": compiling}
         click.echo(json.dumps(head | asdict(timing), indent=2))
     else:
-        click.echo(f"{program.name} ({target}, {schedule}): {timing}; compiled in {compiling:.2f} s")
+        click.echo(
+            f"{printable(program.name)} ({target}, {schedule}): {timing}; compiled in {compiling:.2f} s"
+        )

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from codegen.harness.cli import options
+from refimpl.errors import Error
 
 if TYPE_CHECKING:
     from refimpl.graph import Array
@@ -41,6 +42,7 @@ def command(
     import numpy as np
 
     from refimpl.graph.dtypes import type_text
+    from refimpl.graph.values import printable
     from refimpl.onnx.files import write_file
     from refimpl.oracle.inputs import draw
 
@@ -57,13 +59,17 @@ def command(
     if output:
         write_file(output, _npz(results))
     for name, array in results.items():
-        click.echo(f"{name}: {type_text(array.dtype, array.shape)}" + ("" if output else f"\n{array}"))
+        click.echo(
+            f"{printable(name)}: {type_text(array.dtype, array.shape)}" + ("" if output else f"\n{array}")
+        )
 
 
 def _npz(arrays: Mapping[str, Array]) -> bytes:
     """As numpy.savez, which cannot take the names of its own parameters."""
     import numpy as np
 
+    if lost := [name for name in arrays if "\0" in name]:
+        raise Error(f"a .npz file cannot hold the NUL in the name {lost[0]!r}. Rename that output.")
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         for name, array in arrays.items():
