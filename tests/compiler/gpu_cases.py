@@ -82,6 +82,7 @@ CASES = {
 LARGE_CASES = {
     "softmax": program(ops.softmax, (300, 2048)),
     "softmax of rows too long to hold": program(ops.softmax, (40, 20001)),
+    "softmax of many odd rows": program(ops.softmax, (22001, 197)),
     "softmax of too few rows": program(ops.softmax, (2, 70000)),
     "row sums": program(along(ops.sum, 1), (9000, 260)),
     "argmax of many rows": program(along(ops.argmax, 1), (4300, 1019), dtype="int8"),

@@ -88,6 +88,11 @@ def test_a_row_is_normalised_in_one_kernel(op, shape):
     assert "workspace" not in text
 
 
+def test_a_warp_suffices_for_each_of_many_short_rows():
+    for length in (197, 512):
+        assert "__syncthreads" not in text_of(program(ops.softmax, (100000, length)))
+
+
 def test_a_long_sum_fills_the_device_and_is_merged_by_a_second_kernel():
     first, second = plan_of(FULL_SIZE["sum"]).launches
     assert math.prod(first.grid) >= 2 * 132

@@ -226,7 +226,8 @@ def share_rows(plan: Plan, name: str) -> bool:
     longest = max((each for each in members if each.reduction), key=lambda each: trips(each.loops))
     length, along = trips(_row_of(longest, depth)), _is_along(longest)
     lanes = _lanes(longest, _row_of(longest, depth)[-1]) if along else 1
-    team = _team(count, -(-length // lanes), along, most=MAX_TEAM if length > HELD * BLOCK // 2 else BLOCK)
+    most = MAX_TEAM if length > HELD * BLOCK // 2 else BLOCK
+    team = _team(count, -(-length // lanes), along, most, share=max(HELD // 2 // lanes, 4))
     if length > HELD * team.threads and count * team.threads < BUSY // 8 and length > 4 * HELD:
         return False  # too few rows to fill the device: each stage does better by itself
     group = [name]
@@ -247,16 +248,18 @@ def _in_one_kernel(plan: Plan, group: list[str], depth: int, team: Team, lanes: 
     for name in reversed(group):
         outer, inner = moving(plan[name].loops, "spatial")[:depth], _row_of(plan[name], depth)
         arrange(plan, name, names(outer + inner))
-        whole = joined(plan, name, inner) if inner else None
+        whole = joined(plan, name, inner) if inner and name == host else None
         if outer:
             block, row = cut(plan, name, joined(plan, name, outer).name, team.rows)
-        elif whole and name == host:
+        elif whole:
             block = row = cut(plan, name, whole.name, whole.extent)[0]
     for name in members:
         fusing.compute_at(plan, name, host, row)
     for name in members:
         if [buffer.scope for buffer in plan[name].outputs] == ["temporary"]:
             storage.store_at(plan, name, row)
+        if inner := _row_of(plan[name], 0):  # only now, as placing a stage needs its indices apart
+            joined(plan, name, inner)
     bind(plan, host, block, "blockIdx.x")
     bind(plan, host, row, team.axes[0])
     for name in group:
