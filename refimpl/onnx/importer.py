@@ -10,7 +10,7 @@ from onnx import AttributeProto, FunctionProto, NodeProto, helper
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import SIGNATURES, Array, Value, constant
 from refimpl.graph.dtypes import BOOL, FLOATS
-from refimpl.graph.values import as_name, described
+from refimpl.graph.values import Origin, as_name, described
 from refimpl.onnx.files import Source
 from refimpl.onnx.folding import Folder, is_fixed
 from refimpl.onnx.rows.refused import REFUSED
@@ -163,7 +163,7 @@ class Importer:
         while positional and positional[-1] is None:
             positional.pop()
         results = row.build(*positional, **settings)
-        _mark_widened([each for each in positional if each is not None], _listed(results))
+        _mark(node.op_type, [each for each in positional if each is not None], _listed(results))
         return results
 
     def _own(self, op: str, node: NodeProto, operands: Operands) -> Results:
@@ -210,16 +210,16 @@ def _listed(results: Results) -> Sequence[Value]:
     return [results] if isinstance(results, Value) else results
 
 
-def _mark_widened(operands: Sequence[Value], results: Sequence[Value]) -> None:
-    """Marks the float64 steps that a row took for accuracy's sake, which other backends need not take."""
-    floats = {value.dtype.itemsize for value in (*operands, *results) if value.dtype in FLOATS}
-    seen, stack = set(operands), list(results) if floats and max(floats) < 8 else []
+def _mark(op: str, operands: Sequence[Value], results: Sequence[Value]) -> None:
+    """Gives each node that a row has just built its origin, by which other backends get their leeway."""
+    narrow = 0 < max((x.dtype.itemsize for x in (*operands, *results) if x.dtype in FLOATS), default=0) < 8
+    seen, stack = set(operands), list(results)
     while stack:
         if (value := stack.pop()).node and value not in seen:
             seen.add(value)
             stack += value.node.inputs
-            if value.dtype in FLOATS and value.dtype.itemsize == 8:
-                object.__setattr__(value.node, "widened", True)
+            widened = narrow and value.node.outputs[0].dtype == "float64"
+            object.__setattr__(value.node, "origin", Origin(op, widened))
 
 
 def _named(value: Value, name: str) -> Value:

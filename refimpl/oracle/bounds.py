@@ -16,7 +16,7 @@ from refimpl.graph.dtypes import HALVES
 from refimpl.ops.evaluation import evaluate_node, record_of
 from refimpl.ops.models import Arithmetic, Composite, Pointwise, Ranking, Selection, Summation
 from refimpl.ops.ordering import order
-from refimpl.oracle import licences
+from refimpl.oracle import leeway, licences
 from refimpl.oracle.profiles import Profile
 from refimpl.oracle.spans import Span, around, hull
 
@@ -30,6 +30,7 @@ class Step:
     node: Node
     profile: Profile
     feeds_others: bool  # so a backend that fuses ops may never round its result
+    scaled: bool = False  # by constants, which such a backend may fold into a sum's weights
 
     @property
     def dtype(self) -> DType:
@@ -38,7 +39,7 @@ class Step:
     @property
     def narrowed(self) -> bool:
         """Whether it may be worked in float32, as only our own reading of an ONNX op puts it in float64."""
-        return self.node.widened and not self.profile.textbook
+        return bool(self.node.origin and self.node.origin.widened) and not self.profile.textbook
 
     @property
     def arithmetic(self) -> Arithmetic:
@@ -73,10 +74,8 @@ def enclose(step: Step, operands: Sequence[Span]) -> list[Span]:
         operands = list(map(licences.flushed, operands))
     if step.may("tf32"):
         operands = list(map(licences.in_tf32, operands))
-    if step.narrowed and step.node.op == "matmul":  # a transform's factors are only as good as a sine
-        pairs = zip(step.node.inputs, operands, strict=True)
-        slip = MARGIN * step.arithmetic.format.unit
-        operands = [x if value.data is None else around(x.low, x.high, slip, FLOAT64) for value, x in pairs]
+    if not step.profile.textbook and step.dtype in FORMATS:
+        operands = leeway.operands(step.node, operands, step.arithmetic.format.unit)
     match record.model:
         case Selection() as model:
             results = [_selection(step, model, operands)]
@@ -94,13 +93,27 @@ def enclose(step: Step, operands: Sequence[Span]) -> list[Span]:
         results = [results[0].freed(record.strays(indices, doubtful, unknown, **step.node.attrs))]
     if step.may("flush-subnormals"):
         results = list(map(licences.flushed, results))
-    if step.narrowed:
-        results = list(map(licences.in_float32, results))
+    if not step.profile.textbook:
+        results = [_accumulated(step, operands, leeway.result(step.node, span)) for span in results]
     if record.unspecified is None or step.profile.every_edge:
         return results
     masks = (record.unspecified(*arrays, **step.node.attrs) for arrays in _ends(operands))
     unspecified = functools.reduce(np.logical_or, masks)
     return [_excused(span, unspecified) for span in results]
+
+
+def _accumulated(step: Step, operands: Sequence[Span], span: Span) -> Span:
+    """What is added to a sum of products may be in the accumulator while each term is added."""
+    if step.node.op != "add" or step.dtype not in FORMATS or step.profile.rounds_each_op:
+        return span
+    for value, other in zip(step.node.inputs, operands[::-1], strict=True):
+        if value.node and isinstance(model := record_of(value.node.op).model, Summation):
+            terms, factors = licences.sum_size(value.node, model)
+            start, low, high = wide(other.high), wide(span.low), wide(span.high)
+            rounds = (factors == 2) & np.isfinite(start) & ((start % 1 != 0) | (low % 1 != 0) | (low < high))
+            error = np.where(rounds, (terms + 1) * step.arithmetic.format.unit * np.abs(start), 0.0)
+            span = around(low, high, error, step.dtype).freed(span.unknown) if error.any() else span
+    return span
 
 
 def _excused(span: Span, mask: Any) -> Span:
@@ -218,6 +231,8 @@ def _sum_error(on: Arithmetic, stored: float, exact_operands: bool, given: Dot) 
     error = error + uneven * 3.01 * u * (y + error)
     if stored and (dot.c is not None or dot.count is not None or dot.alpha != 1):
         error = error + stored * (y + error + (0 if dot.c is None else 2 * np.abs(dot.beta * wide(dot.c))))
+    if not dot.alpha:  # the sum may overflow before it is multiplied by 0
+        size = replace(dot, alpha=1.0).total(np.abs)
     safe = np.maximum(reach, size) < on.format.greatest * min(1.0, abs(dot.alpha) or 1.0)
     return np.where(safe, dot.divided(error), np.inf)
 
@@ -248,8 +263,13 @@ def _summation(step: Step, model: Summation, operands: Sequence[Span]) -> Span:
     if step.may("fast-conv"):
         mixed = MARGIN * licences.fast_conv_deviation(step.node, model, list(middles), on.format.unit)
         y = np.where(np.isfinite(mixed), y, 0.0)  # not even a NaN is required
+    if step.scaled and step.fusable:  # the scale is rounded, and then each weight: as if 4 more roundings
+        mixed = mixed + 4.04 * FORMATS[step.dtype].unit * np.nan_to_num(layout(sums.magnitude, *middles))
+    if step.dtype == FLOAT64 and np.isnan(y).any():  # a NaN from two overflows is not required
+        y = np.where(np.isnan(y), layout(sums.estimate, *map(skeleton, middles)), y)
     if not any(radius.any() for radius in radii):
-        error = _with_own_error(on, layout(functools.partial(_sum_error, on, stored, True), *middles))
+        kernel = functools.partial(_sum_error, on, stored, not (step.scaled and step.fusable))
+        error = _with_own_error(on, layout(kernel, *middles))
         return around(y, y, error + mixed, step.dtype, outward=step.kept_wide).with_either_zero()
 
     unknown = [np.isinf(radius) for radius in radii]

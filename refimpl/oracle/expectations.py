@@ -77,11 +77,12 @@ def expect(
     require_meanings(program)
     depth = depths(program)
     consumed = {value.name for node in program.nodes for value in node.inputs}
+    scaled = _scaled(program)
     types = {value.dtype for node in program.nodes for value in node.outputs}
     coarsest = max((FORMATS[dtype].unit for dtype in types if dtype in FORMATS), default=0.0)
 
     def step(node: Node) -> Step:
-        return Step(node, profile, node.outputs[0].name in consumed)
+        return Step(node, profile, node.outputs[0].name in consumed, node.outputs[0].name in scaled)
 
     def only(outputs: list[Value]) -> Program:
         whole = len(outputs) == len(program.outputs)
@@ -114,6 +115,16 @@ def expect(
             )
             found |= {name: rated(as_span(state, profile), True) for name, state in states.items()}
     return {value.name: found[value.name] for value in program.outputs}
+
+
+def _scaled(program: Program) -> set[str]:
+    """The names of the results that are next scaled by constants."""
+    found = set()
+    for node in program.nodes:
+        if node.op in ("multiply", "divide", "batch_norm"):
+            varying = [value for value in node.inputs if value.data is None]
+            found |= {value.name for value in varying if len(varying) == 1}
+    return found
 
 
 def _decided(span: Span, share: float) -> int:

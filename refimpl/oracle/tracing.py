@@ -88,7 +88,7 @@ def _judged(
                 operands.append(value)
         types = [(value.name, value.shape, value.dtype) for value in node.outputs]
         given = [copies.get(value, value) for value in node.inputs]
-        copy = Node.make(node.op, given, node.attrs, types, node.widened)
+        copy = Node.make(node.op, given, node.attrs, types, node.origin)
         copies.update(zip(node.outputs, copy.outputs, strict=True))
     part = Program("part", [copies[x] for x in operands], {y.name: copies[y] for y in results})
     arrays = {value.name: known[value.name] for value in operands}

@@ -96,7 +96,7 @@ def _all_subjects() -> dict[str, Subject]:
     for op, subject in found.items():
         if op in FAMILIES:
             subject.drawers += [functools.partial(FAMILIES[op], op)] * 3
-            subject.weight *= 2
+            subject.weight *= 2 if subject.ours else 1
         elif op in _readable() and not (subject.ours and subject.weight > 1):
             subject.drawers.append(functools.partial(from_schema, op))
     return found

@@ -29,7 +29,10 @@ class Failure:
         if self.report.verdict == "crashed":
             return f"crashed {'+'.join(self.ops)}: {symptom(self.report)}"
         steps = "+".join(map(_spelled, self.sketch.steps))
-        dtype = next(iter(self.sketch.leaves.values())).dtype.name
+        dtypes = [leaf.dtype.name for leaf in self.sketch.leaves.values()]
+        dtype = next(
+            (each for each in dtypes if each != "bool"), "bool"
+        )  # that of the data, not of a condition
         return f"{self.report.verdict} {steps} {dtype}: {symptom(self.report)}"
 
 

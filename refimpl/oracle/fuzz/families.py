@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from refimpl.errors import Error
 from refimpl.graph import Value
+from refimpl.graph.dtypes import FLOATS
 from refimpl.onnx.tables import IMPORTS
 from refimpl.oracle.fuzz.draws import FLOAT_SETTINGS, Call, Draw
 from refimpl.oracle.fuzz.generic import main_operand
@@ -207,3 +208,10 @@ def _pad(op: str, draw: Draw) -> Call:
         pads = [min(pad, max(size - 1, 0)) for pad, size in zip(pads, sizes * 2, strict=True)]
     fill = [None, Value("", (), x.dtype)] * (mode == "constant" and draw.opset >= 11 and draw.chance(0.5))
     return Call(op, [x, *fill], {"pads": pads, "mode": mode, "axes": axes})
+
+
+@draws("Mod")
+def _mod(op: str, draw: Draw) -> Call:
+    x = main_operand(op, draw)
+    truncates = x.dtype in FLOATS or draw.chance(0.5)  # older opsets demand it of floats
+    return Call(op, [x, draw.other(draw.narrower(x.shape), x.dtype)], {"fmod": int(truncates)})

@@ -155,6 +155,34 @@ def _quantized(op: str, draw: Draw) -> Call:
     return Call(op, [a, None, zeros[0], b, None, zeros[1], None, zeros[2]], call.settings | scales)
 
 
+@draws("QuantizeLinear", "DequantizeLinear")
+def _quantize(op: str, draw: Draw) -> Call:
+    x = main_operand(op, draw)
+    axis = draw.axis(x.ndim) if x.ndim and draw.opset >= 13 and draw.chance(0.5) else None
+    shape = () if axis is None else (x.shape[axis],)
+    scales = [draw.pick(0.5, 0.02, 0.1, 1, 3) for _ in range(math.prod(shape))]
+    scale = np.array(scales, x.dtype if x.dtype in FLOATS else np.float32).reshape(shape)
+    zero = Value("", shape, draw.pick(*_BYTES) if op == "QuantizeLinear" else x.dtype)
+    zeros = [None, zero] * (zero.dtype.itemsize < 4 and draw.chance(0.7))
+    return Call(op, [x, *zeros], {"x_scale": scale, "y_scale": scale, "axis": axis})
+
+
+@draws("RoiAlign")
+def _roi_align(op: str, draw: Draw) -> Call:
+    x, count = main_operand(op, draw, (4,)), draw.pick(1, 2, 3)
+    if not x.size:
+        raise Error("there is nothing to sample.")
+    edges = [
+        [sorted(draw.random.uniform(0, n) for _ in range(2)) for n in x.shape[:1:-1]] for _ in range(count)
+    ]
+    settings = {
+        "rois": np.array(edges).transpose(0, 2, 1).reshape(count, 4).astype(x.dtype),
+        "batch_indices": [draw.random.randrange(x.shape[0]) for _ in range(count)],
+        **{name: draw.pick(1, 2, 3) for name in ("output_height", "output_width", "sampling_ratio")},
+    }
+    return Call(op, [x], settings)
+
+
 @draws("STFT")
 def _stft(op: str, draw: Draw) -> Call:
     x = Value("", (draw.pick(1, 2), draw.size() or 1, 1), draw.dtype(FLOATS))

@@ -159,8 +159,8 @@ def smaller_settings(sketch: Sketch) -> Iterator[Sketch]:
     for at, step in enumerate(sketch.steps):
         for name, numbers in _integer_settings(step.settings).items():
             for place, number in enumerate(numbers):
-                nearer = [0, 1, number // 2, number - 1] if name != "shape" else [1, -1, number // 2]
-                for new in dict.fromkeys(each for each in nearer if each < number):
+                nearer = [-1 if name in ("shape", "size", "sizes") else 0, 1, number // 2, number - 1]
+                for new in dict.fromkeys(each for each in nearer if abs(each) < number):
                     setting = _like(step.settings[name], [*numbers[:place], new, *numbers[place + 1 :]])
                     yield _with_step(sketch, at, settings={**step.settings, name: setting})
 
