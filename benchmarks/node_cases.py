@@ -22,6 +22,7 @@ import onnx
 from onnx.backend.test.case.test_case import TestCase
 from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
+from onnx.reference import ReferenceEvaluator
 
 import codegen
 import refimpl
@@ -62,6 +63,12 @@ def onnx_runtime_agrees(case: TestCase, ours: Sequence[Array]) -> str | None:
     return f"ONNX Runtime {onnxruntime.__version__} gives our result" if agree(case, theirs, ours) else None
 
 
+def onnx_reference_agrees(case: TestCase, ours: Sequence[Array]) -> str | None:
+    """A proof: the model does not give its own stored value."""
+    theirs = ReferenceEvaluator(case.model).run(None, inputs_of(case))
+    return "onnx.reference gives our result" if agree(case, list(theirs), ours) else None
+
+
 def nearer_to_float64(case: TestCase, ours: Sequence[Array]) -> str | None:
     """A proof: the same program, with every float in float64, ends nearer to our result."""
     program = refimpl.load(case.model, inputs=inputs_of(case))
@@ -84,7 +91,7 @@ def nearer_to_float64(case: TestCase, ours: Sequence[Array]) -> str | None:
     return f"rms error against float64: ours {mine:.3g}, stored {stored:.3g}" if mine < stored else None
 
 
-# Where the stored value is the less accurate one: the cases' names, the cause, and the proof that is run.
+# Where the stored value is further from the model's meaning: the names, the cause, and the proof that is run.
 DISAGREEMENTS: list[tuple[str, str, Callable[[TestCase, Sequence[Array]], str | None]]] = [
     (
         "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
@@ -93,6 +100,7 @@ DISAGREEMENTS: list[tuple[str, str, Callable[[TestCase, Sequence[Array]], str | 
     ),
     ("_(bf16|fp16|bfloat16|float16)", "the stored value has more 16-bit roundings", nearer_to_float64),
     ("dft_inverse", "the stored value has rounding noise where the result is 0", nearer_to_float64),
+    ("logsoftmax_small.*_expanded", "the stored value is the op's, not its body's", onnx_reference_agrees),
 ]
 
 

@@ -172,3 +172,10 @@ def test_names_that_mean_something_in_c(way):
     total = functools.reduce(lambda sum, x: 10 * sum + x, others, first)
     program = refimpl.load(refimpl.to_onnx(refimpl.Program("if", inputs, {"goto:0": total})))
     assert WAYS[way].prepare(program)(*map(i4, range(1, 8))) == 1234567
+
+
+def test_a_gpu_kernel_holds_a_row_that_spans_several_axes():
+    x = refimpl.placeholder("x", (3, 5, 6), "float32")
+    centred = x - refimpl.ops.mean(x, (1, 2), keepdims=True)
+    program = refimpl.Program("p", [x], {"y": centred / refimpl.ops.max(centred, (1, 2), keepdims=True)})
+    assert refimpl.check("cuda-emulated", program).ok
