@@ -1,0 +1,69 @@
+"""Right results that bounds could take for wrong ones. Each kind has a wrong result beside it."""
+
+import numpy as np
+import pytest
+
+import refimpl
+from tests.onnx_files.models import model
+
+f4 = np.float32
+ROOT = np.nextafter(np.sqrt(f4(2)), f4(2))
+FOLDED = "<float[1] s = {0.1}> { t = MatMul (a, b) y = Mul (t, s) }"
+RESIDUAL = "{ t = MatMul (a, b) y = Add (t, c) }"
+HALVES = f4([[2.0**-24] * 4])
+
+# The body, the inputs a, b, c..., another right result, and a wrong one.
+KINDS = {
+    "float32 where we work in float64": ("{ y = ReduceL2 (a) }", [f4([1, 1])], f4([ROOT]), f4([1.41423])),
+    "an FFT's factors": (
+        "{ y = DFT (a) }",
+        [f4([[0], [1]])],
+        f4([[1, 0], [-1, 9e-8]]),
+        f4([[1, 0], [-1, 1e-4]]),
+    ),
+    "a slope that stays in float32": (
+        "{ y = LeakyRelu (a) }",
+        [np.float16([-88])],
+        np.float16([-0.8799]),
+        np.float16([-0.876]),
+    ),
+    "Clip's finite defaults": ("{ y = Clip (a) }", [f4([np.inf])], f4([np.finfo(f4).max]), f4([1e38])),
+    "a scale folded into weights": (
+        FOLDED,
+        [f4([[1001, -3000]]), f4([[3], [1]])],
+        f4([[f4(1001) * (f4(3) * f4(0.1)) - f4(3000) * f4(0.1)]]),
+        f4([[0.31]]),
+    ),
+    "a residual in the accumulator": (
+        RESIDUAL,
+        [HALVES, np.ones((4, 1), f4), f4([1])],
+        f4([[1]]),
+        f4([[1.00001]]),
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_only_the_wrong_result_is_called_wrong(kind):
+    body, arrays, right, wrong = KINDS[kind]
+    inputs = dict(zip("abc", arrays, strict=False))
+    types = {"float32": "float", "float16": "float16"}
+    declared = ", ".join(f"{types[x.dtype.name]}{list(x.shape)} {name}" for name, x in inputs.items())
+    program = refimpl.load(model(f"({declared}) => (y) {body}"))
+    assert refimpl.compare(program, inputs, {"y": right}).verdict != "wrong"
+    assert refimpl.compare(program, inputs, {"y": wrong}).verdict == "wrong"
+    assert refimpl.compare(program, inputs, {"y": right}, "strict").verdict == "wrong"
+
+
+@pytest.mark.parametrize("profile", ["strict", "default"])
+def test_a_sum_may_overflow_before_it_is_scaled_by_zero(profile):
+    program = refimpl.load(model("(float[1, 1] a) => (y) { y = Gemm <alpha = 0.0> (a, a) }"))
+    verdicts = [refimpl.compare(program, {"a": f4([[x]])}, {"y": f4([[np.nan]])}, profile) for x in (1e30, 3)]
+    assert [report.verdict for report in verdicts] == ["inconclusive", "wrong"]
+
+
+def test_two_overflows_need_not_make_a_nan():
+    program = refimpl.load(model("(double[2] a, double[2] b) => (y) { y = MatMul (a, b) }"))
+    for big, wrong in [(1e300, False), (np.inf, True)]:
+        inputs = {"a": np.array([big, big]), "b": np.array([1e137, -1e32])}
+        assert (refimpl.compare(program, inputs, {"y": np.array(np.inf)}).verdict == "wrong") == wrong
