@@ -153,7 +153,8 @@ def guarded(value: Expr, guard: Guard, fill: Expr | None) -> Expr:
         return value
     if isinstance(value, Load) and value.fill in (None, fill):
         indices = [speculated(each, guard) for each in value.indices]
-        return load(value.buffer, indices, value.guard + guard, fill)
+        own = tuple(speculated(test, guard) for test in value.guard)  # a test may hold a loaded index
+        return load(value.buffer, indices, own + guard, fill)
     return select(index.inside(guard), speculated(value, guard), fill)
 
 

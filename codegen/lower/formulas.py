@@ -200,15 +200,15 @@ class Translation:
             raise Error("the condition of a where is a plain bool. `==` gives one: use ops.equal.")
         operands = [*map(self.number, node.inputs)]
         match node.op, operands:
-            case "where", [Prim("inside", tests), Load() as read, Const() as fill] if read.guard:  # padding
-                return build.load(read.buffer, read.indices, tuple(dict.fromkeys(tests + read.guard)), fill)
+            case "where", [Prim("inside", own), Load() as read, Const() as fill] if read.guard:  # padding
+                return build.load(read.buffer, read.indices, tuple(dict.fromkeys(own + read.guard)), fill)
         return _OneElement(node, operands).value
 
     def _as_index(self, node: Node) -> Expr | None:
         """An op on indices, as an index or a test of one."""
         first = node.inputs[0].node
         divided = node.op == "subtract" and first and first.op == "divide"
-        if first and divided and _alike(node.outputs[0], floor_divide(*first.inputs)):
+        if first and divided and _alike(node.outputs[0], floor_divide(first.inputs[0], first.inputs[1])):
             op, args = "floor_divide", [*map(self.translated, first.inputs)]
         else:
             op, args = node.op, [*map(self.translated, node.inputs)]

@@ -98,6 +98,11 @@ class Plan:
                 setattr(other, name, held.copy())
         return other
 
+    def changes_since(self, before: Plan) -> tuple[set[str], set[str]]:
+        """The stages that were made or changed since it was a copy of another plan, and those that went."""
+        touched = {name for name, held in self._stages.items() if before._stages.get(name) is not held}
+        return touched, before._stages.keys() - self._stages.keys()
+
     def is_taken(self, name: str) -> bool:
         return name in self._stages or self.tensors.is_taken(name)
 

@@ -41,8 +41,8 @@ def _apply(plan: Plan, name: str, args: Sequence[Any], keywords: Mapping[str, An
         raise Error(f"{name}: {error}. It takes {name}{signature}.") from None
     for key, given in bound.arguments.items():
         parameter = signature.parameters[key]
-        many = {parameter.VAR_POSITIONAL: tuple, parameter.VAR_KEYWORD: dict.values}.get(parameter.kind)
-        for each in many(given) if many else [given]:
+        several = given if parameter.kind is parameter.VAR_POSITIONAL else [given]
+        for each in given.values() if parameter.kind is parameter.VAR_KEYWORD else several:
             if not isinstance(each, parameter.annotation) or (type(each) is bool) != (
                 parameter.annotation is bool
             ):
@@ -140,7 +140,7 @@ def replayed(plan: Plan, directives: Any) -> Plan:
         match entry:
             case [str(name), [*args], {**keywords}] if name in DIRECTIVES:
                 try:
-                    _apply(plan, name, args, keywords)
+                    _apply(plan, name, args, {str(key): value for key, value in keywords.items()})
                 except Error as error:
                     raise type(error)(f"directive {number}: {error}") from None
             case [str(name), [*_], {}]:

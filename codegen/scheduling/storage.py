@@ -185,8 +185,12 @@ def cache_read(plan: Plan, stage: str, tensor: str, /, at: str | None = None, sc
         )
     for guest in plan.guests(found):
         made_inside = guest.computed_at and position_of(found, guest.computed_at.loop) >= depth
-        if made_inside and any(each.buffer in guest.outputs for each in build.loads([read])):
-            raise Error(f"cannot cache {tensor!r} in {stage!r}: {guest.name!r} is computed further inside.")
+        for maker in plan.family(guest) if made_inside else ():
+            if any(each.buffer in maker.outputs for each in build.loads([read])):
+                raise Error(
+                    f"cannot cache {tensor!r} in {stage!r}: {maker.name!r} is computed further inside. "
+                    "Cache it at that loop, or within it."
+                )
     used = [loop for loop in inner if loop.var in read.vars]
     unused = [loop.var for loop in inner if loop not in used]
     tests = found.guard + (

@@ -72,7 +72,13 @@ FORMULAS = [
 
 @pytest.mark.parametrize(
     "way",
-    [("loops", "plain"), ("loops", "tuned"), ("c", "plain"), ("c", "tuned"), ("cuda-emulated", "tuned")],
+    [
+        ("loops", "plain"),
+        ("loops", "tuned"),
+        ("c", "plain"),
+        ("c", "tuned"),
+        pytest.param(("cuda-emulated", "tuned"), marks=pytest.mark.slow),
+    ],
     ids=str,
 )
 def test_formulas_give_what_numpy_does(way):
@@ -117,7 +123,9 @@ def test_the_oracle_judges_it_by_its_reference(reference, wrong):
     assert refimpl.check(codegen.compile(off, "loops"), off).verdict == "wrong"
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int32"])
+@pytest.mark.parametrize(
+    "dtype", ["float32", *(pytest.param(x, marks=pytest.mark.slow) for x in ("float16", "float64", "int32"))]
+)
 @pytest.mark.parametrize("terms", [2000, 1999])
 def test_a_long_sum_is_judged_by_a_function(dtype, terms):
     x = refimpl.placeholder("x", (2, 2000), dtype)

@@ -85,7 +85,7 @@ def channel_sums():
     return refimpl.Program("sums", [x], {"y": half * part, "most": ops.max(x, axis=(0, 2, 3))})
 
 
-@pytest.mark.parametrize("target", ["c", "cuda-emulated"])
+@pytest.mark.parametrize("target", ["c", pytest.param("cuda-emulated", marks=pytest.mark.slow)])
 def test_siblings_share_their_reduction_loops_and_then_move_together(target):
     program = channel_sums()
     steps = codegen.schedule(program, target).inline("half").compute_at("most", "part", "k2")
@@ -120,6 +120,22 @@ def test_a_cache_in_a_reduction_is_not_read_by_its_epilogue():
 def test_a_prefetch_goes_when_its_tensor_leaves_the_kernel():
     steps = EXAMPLES["prefetch"]().prefetch("y", "x", at="i").cache_read("y", "x")
     assert "prefetch" not in codegen.emit(steps._plan.program, "c", steps)
+
+
+def test_a_cache_of_gathered_padding_reads_no_index_past_the_tail():
+    x, at = refimpl.placeholder("x", (3,)), refimpl.placeholder("at", (3,), "int64")
+    program = refimpl.Program("f", [x, at], {"y": ops.take(ops.pad(x, [(1, 0)], name="t"), at, axis=0)})
+    steps = codegen.schedule(program).inline("t").split("y", i=2).cache_read("y", "x", at="i_outer")
+    assert codegen.compile(program, "loops", steps)(np.float32([5, 6, 7]), np.int64([3, 0, 1])).tolist() == [
+        7,
+        0,
+        5,
+    ]
+
+
+def nested():
+    steps = start(lambda x: (t := ops.negative(x, name="t")) + ops.abs(t, name="u"), x=(4, 4))
+    return steps.compute_at("t", "u", "i").compute_at("u", "y", "i")
 
 
 def biased():
@@ -165,6 +181,7 @@ def centred():
         (lambda: centred().compute_at("t", "y", "i").split("y", i=2), "The loops that are free are 'j'"),
         (lambda: centred().use_fma("y"), "not a reduction. Those that are: 't'"),
         (lambda: biased().cache_read("y", "s", at="k_outer"), "only once the reduction has ended"),
+        (lambda: nested().cache_read("y", "t"), "'t' is computed further inside"),
         (lambda: joined().split_reduction("part", "k0"), "another reduction shares it"),
     ],
 )

@@ -119,7 +119,9 @@ def test_a_gpu_pass(monkeypatch):
     assert "race" in fault
 
 
-@pytest.mark.parametrize(("backend", "compiler"), [(on_cpu, "C"), (on_gpu, "C++")])
+@pytest.mark.parametrize(
+    ("backend", "compiler"), [(on_cpu, "C"), pytest.param(on_gpu, "C++", marks=pytest.mark.slow)]
+)
 def test_the_printer(monkeypatch, backend, compiler):
     monkeypatch.setitem(expressions._ARITHMETIC, "subtract", ("+", expressions.SUM))
     assert notes(backend())[0] == f"first wrong step: the printer and the {compiler} compiler"

@@ -66,7 +66,7 @@ def primitive(node: Prim, trips: Callable[[], Trips]) -> Scalar:
     op, lanes, operand = node.op, node.type.lanes, node.args[0].type
 
     def load(pointer: Pointer, *rest: Any) -> Vector:
-        *numbers, fill = rest if op.endswith("_part") else (*rest, ())
+        numbers, fill = (list(rest[:-1]), rest[-1]) if op.endswith("_part") else (list(rest), ())
         places = enumerate(_positions(op, lanes, pointer[1], numbers))
         return tuple(fill[lane] if at is None else pointer[0].read(at, trips()) for lane, at in places)
 
