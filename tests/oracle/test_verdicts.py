@@ -141,6 +141,7 @@ def test_a_running_mean_and_a_float32_erf_pass_by_default():
 def test_the_exact_result_is_within_every_bound(profile):
     # Here the results are unspecified, or zeros with some room around them.
     vague = ["mean_of_nothing_float32", "cumulative_prod_rows_int8", "log_softmax_unit_axis_float32"]
+    vague += ["resize_antialiased_float64"]  # whose positions a library may compute in float32
     reports = {each.name: refimpl.check(Reference(), each, profile=profile) for each in sample_programs()}
     others = {name: report.verdict for name, report in reports.items() if not report.ok}
     assert others == dict.fromkeys(vague if profile == "default" else [], "inconclusive")

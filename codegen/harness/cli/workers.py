@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any
@@ -54,7 +54,7 @@ commands = click.option(
 )
 
 
-def timeout(default: float) -> Any:
+def timeout(default: float) -> Callable[[Callable[..., None]], Callable[..., None]]:
     text = f"The time limit of each preparation and each run. By default, {default:g}."
     return click.option(
         "--timeout", type=float, default=default, metavar="SECONDS", callback=_seconds, help=text

@@ -36,6 +36,8 @@ class Worker:
     reads_onnx: bool
     fixed: bool
     versions: dict[str, str]
+    _current: tuple[str, Any] | None  # the request that the process is prepared for
+    _stop: "weakref.finalize[..., Worker]"
 
     def __init__(
         self,
@@ -84,7 +86,7 @@ class Worker:
         return run
 
     def _start(self) -> None:
-        self._current: tuple[str, Any] | None = None
+        self._current = None
         self._pipe, theirs = Pipe()
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         with theirs:
