@@ -115,6 +115,14 @@ def _nearby(x: Array, tables: Sequence[Taps]) -> Array:
     return _mixed(x, tables, np.ones_like)
 
 
+def _near_no_number(x: Array, **attrs: Any) -> Array:
+    """Libraries differ on whether a weight of 0 reads its element, on either side of a place."""
+    tables, marked = _tables(x.shape, **attrs), wide(~np.isfinite(x))
+    for axis in (taps.line.axis for taps in tables):
+        marked = marked + np.take(marked, np.minimum(np.arange(x.shape[axis]) + 1, x.shape[axis] - 1), axis)
+    return np.asarray(_nearby(marked, tables) > 0)
+
+
 def _slips(on: Arithmetic, x: Array, tables: Sequence[Taps]) -> Array | float:
     """The error of libraries that work out places and weights in float32, whatever the dtype."""
     slip = sum(4 * taps.line.size / float(taps.line.stretch) + 16 for taps in tables)
@@ -159,5 +167,5 @@ define(
         ),
         Case("empty", (0, 3), scales=(1, 2), mode="cubic"),
     ],
-    unspecified=lambda x, **attrs: _nearby(wide(~np.isfinite(x)), _tables(x.shape, **attrs)) > 0,
+    unspecified=_near_no_number,
 )

@@ -110,8 +110,9 @@ def _accumulated(step: Step, operands: Sequence[Span], span: Span) -> Span:
         if value.node and isinstance(model := record_of(value.node.op).model, Summation):
             terms, factors = licences.sum_size(value.node, model)
             start, low, high = wide(other.high), wide(span.low), wide(span.high)
-            rounds = (factors == 2) & np.isfinite(start) & ((start % 1 != 0) | (low % 1 != 0) | (low < high))
-            error = np.where(rounds, (terms + 1) * step.arithmetic.format.unit * np.abs(start), 0.0)
+            slip = step.arithmetic.format.unit * np.abs(start)
+            whole = (start % 1 == 0) & (low % 1 == 0) & (low == high) & (slip < 1)  # so every order is exact
+            error = np.where((factors == 2) & np.isfinite(start) & ~whole, (terms + 1) * slip, 0.0)
             span = around(low, high, error, step.dtype).freed(span.unknown) if error.any() else span
     return span
 

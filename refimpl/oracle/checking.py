@@ -20,6 +20,7 @@ from refimpl.oracle.backends.protocol import Run, as_array, brief, results_of
 from refimpl.oracle.expectations import Expectation, is_deep, require_memory
 from refimpl.oracle.hearings import Hearing
 from refimpl.oracle.inputs import Trial, trials
+from refimpl.oracle.leeway import may_trap
 from refimpl.oracle.licences import matters
 from refimpl.oracle.profiles import LICENCES, Profile, as_profile
 from refimpl.oracle.reports import Report
@@ -140,7 +141,10 @@ def _hear(hearing: Hearing, run: Run, drawn: Iterable[Trial]) -> _Outcome:
             declined = error
             continue
         except Exception as error:
-            return _Outcome(hearing.failure(error, trial))
+            if hearing.profile.every_edge or not may_trap(hearing.program, trial.inputs):
+                return _Outcome(hearing.failure(error, trial))
+            hearing.notes.append(f"unspecified, and no failure: it stops at a division ({trial.label})")
+            continue
         if len(results) != len(names):
             counts = f"the backend gave {len(results)} result(s), but the program has {len(names)}"
             return _Outcome(hearing.report("wrong", f"{counts}: {', '.join(map(repr, names))}", trial))

@@ -1,13 +1,15 @@
-"""Where our reading of an ONNX op as several of ours is only one of the right ones, what the others give."""
+"""What other backends may do where our reading of an ONNX op is only one of the right ones."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from refimpl.exact.rounding import FORMATS, wide
-from refimpl.graph import Node
+from refimpl.graph import Array, Node, Program
+from refimpl.graph.custom import expanded
+from refimpl.ops.evaluation import evaluate_node, interpret, record_of
 from refimpl.oracle.spans import Span, around
 
 # For each level of a fast transform: Bluestein's method takes three, and a butterfly errs by under 7 units.
@@ -43,3 +45,19 @@ def result(node: Node, span: Span) -> Span:
         span = replace(span, low=np.minimum(span.low, most), high=np.maximum(span.high, -most))
     adds = node.origin.op == "Einsum"  # a product that has nothing to be added to may be added to 0
     return span.with_either_zero() if adds else span
+
+
+def may_trap(program: Program, inputs: Mapping[str, Array]) -> bool:
+    """Whether an integer division meets a case that ONNX leaves open, at which a backend may stop."""
+    program, met = expanded(program), []
+    divisions = {n for n in program.nodes if record_of(n.op).traps and n.outputs[0].dtype not in FORMATS}
+
+    def apply(node: Node, arrays: list[Array]) -> Sequence[Array]:
+        if node in divisions and (unspecified := record_of(node.op).unspecified):
+            with np.errstate(all="ignore"):
+                met.append(np.any(unspecified(*arrays, **node.attrs)))
+        return evaluate_node(node, arrays)
+
+    if divisions:
+        interpret(program, inputs, np.asarray, apply)
+    return any(met)

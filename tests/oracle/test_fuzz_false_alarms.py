@@ -67,3 +67,16 @@ def test_two_overflows_need_not_make_a_nan():
     for big, wrong in [(1e300, False), (np.inf, True)]:
         inputs = {"a": np.array([big, big]), "b": np.array([1e137, -1e32])}
         assert (refimpl.compare(program, inputs, {"y": np.array(np.inf)}).verdict == "wrong") == wrong
+
+
+def test_a_backend_may_stop_at_an_integer_division_by_zero():
+    program = refimpl.load(model("(int32[1] a) => (y) { t = Sub (a, a) u = Max (t, a) y = Div (a, u) }"))
+
+    def stops(a):
+        raise ZeroDivisionError
+
+    def verdict(a, profile):
+        return refimpl.check(stops, program, inputs={"a": np.int32([a])}, profile=profile).verdict
+
+    assert verdict(-3, "default") == "inconclusive"
+    assert verdict(-3, "strict") == verdict(3, "default") == "crashed"

@@ -78,10 +78,8 @@ class Sketch:
         program = load(model, inputs=pinned)
         for info, value in zip(model.graph.output, program.outputs, strict=True):
             info.type.CopyFrom(type_of(value))
-        if standard and not is_standard(model):
-            raise Error("ONNX's checker refuses it.")
-        if standard and not _keeps_scalars(model, program):
-            raise Error("ONNX wants a scalar there.")
+        if standard and not (_is_standard(model) and _keeps_to_the_text(model, program)):
+            raise Error("it is not valid ONNX.")
         program.source = lambda: model
         program.pinned |= pinned
         return program
@@ -109,7 +107,7 @@ class Sketch:
         return model, pinned
 
 
-def is_standard(model: ModelProto) -> bool:
+def _is_standard(model: ModelProto) -> bool:
     """Whether it has only ONNX's own ops, and ONNX agrees on their operands, attributes and results."""
     try:
         checker.check_model(model, full_check=True)
@@ -118,13 +116,15 @@ def is_standard(model: ModelProto) -> bool:
     return not any(node.domain for node in model.graph.node)
 
 
-def _keeps_scalars(model: ModelProto, program: Program) -> bool:
-    """ONNX says only in words that an operand must be a scalar, and the importer takes others too."""
-    values = (value for node in program.nodes for value in node.inputs)
-    tensors = {value.name for value in values if value.ndim}
+def _keeps_to_the_text(model: ModelProto, program: Program) -> bool:
+    """The rules on shapes that ONNX has only in words, and on which the importer does not insist."""
+    shapes = {value.name: value.shape for node in program.nodes for value in node.inputs}
+    opset = model.opset_import[0].version
     for node in model.graph.node:
-        places = _scalar_places(node.op_type, model.opset_import[0].version)
-        if any(name in tensors for at, name in enumerate(node.input) if at in places):
+        given = [shapes.get(name, ()) for name in node.input]
+        if any(shape and at in _scalar_places(node.op_type, opset) for at, shape in enumerate(given)):
+            return False
+        if opset < 8 and node.op_type in ("Sum", "Mean", "Max", "Min") and len(set(given)) > 1:
             return False
     return True
 
