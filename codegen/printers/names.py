@@ -55,10 +55,10 @@ _LIBRARY = """
     \\w+_(unlocked|np) str[a-z]+_[lr] f(d|re|mem)?open(64|cookie)? f(seek|tell)o(64)? f[gs]etpos(64)? fileno
     f(try|un)?lockfile fcloseall clearerr ctermid cuserid explicit_bzero getdelim obstack_v?printf
     open_memstream renameat2? set(v|line)?buf(fer)? te?mp(nam|file)(64|_r)? ungetc va_[a-z]+
-    (hto[bl]e\\d+|[bl]e\\d+toh) offsetof assert_perror \\w+_r [a-z]+[0-9a-z]*_l clock_[a-z]+ cyl_bessel_i[01]f?
+    (hto[bl]e\\d+|[bl]e\\d+toh) offsetof assert_perror \\w+_r [a-z][0-9a-z]*_l clock_[a-z]+
     (u?long(long)?|double)4_(16|32)a fd_(mask|set) getdate(_err)? libraryPropertyType
     str(to|from)[a-z]+(32|64|128)x? time(gm|local) tz(set|name) [dejlmns]?(rand|seed|cong)48
-    CUuuid a64l l64a dysize
+    cyl_bessel_i[01]f? CUuuid a64l l64a dysize
     arc4random\\w* canonicalize_file_name q?[efg]cvt get(loadavg|pt|subopt) (grant|unlock)pt (init|set)state
     isctype mb(len|stowcs|towc) wctomb mk[dos]*temps?(64)? nanosleep on_exit posix_[a-z]+ ptsname reallocarray
     rpmatch secure_getenv timer_(create|delete|[gs]ettime|getoverrun) timespec_[a-z]+ u_(char|int|long|short)

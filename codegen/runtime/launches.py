@@ -159,8 +159,8 @@ def _check_shape(launch: Launch, bounds: dict[str, int]) -> None:
                 raise Error(f"{start}: the {what} is {sizes}, but its {axis} must be from 1 to {limit}.")
     if len(launch.arguments) > _MAX_POINTERS:
         raise Error(
-            f"kernel {launch.kernel!r} takes {len(launch.arguments)} tensors, but CUDA allows {_MAX_POINTERS}. "
-            "Join its operands in several steps."
+            f"kernel {launch.kernel!r} takes {len(launch.arguments)} tensors, but CUDA allows "
+            f"{_MAX_POINTERS}. Join its operands in several steps."
         )
     threads, limit = math.prod(launch.block), min(bounds.get(launch.kernel, _MAX_THREADS), _MAX_THREADS)
     if threads > limit:

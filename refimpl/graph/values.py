@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from refimpl.errors import Error
+from refimpl.graph.budget import require
 from refimpl.graph.dtypes import Array, DType, Shape, as_dtype, type_text
 from refimpl.graph.shapes import Ints, as_int, as_shape
 
@@ -168,6 +169,7 @@ def constant(array: ArrayLike, dtype: DTypeLike | None = None, *, name: str | No
         data = np.asarray(array, None if dtype is None else as_dtype(dtype))
     except (TypeError, ValueError, OverflowError) as error:
         raise Error(f"cannot make a constant of this {type(array).__name__}: {error}") from None
+    require(data.nbytes, "a constant")
     owner: object = data
     while isinstance(owner, np.ndarray):
         owner = owner.base

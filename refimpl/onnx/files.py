@@ -16,6 +16,7 @@ from refimpl.errors import Error
 from refimpl.graph import Array
 from refimpl.graph.budget import keep
 from refimpl.graph.shapes import as_shape
+from refimpl.graph.values import printable
 from refimpl.onnx.streaming import read_apart
 from refimpl.onnx.tensors import DTYPES, FilePath, to_array
 
@@ -52,9 +53,9 @@ def _parse(data: bytes) -> ModelProto:
         raise Error("it has NUL characters, as UTF-16 and binary files do. Save it as UTF-8 text.")
     try:
         return onnx.parser.parse_model(text)
-    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
+    except (onnx.parser.ParseError, DecodeError, ValueError, IndexError, RuntimeError) as error:
         detail = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
-        lines = (line.strip()[:200] for line in detail.splitlines())
+        lines = (printable(line.strip()[:200]) for line in detail.splitlines())
         raise Error(f"it is not in ONNX's text form: {' '.join(lines)}") from None
 
 
@@ -76,8 +77,14 @@ def _reason(error: Exception) -> str:
 
 def _tensors(model: ModelProto) -> Iterator[TensorProto]:
     yield from model.graph.initializer
-    for nodes in (model.graph.node, *(function.node for function in model.functions)):
-        yield from (each.t for node in nodes for each in node.attribute if each.HasField("t"))
+    bodies = [model.graph.node, *(function.node for function in model.functions)]
+    for nodes in bodies:  # which grows by each branch
+        for each in (attribute for node in nodes for attribute in node.attribute):
+            if each.HasField("t"):
+                yield each.t
+            if each.HasField("g"):
+                yield from each.g.initializer
+                bodies.append(each.g.node)
 
 
 def _is_plain(tensor: TensorProto, raw: bytes) -> bool:

@@ -65,6 +65,8 @@ def _opened(model: FilePath | ModelProto) -> Iterator[tuple[ModelProto, dict[int
         yield proto, apart
     except Error as error:
         raise type(error)(f"{where}: {error}") from None
+    except RecursionError:
+        raise Unsupported(f"{where}: its branches and function calls nest too deeply.") from None
     except UnicodeDecodeError as error:
         raise Error(f"{where}: it is damaged: the name {error.object!r} is not UTF-8.") from None
 

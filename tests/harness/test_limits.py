@@ -124,6 +124,11 @@ def test_what_a_load_computes_adds_up(monkeypatch):
         refimpl.load(model)
 
 
+def test_a_view_that_would_be_copied():
+    with pytest.raises(refimpl.Unsupported, match="a constant needs about 4.0 PiB"):
+        ops.relu(np.broadcast_to(np.float32(1), 2**50))
+
+
 def test_padding_that_no_shape_shows():
     with pytest.raises(refimpl.Unsupported, match="past the budget"):
         ops.max_pool(np.ones((1, 1, 1), "float32"), 1, stride=2**50, padding=2**50)

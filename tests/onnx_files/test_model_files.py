@@ -233,3 +233,29 @@ def test_limits_on_functions():
 def test_a_tiny_file_that_declares_a_huge_tensor(graph, message):
     with pytest.raises(Error, match=message):
         refimpl.load(model(graph))
+
+
+def branches(depth, innermost):
+    head = "If <else_branch = e () => (o) { o = Neg (x) }, then_branch = b () => (o) { o = "
+    return head * depth + innermost + " }> (c)" * depth
+
+
+def test_branches_that_nest_too_deeply(tmp_path):
+    graph = f"(float x) => (y) <bool c = {{1}}> {{ y = {branches(60, 'Relu (x)')} }}"
+    (tmp_path / "m.onnxtxt").write_text(f'<ir_version: 10, opset_import: ["": 21]> g {graph}')
+    with pytest.raises(Error, match="not in ONNX's text form"):
+        refimpl.load(tmp_path / "m.onnxtxt")
+    calls = [f"local.F{at + 1} (x, c)" for at in range(50)] + ["Relu (x)"]
+    bodies = (
+        function(f"F{at} (x, c) => (y) {{ y = {branches(10, call)} }}") for at, call in enumerate(calls)
+    )
+    with pytest.raises(Unsupported, match="nest too deeply"):
+        refimpl.load(model("(float x) => (y) <bool c = {1}> { y = local.F0 (x, c) }", 21, "".join(bodies)))
+
+
+def test_external_data_of_a_branch(tmp_path):
+    proto = model(f"(float x) => (y) <bool c = {{1}}> {{ y = {branches(1, 'Add (x, w)')} }}")
+    proto.graph.node[0].attribute[1].g.initializer.append(onnx.numpy_helper.from_array(WEIGHTS, "w"))
+    onnx.save(proto, tmp_path / "m.onnx", save_as_external_data=True, location="m.data", size_threshold=0)
+    assert (tmp_path / "m.data").stat().st_size >= WEIGHTS.nbytes
+    assert np.array_equal(refimpl.load(tmp_path / "m.onnx").constants[0].data, WEIGHTS)
