@@ -287,8 +287,10 @@ def test_the_page_in_a_browser(browser, tmp_path):
         assert any("hidden[i, j] = relu(" in line for line in page.texts("#diff .added"))
         assert "temporary product: float32[12, 32]" in page.texts("#diff .removed")
         assert len(page.texts("#tile rect")) == 8 * 16
-        page.press("r", "p")
-        assert not page.texts("#diff .removed") and page.texts("#tile .later")
+        page.press("r")
+        assert not page.texts("#diff .removed")
+        playing = "document.getElementById('play').click(); return document.querySelectorAll('.later').length"
+        assert browser.execute_script(playing) == 8 * 16 - 1
         page.press("END")
         assert page.texts("#step-title") == page.texts("#step-list b")[-1:]
         browser.find_element("id", "previous").click()
@@ -299,7 +301,9 @@ def test_the_page_in_a_browser(browser, tmp_path):
         page.press("3")
         c, cuda = page.texts("#code .listing")
         assert "static void" in c and "__global__" in cuda and "softmax" in cuda
-        page.press("t", "1")
+        page.press("g")
+        assert not page.texts("nav .name")
+        page.press("g", "t", "1")
         assert "bind" in page.texts("#step-list b") and page.texts("#kernel") == [IMAGE]
         browser.refresh()
         assert "bind" in page.texts("#step-list b") and page.texts("#kernel") == [IMAGE]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 import codegen
-from codegen.harness.cli import options, workers
+from codegen.harness.cli import options
 from refimpl.errors import Error
 
 if TYPE_CHECKING:
@@ -37,7 +37,13 @@ if TYPE_CHECKING:
     "--backend", default="c", metavar="NAME", help="What to run and judge: c (the default), or as for check."
 )
 @click.option("--no-run", is_flag=True, help="Show the steps alone. Nothing is compiled, run or judged.")
-@workers.timeout(600)
+@click.option(
+    "--timeout",
+    type=click.IntRange(1, 10**6),
+    default=600,
+    metavar="SECONDS",
+    help="The time limit for running and judging. By default, 600.",
+)
 @options.allow
 def command(
     model: Path,
@@ -51,7 +57,7 @@ def command(
     seed: int,
     backend: str,
     no_run: bool,
-    timeout: float,
+    timeout: int,
     allow: tuple[str, ...],
 ) -> None:
     """Show each step from MODEL to its kernels, and then their time and their error against the bound."""
@@ -67,7 +73,8 @@ def command(
     runner = None if no_run else resolve(backend)
     own = runner.target.removesuffix("-emulated") if isinstance(runner, Compiled) else ""
     builds, notes = {target: _build(program, target, schedule, cpu)}, []
-    for other in {"c", "cuda"} - {target} if output else {own} & {"c", "cuda"} - {target}:
+    other = "cuda" if target == "c" else "c"
+    if output or other == own:
         try:
             builds[other] = _build(program, other, schedule, cpu)
         except Error as error:

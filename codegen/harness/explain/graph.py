@@ -4,6 +4,8 @@ Rows come in the order in which they run, grouped by kernel. A node that is inli
 """
 
 import itertools
+import posixpath
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -34,6 +36,15 @@ class Row:
 class Group:
     call: int | None  # None for rows outside any kernel
     rows: list[Row]
+
+    @property
+    def scope(self) -> str:
+        """The start that its names share, if they are paths, as exporters make them."""
+        names = [row.name for row in self.rows if row.kind == "op"]
+        if not names or not all(re.fullmatch(r"(/[\w.]+)+", name) for name in names):
+            return ""
+        shared = posixpath.commonpath([posixpath.dirname(name) for name in names])
+        return "" if shared == "/" else f"{shared}/"
 
 
 @dataclass(frozen=True)

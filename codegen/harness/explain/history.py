@@ -49,8 +49,8 @@ class _Moment:
 
     directive: Directive | None
     plan: Plan
-    touched: frozenset[str]
-    removed: frozenset[str]
+    touched: set[str]
+    removed: set[str]
 
 
 def _about(function: Callable[..., Any]) -> str:
@@ -64,14 +64,11 @@ class Replay:
     def __init__(self, final: Plan, given: int) -> None:
         self.given = given
         plan = Plan(final.program, final.machine)
-        stages = {name: plan[name] for name in plan.names}
-        self.moments = [_Moment(None, plan, frozenset(stages), frozenset())]
+        self.moments = [_Moment(None, plan, set(plan.names), set())]
         for each in final.directives:
-            plan, before = plan.copy(), stages
+            plan, before = plan.copy(), plan
             DIRECTIVES[each.name](plan, *each.args, **each.keywords)
-            stages = {name: plan[name] for name in plan.names}
-            touched = frozenset(name for name, stage in stages.items() if before.get(name) is not stage)
-            self.moments.append(_Moment(each, plan, touched, frozenset(before.keys() - stages.keys())))
+            self.moments.append(_Moment(each, plan, *plan.changes_since(before)))
 
     def _lineage(self, root: str) -> list[tuple[_Moment, list[Stage]]]:
         """The moments that changed a kernel, each with the stages that were to become part of it.

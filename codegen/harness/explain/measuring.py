@@ -65,7 +65,8 @@ def _measure(name: str, backend: Backend, build: Build, given: Mapping[str, Arra
     report, trial = None, first
     if not is_deep(program):
         report = refimpl.check(backend, program, inputs=given, seed=seed)
-        trial = first if report.inputs is None else Trial(report.tried[-1], dict(report.inputs), "given")
+        if report.inputs is not None and len(report.tried) > 1:
+            trial = Trial(report.tried[-1], dict(report.inputs), "probe")
     own, outputs = _judged(program, hearing, run, trial)
     if report is None and own.verdict == "wrong":
         report = refimpl.check(backend, program, inputs=first.inputs)  # which looks for the node at fault

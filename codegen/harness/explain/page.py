@@ -79,6 +79,7 @@ class _Data:
                 "name": call.name,
                 "code": call.code,
                 "ops": [node.op for node in call.nodes],
+                "isCheck": not call.writes,
                 "time": times[at] if times else None,
                 "others": _counterparts(call, build, other) if other else [],
             }
@@ -94,10 +95,10 @@ class _Data:
 
 
 def _brief(directive: Directive) -> str:
-    """Its arguments, without the stage if there are others."""
+    """Its arguments, without the stage if there are others, and with only the last part of a path."""
     keywords = [f"{key}={value}" for key, value in directive.keywords.items()]
     words = [*map(str, directive.args), *keywords]
-    return " ".join(words[1:] or words)
+    return " ".join(word.rpartition("/")[2] for word in words[1:] or words)
 
 
 def _counterparts(call: Call, build: Build, other: Build) -> list[int]:

@@ -24,4 +24,6 @@ def counted(count: int, noun: str) -> str:
 
 def printable(text: str) -> str:
     """With escapes in place of control characters, but for line ends."""
+    if text.isprintable():
+        return text
     return "".join(x if x.isprintable() or x == "\n" else ascii(x)[1:-1] for x in text)

@@ -37,7 +37,6 @@ function select(change) {
   if (state.view === "steps") showStep(code);
   if (state.view === "stages") showStages(code);
   if (state.view === "code") showCode(call);
-  history.replaceState(null, "", `#${build.target}/${state.call + 1}/${state.view}/${state.step}`);
 }
 
 function showGraph() {
@@ -112,13 +111,12 @@ function showTile(tile) {
   if (!tile) return;
   const [down, across] = tile.axes;
   const corner = tile.shape.map((_, axis) => ({ [down]: `:${drawnTile.rows}`, [across]: `:${tile.columns}` })[axis] ?? 0);
-  const atOnce = tile.loops.some(([, , kind]) => /vector|thread/.test(kind));
+  const has = (word) => tile.loops.some(([, , kind]) => kind.startsWith(word));
+  const atOnce = has("thread") ? "block of threads" : has("vector") && "vector";
+  one("tile-tensor").textContent = `${texts[tile.tensor]}[${corner.join(", ")}]`;
   one("tile-picture").replaceChildren(drawnTile.picture);
   one("tile-about").replaceChildren(
-    "When each element of ",
-    element("code", "", `${texts[tile.tensor]}[${corner.join(", ")}]`),
-    ` is first ${tile.written ? "worked on" : "read"}, from dark to light.`,
-    atOnce ? " Lanes and GPU threads take theirs at once." : "",
+    `${tile.written ? "Computed" : "Read"} from dark to light${atOnce ? `, a ${atOnce} at a time` : ""}.`,
     tile.mark ? ` Outlined: ${tile.mark}.` : "",
   );
   const loops = tile.loops.map(([name, extent, kind, role]) => {
@@ -190,6 +188,7 @@ const KEYS = {
   t: () => switchTo((state.build + 1) % builds.length),
   r: toggleRemoved,
   p: play,
+  g: () => document.body.classList.toggle("wide"),
   d: toggleTheme,
   "?": () => one("keys").showModal(),
   ...Object.fromEntries(VIEWS.map((view, at) => [at + 1, () => select({ view })])),
@@ -229,13 +228,21 @@ onClick("#help", KEYS["?"]);
 function followAddress() {
   const [target, call, view, step] = location.hash.slice(1).split("/");
   const failed = document.querySelector(".verdict:is(.wrong, .crashed, .timeout)");
+  const build = Math.max(builds.findIndex((each) => each.target === target), 0);
   select({
-    build: Math.max(builds.findIndex((build) => build.target === target), 0),
-    call: parseInt(call) - 1,
+    build,
+    call: call ? parseInt(call) - 1 : builds[build].calls.findIndex((each) => !each.isCheck),
     view: VIEWS.includes(view) ? view : failed ? "results" : "steps",
     step: parseInt(step),
   });
 }
 
+// Not at each step, as browsers limit how often the address may change, and a key may be held down.
+function keepAddress() {
+  history.replaceState(null, "", `#${builds[state.build].target}/${state.call + 1}/${state.view}/${state.step}`);
+}
+
+addEventListener("keyup", keepAddress);
+addEventListener("click", keepAddress);
 addEventListener("hashchange", followAddress);
 followAddress();

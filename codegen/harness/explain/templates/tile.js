@@ -47,7 +47,7 @@ function drawTile(tile) {
   const { columns } = tile;
   const turns = unpacked(tile.turns);
   const rows = turns.length / columns;
-  const [width, height] = [Math.min(32, 512 / columns), Math.min(26, 192 / rows)];
+  const [width, height] = [Math.min(32, 448 / columns), Math.min(26, 192 / rows)];
   const pieces = piecesOf(turns, columns).sort((one, other) => one.turn - other.turn);
   const count = pieces.at(-1).turn + 1;
   const centre = (piece) => [(piece.column + piece.length / 2) * width, (piece.row + 0.5) * height];
