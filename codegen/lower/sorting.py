@@ -12,6 +12,7 @@ from codegen.ir.writer import Writer
 from codegen.lower.lowering import At, Lowering, Tensor, counters, spliced, type_of
 
 RADIX_BITS = 8
+MIN_CHUNK = 4
 RANKED_VECTORS = 12  # up to this many vectors of keys, comparing all pairs beats the radix passes
 
 
@@ -84,7 +85,9 @@ def by_heap(sort: Sort) -> None:
 def by_radix(sort: Sort) -> None:
     # Chunks of this size balance the work of finding the bound against that of opening about k of them.
     chunk = max(sort.lanes, 2 ** round(math.log2(2 * sort.length / sort.k) / 2))
-    firsts = _chunk_firsts(sort, chunk) if sort.length >= 2 * sort.k * chunk else None
+    while chunk >= MIN_CHUNK and sort.length < 2 * sort.k * chunk:
+        chunk //= 2
+    firsts = _chunk_firsts(sort, chunk) if chunk >= MIN_CHUNK else None
     room = 2 * sort.k * chunk if firsts else sort.length
     ranked = RANKED_VECTORS * sort.lanes
     with sort.to.routine(sort.order.name, sort.loops) as code:
