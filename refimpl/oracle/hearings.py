@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from refimpl.errors import Unsupported
+from refimpl.errors import Error, Unsupported
 from refimpl.graph import Array, Program
 from refimpl.graph.dtypes import type_text
 from refimpl.ops.evaluation import evaluate
-from refimpl.oracle.backends import Crashed, TimedOut
 from refimpl.oracle.bounds import MARGIN
 from refimpl.oracle.expectations import Expectation, expect
 from refimpl.oracle.inputs import Trial
@@ -89,7 +88,7 @@ class Hearing:
         if isinstance(error, Unsupported):
             return self.report("unsupported", str(error))
         verdict: Verdict = "timeout" if isinstance(error, TimeoutError) else "crashed"
-        kind = "" if isinstance(error, Crashed | TimedOut) else f"{type(error).__name__}: "
+        kind = "" if isinstance(error, Error) else f"{type(error).__name__}: "
         return self.report(verdict, f"{kind}{error}", trial)
 
     def report(
