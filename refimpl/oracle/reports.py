@@ -109,7 +109,7 @@ def _pattern(places: Array, got: Array, wrong: Array) -> str:
         shared.append("are NaN")
     elif not np.any(got[wrong]):
         shared.append("are zero")
-    return f"all {len(places)} {' and '.join(shared)}" if shared else ""
+    return f"all {len(places)} {' and '.join(shared).replace('and lie', 'and')}" if shared else ""
 
 
 @dataclass(frozen=True)

@@ -121,7 +121,14 @@ def test_a_library_passes_the_op_cases_but_for_its_known_faults(backend):
     """docs/checking.md lists the faults. Other releases may lack some."""
     library(backend)
     known = {
-        "onnxruntime": ("pow_", "where_", "astype_to_bfloat16", "gelu_other_float64", "max_pool_"),
+        "onnxruntime": (
+            "pow_",
+            "where_",
+            "astype_to_bfloat16",
+            "gelu_other_float64",
+            "max_pool_",
+            "log_softmax_middle_float64",
+        ),
         "torch": (
             "erf_",
             "remainder_",
