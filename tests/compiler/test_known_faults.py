@@ -123,6 +123,14 @@ KINDS = {
         ("y = MatMul (a, b)", [np.ones((0, 1, 3), "f4"), np.ones((1, 3, 2), "f4")], np.ones((0, 1, 2))),
         ("y = ReduceSum (a, b)", [np.ones((0, 3), "f4"), [-2]], [[0.0] * 3]),
     ],
+    "one row that spans several axes, and is read twice": [
+        ("y = ReduceLogSumExp (a)", [i4([[9, 0], [9, 9]])], [[10]]),
+        (
+            "y = MeanVarianceNormalization <axes = [1, 2]> (a)",
+            [f4([[[1, 5], [5, 1]]])],
+            [[[-1.0, 1], [1, -1]]],
+        ),
+    ],
     "indices from the end, and ends beyond it": [
         ("y = Gather (a, b)", [i4([7, 8, 9]), i4([-3, -1])], [7, 9]),
         (
@@ -179,3 +187,10 @@ def test_a_gpu_kernel_holds_a_row_that_spans_several_axes():
     centred = x - refimpl.ops.mean(x, (1, 2), keepdims=True)
     program = refimpl.Program("p", [x], {"y": centred / refimpl.ops.max(centred, (1, 2), keepdims=True)})
     assert refimpl.check("cuda-emulated", program).ok
+
+
+def test_a_grouped_product_shares_its_loops_with_an_operand():
+    x = refimpl.placeholder("x", (2, 2, 2, 2, 4), "float32")
+    image = refimpl.ops.reshape(refimpl.ops.sum(x, -1), (1, 4, 2, 2))
+    y = refimpl.ops.conv(image, w := refimpl.placeholder("w", (2, 2, 1, 1), "float32"), groups=2)
+    assert refimpl.check("c", refimpl.Program("p", [x, w], {"y": y})).ok

@@ -36,6 +36,8 @@ def tune(plan: Plan) -> None:
     for name in plan.names:
         layout.choose_layout(plan, name)
         _in_storage_order(plan, name)
+    # Asked now: an operand that is stored in shared loops loses their indices, and then looks reused.
+    products = {name for name in plan.names if sides(plan[name])}
     for name in reversed(plan.names):
         stage = plan[name]
         few_would_do = work(plan, stage) < cpu_loops.PARALLEL_WORK
@@ -43,6 +45,6 @@ def tune(plan: Plan) -> None:
             plan, name, 2 if few_would_do else 8, native_lanes(plan, stage), plan.machine.l1_bytes
         )
     for name in reversed(plan.names):
-        (cpu_contractions.contraction if sides(plan[name]) else cpu_loops.schedule)(plan, name)
+        (cpu_contractions.contraction if name in products else cpu_loops.schedule)(plan, name)
     for name in plan.names:
         _fetch_next_row(plan, plan[name])
