@@ -17,7 +17,6 @@ pytestmark = pytest.mark.slow  # onnx takes seconds to generate them
 # The cases whose stored values differ from ours by more than their tolerance. Each must still differ.
 DIFFERENT = {
     "attention_.*(causal|padded_kv)_(bf16|fp16)": "16-bit steps end up to 2 ULP away; ours nearer the truth",
-    "celu_bfloat16_expanded": "the same",
     "logsoftmax_small_log_probability.*_expanded": "log(sum(exp)) step by step loses a result near 0",
     "dft_inverse": "the stored value has rounding noise where the result is 0",
     "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "the stored divisor counts "

@@ -14,7 +14,7 @@ import codegen
 import refimpl
 from tests.compiler.test_samples import WAYS, side_by_side
 from tests.onnx_files.models import onnx_runtime
-from tests.onnx_files.random_nodes import KINDS, nodes
+from tests.onnx_files.random_nodes import KINDS, Drawn, nodes
 
 
 def runtime(node, operands=None, without=(), **attrs):
@@ -24,7 +24,7 @@ def runtime(node, operands=None, without=(), **attrs):
 
 
 def with_explicit_padding(node):
-    """SAME pads to ceil(size / stride) windows, dilation counted. With any auto_pad, ceil_mode is idle."""
+    """SAME pads to ceil(size / stride) windows, dilation counted, and never crops. ceil_mode is idle."""
     (x, *others), attrs, widths = node.operands, node.attrs, [(0, 0)] * 2
     for size, *each in zip(
         x.shape[2:], *map(attrs.get, ("kernel_shape", "strides", "dilations")), strict=True
@@ -69,11 +69,19 @@ def expected(node, ours):
         if attrs.get("auto_pad", "").startswith("SAME") and "output_shape" not in attrs:
             # SAME gives size × stride, even if the kernel is shorter than the stride.
             return runtime(node, output_shape=np.multiply(x.shape[2:], attrs["strides"]).tolist())
-    elif "auto_pad" in attrs and (max(attrs["dilations"]) > 1 or attrs.get("ceil_mode")):
-        return with_explicit_padding(node)
+    elif "auto_pad" in attrs:
+        skips = np.greater(attrs["strides"], attrs["kernel_shape"]).any()
+        if skips or max(attrs["dilations"]) > 1 or attrs.get("ceil_mode"):
+            return with_explicit_padding(node)
+    if node.opset <= 10 and x.shape == ours[0].shape:  # a scale moves the places even if the size stays
+        modern = attrs | {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        node = Drawn("Resize", [x, None, node.operands[1]], modern)
     if node.op == "Resize" and np.equal(x.shape[2:], ours[0].shape[2:]).any() and node.opset > 10:
-        # The formulas for the places hold on an axis that keeps its size too.
-        return ReferenceEvaluator(node.model).run(None, node.inputs)
+        # The formulas for the places hold on an axis that keeps its size too. onnx.reference follows them,
+        # but takes the wrong neighbours where a symmetric place is whole and its rounding errors hide that.
+        symmetric = node.attrs["coordinate_transformation_mode"] == "half_pixel_symmetric"
+        if not (symmetric and 1 in (node.operands[2] or ())):
+            return ReferenceEvaluator(node.model).run(None, node.inputs)
     if has_ties_to_reflect(node):  # a place is reflected, and then rounded
         return by_pytorch(node)
     if node.op == "Pad" and attrs["mode"] == "reflect" and max(node.operands[1]) >= min(x.shape) - 1:
