@@ -125,7 +125,7 @@ def test_what_a_load_computes_adds_up(monkeypatch):
 
 
 def test_a_view_that_would_be_copied():
-    with pytest.raises(refimpl.Unsupported, match="a constant needs about 4.0 PiB"):
+    with pytest.raises(refimpl.Unsupported, match=r"a constant needs about 4\.0 PiB"):
         ops.relu(np.broadcast_to(np.float32(1), 2**50))
 
 
@@ -209,7 +209,10 @@ LINKS = {
 }
 
 
-@pytest.mark.parametrize(("kind", "length"), [("fusing", 100), ("not fusing", 20), ("shuffling", 20)])
+@pytest.mark.parametrize(
+    ("kind", "length"),
+    [pytest.param("fusing", 100, marks=pytest.mark.slow), ("not fusing", 20), ("shuffling", 20)],
+)
 def test_work_grows_in_step_with_a_chain(kind, length):
     def work(length):
         subject = program("chain", lambda x: functools.reduce(LINKS[kind], range(length), x), (6, 10))
@@ -219,6 +222,7 @@ def test_work_grows_in_step_with_a_chain(kind, length):
     assert work(3 * length) < 3.6 * work(length)
 
 
+@pytest.mark.slow
 def test_no_step_recurses_along_a_chain():
     subject = program("chain", lambda x: functools.reduce(lambda y, _: ops.flip(y), range(1500), x), (3,))
     refimpl.assert_matches("c", refimpl.load(refimpl.to_onnx(subject)))
