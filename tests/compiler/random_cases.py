@@ -242,6 +242,9 @@ class Walk:
                 self.share(stage, self.rng.choice([host, plan.root(host)]).name)
         for _ in range(self.rng.randint(4, 12) * min(len(self.steps.stages), 3)):
             self.step()
+        for stage in self.steps.stages:
+            if self.rng.random() < 0.4:
+                self.attempt("use_fma", stage)
 
 
 @dataclass
