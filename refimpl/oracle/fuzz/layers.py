@@ -44,7 +44,7 @@ def _resize(op: str, draw: Draw) -> Call:
     sizes = [*x.shape[:2], *(draw.random.randint(1, 2 * size + 1) for size in x.shape[2:])]
     mode = draw.pick("nearest", *["linear", *["cubic"] * modern] * (x.dtype in FLOATS))
     settings: dict[str, Any] = (
-        {"sizes": sizes} if modern and draw.chance(0.5) else {"scales": np.float32(scales)}
+        {"sizes": sizes} if modern and draw.chance(0.5) else {"scales": np.array(scales, np.float32)}
     )
     settings |= {
         "coordinate_transformation_mode": draw.maybe(draw.pick(*_PLACES)),

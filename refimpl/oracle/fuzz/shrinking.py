@@ -53,8 +53,8 @@ class Shrinker:
                 start: int | None = 0
                 while start is not None:  # after a success, go on from the same place in the new candidates
                     rest = itertools.islice(enumerate(way(self.failure.sketch)), start, None)
-                    rest = itertools.takewhile(lambda _: not self._spent(), rest)
-                    start = next((at for at, sketch in rest if self._takes(sketch, alike)), None)
+                    afforded = itertools.takewhile(lambda _: not self._spent(), rest)
+                    start = next((at for at, sketch in afforded if self._takes(sketch, alike)), None)
 
     def _spent(self) -> bool:
         hangs = sum(report.verdict == "timeout" for report in self._reports.values())

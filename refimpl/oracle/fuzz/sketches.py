@@ -88,7 +88,7 @@ class Sketch:
         opsets = [helper.make_opsetid("", self.opset)]
         oldest = max(helper.find_min_ir_version_for(opsets), 4)  # before it, initializers had to be inputs
         model = ModelProto(ir_version=oldest, opset_import=opsets)
-        graph, leaves, pinned = model.graph, dict(self.leaves), {}
+        graph, leaves, pinned = model.graph, dict(self.leaves), dict[str, Array]()
         graph.name = "case"
         for step in self.steps:
             node, held = _node(step, self.opset)
