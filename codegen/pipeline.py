@@ -114,7 +114,7 @@ class Lowered:
         )
 
     def _constant(self, buffer: Buffer, values: dict[str, Array]) -> Array:
-        copy = self.plan.packed.get(buffer)
+        copy = self.plan.packed.get(buffer.name)
         if copy is None:
             return values[buffer.name]
         source = copy.reads[0].buffer

@@ -62,7 +62,7 @@ class Plan:
         self.program, self.machine, self.tensors = program, machine, Tensors(program)
         self.directives: list[Directive] = []
         self.faults: list[str] = []
-        self.packed: dict[Buffer, Stage] = {}  # constants that are rearranged at build time, and how
+        self.packed: dict[str, Stage] = {}  # constants that are rearranged at build time, and how
         self.lowered: dict[str, tuple[int, list[Stage]]] = {}  # by a node's first result: as first written
         self._stages: dict[str, tuple[Rank, Stage]] = {}
         self._readers: dict[Buffer, frozenset[str]] = {}

@@ -132,7 +132,7 @@ def _one_read(verb: str, stage: Stage, tensor: str, first: bool = False) -> Load
 
 def cache_name(plan: Plan, stage: str, tensor: str, role: str = "cache") -> str:
     name = f"{tensor}_{role}"
-    while plan.is_taken(name) or any(buffer.name == name for buffer in plan.packed):
+    while plan.is_taken(name) or name in plan.packed:
         name = f"{stage}_{name}"
     return name
 
@@ -211,7 +211,7 @@ def cache_read(plan: Plan, stage: str, tensor: str, /, at: str | None = None, sc
         name, loops, (Store(buffer, tuple(x.at for x in loops), value),), computed_at=place, stored_at=place
     )
     if fixed:
-        plan.packed[buffer] = copy
+        plan.packed[buffer.name] = copy
     else:
         plan.put(copy, plan.rank_before(stage))
     cached = buffer[tuple(loop.at for loop in used)]
