@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 
 from codegen.ir import index
 from codegen.ir.expr import Address, Affine, Buffer, Const, Expr, Guard, Load, Named, Operand, Prim, Var
@@ -187,48 +188,48 @@ def rebuilt(node: Expr, children: Sequence[Expr]) -> Expr:
     return Prim(node.op, tuple(children), node.type)
 
 
+# The three walks are no closures: one that calls itself is a cycle, and would leave all that it has seen to
+# the garbage collector, which then takes half of a long program's time.
+
+
+def _rewritten(rule: Rule, skip: Callable[[Expr], bool], done: dict[Expr, Expr], node: Expr) -> Expr:
+    if node not in done:
+        if skip(node):
+            return node
+        children = tuple([_rewritten(rule, skip, done, child) for child in node.children])
+        done[node] = rule(node if children == node.children else rebuilt(node, children))
+    return done[node]
+
+
 def rewriter(rule: Rule, skip: Callable[[Expr], bool] = lambda _: False) -> Rule:
     """A function that applies a rule to each node of an expression, children first, and each node once."""
-    done: dict[Expr, Expr] = {}
+    return partial(_rewritten, rule, skip, {})
 
-    def visit(node: Expr) -> Expr:
-        if node not in done:
-            if skip(node):
-                return node
-            children = tuple([visit(child) for child in node.children])
-            done[node] = rule(node if children == node.children else rebuilt(node, children))
-        return done[node]
 
-    return visit
+def _substituted(values: Mapping[Var, Expr], done: dict[Expr, Expr], node: Expr) -> Expr:
+    if node not in done:
+        if node.vars.isdisjoint(values):
+            return node
+        done[node] = rebuilt(node, [_substituted(values, done, child) for child in node.children])
+    return done[node]
 
 
 def substituter(values: Mapping[Var, Expr]) -> Rule:
     """A function that replaces variables, all at once."""
-    done: dict[Expr, Expr] = dict(values.items())
+    return partial(_substituted, values, dict(values.items()))
 
-    def visit(node: Expr) -> Expr:
-        if node not in done:
-            if node.vars.isdisjoint(values):
-                return node
-            done[node] = rebuilt(node, [visit(child) for child in node.children])
-        return done[node]
 
-    return visit
+def _gather(roots: Iterable[Expr], seen: dict[Expr, None]) -> dict[Expr, None]:
+    for node in roots:
+        if node not in seen:
+            _gather(node.children, seen)
+            seen[node] = None
+    return seen
 
 
 def nodes(roots: Iterable[Expr]) -> list[Expr]:
     """Every distinct node of some expressions, children first."""
-    seen: dict[Expr, None] = {}
-
-    def visit(node: Expr) -> None:
-        for child in node.children:
-            if child not in seen:
-                visit(child)
-        seen[node] = None
-
-    for root in roots:
-        visit(root)
-    return list(seen)
+    return list(_gather(roots, {}))
 
 
 def loads(roots: Iterable[Expr]) -> list[Load]:
