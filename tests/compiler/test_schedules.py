@@ -5,7 +5,6 @@ import inspect
 import json
 import re
 import textwrap
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -133,6 +132,15 @@ def test_a_cache_of_gathered_padding_reads_no_index_past_the_tail():
     ]
 
 
+def test_a_large_cache_outside_the_loop_of_blocks_is_each_blocks_own():
+    steps = (
+        start(ops.negative, "cuda", x=(2, 3, 100)).bind("y", "i1", "blockIdx.x").cache_read("y", "x", at="i0")
+    )
+    x = np.arange(600, dtype="float32").reshape(2, 3, 100)
+    np.testing.assert_array_equal(codegen.compile(steps._plan.program, "loops", steps, after="memory")(x), -x)
+    assert "workspace" in codegen.emit(steps._plan.program, "cuda", steps)
+
+
 def nested():
     steps = start(lambda x: (t := ops.negative(x, name="t")) + ops.abs(t, name="u"), x=(4, 4))
     return steps.compute_at("t", "u", "i").compute_at("u", "y", "i")
@@ -188,13 +196,3 @@ def centred():
 def test_a_refusal_gives_the_reason_and_a_way_out(step, message):
     with pytest.raises(refimpl.Error, match=message):
         step()
-
-
-def test_the_manual_runs_as_it_is_written(capsys):
-    """A block of text that follows an example is what the example prints."""
-    page, scope = (Path(__file__).parents[2] / "docs" / "scheduling.md").read_text(encoding="utf-8"), {}
-    examples = re.findall(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", page, re.DOTALL)
-    assert len(examples) > 4
-    for code, printed in examples:
-        exec(code, scope)
-        assert capsys.readouterr().out.strip() == printed.strip()

@@ -117,4 +117,9 @@ def place_buffers(block: Block) -> Block:
                 f"{buffer.name!r} needs {shared[0].bytes} bytes of shared memory, and {room} of a block's "
                 f"{SHARED_BYTES} are left. Use smaller tiles, or cache inside a deeper loop."
             )
-    return moved(block, moves)
+    block = moved(block, moves)
+    spilled = [allocated[old] for old, (new, _) in moves.items() if new.scope == "scratch"]
+    for var in blocks:  # a block's own scratch needs the block's counter, also outside the loop that has it
+        if any(var.owner not in around for around in spilled):
+            block = stmt.loop(var, block, var.owner)
+    return block
