@@ -1,0 +1,49 @@
+"""The public interface, pinned. A release may add to its golden, and must keep all that is there working."""
+
+import dataclasses
+import inspect
+from importlib.metadata import distribution
+
+import click
+
+import codegen
+import refimpl
+from codegen.harness.cli import main
+
+
+def call(name, function):
+    parameters = inspect.signature(function).parameters.values()
+    return f"{name}{inspect.Signature([each.replace(annotation=each.empty) for each in parameters])}"
+
+
+def members(name, cls):
+    fields = [each.name for each in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
+    ours = [each for each in cls.__mro__ if each.__module__.startswith(("refimpl", "codegen"))]
+    found = {key for each in ours for key in (*vars(each), *inspect.get_annotations(each))}
+    yield f"class {name}({', '.join(base.__name__ for base in cls.__bases__ if base is not object)})"
+    for key in sorted(each for each in {*fields, *found} if not each.startswith("_")):
+        member = getattr(cls, key, None)
+        yield f"  {call(key, member) if inspect.isroutine(member) else key}"
+
+
+def exports(module):
+    for key in module.__all__:
+        name, thing = f"{module.__name__}.{key}", getattr(module, key)
+        if inspect.ismodule(thing):
+            yield from exports(thing)
+        else:
+            yield from members(name, thing) if inspect.isclass(thing) else [call(name, thing)]
+
+
+def usage(name, command):
+    yield " ".join([name, *("|".join(each.opts + each.secondary_opts) for each in command.params)])
+    if isinstance(command, click.Group):
+        context = click.Context(command)
+        for key in command.list_commands(context):
+            yield from usage(f"{name} {key}", command.get_command(context, key))
+
+
+def test_the_public_interface(golden):
+    points = sorted(f"{each.group}: {each.name}" for each in distribution("exactop").entry_points)
+    lines = [*exports(refimpl), *exports(codegen), *usage("exactop", main), *points]
+    golden("\n".join(lines) + "\n", suffix=".txt")
