@@ -50,6 +50,13 @@ def test_every_op_of_ours_is_drawn():
     assert [op for op in sorted(ours) if not drawn(op)] == []
 
 
+def test_no_case_indexes_an_empty_axis():
+    aim = Aim(ops=("Gather",), chain=1)
+    nodes = [draw_case(aim, 0, number).program(True).nodes[-1] for number in range(150)]
+    assert any(0 in node.inputs[0].shape for node in nodes)
+    assert all(node.inputs[0].shape[node.attrs["axis"]] or not node.inputs[1].size for node in nodes)
+
+
 def test_an_aim_is_kept_to():
     aim = aimed(True, ["MaxPool", "add"], ["float16"], 12)
     sketches = [draw_case(aim, 0, number) for number in range(20)]

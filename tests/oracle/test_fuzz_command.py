@@ -78,7 +78,7 @@ def test_a_fault_is_found_once_shrunk_and_shown_by_its_script(fuzz):
     x = onnx.numpy_helper.to_array(onnx.load_tensor(folder / "test_data_set_0/input_0.pb"))
     assert 4 < x.size < 9 and not x.any()
     assert "refimpl" not in (folder / "reproduce.py").read_text()
-    assert "is 1000.0, not -0.0 to -0.0" in reproduce(folder).stderr
+    assert "is 1000.0, outside [-0.0, -0.0]" in reproduce(folder).stderr
     assert reproduce(folder, MENDED="1").returncode == 0
 
 

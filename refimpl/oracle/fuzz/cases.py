@@ -10,7 +10,7 @@ import numpy as np
 from onnx import defs
 
 from refimpl.errors import Error
-from refimpl.graph import SIGNATURES, Program, Value
+from refimpl.graph import SIGNATURES, Node, Program, Value
 from refimpl.graph.dtypes import ALL, DTypes, as_dtype
 from refimpl.onnx.exporter import OPSET
 from refimpl.onnx.importer import OLDEST_OPSET
@@ -41,6 +41,10 @@ _LAYERS = {
 _NODES = 200  # the most that one ONNX op may be unrolled to
 _CONVERSIONS = ("Cast", "CastLike", "BitCast", "bitcast")
 _SPECIAL = (0, 1, 1, -1, 2, 0.5, 3)  # the constants that optimisers have rules for
+
+
+class NoCase(Error):
+    """An aim that nothing fits. Unlike an error in one case, it ends the run."""
 
 
 @dataclass(frozen=True)
@@ -130,7 +134,7 @@ def draw_case(aim: Aim, seed: int, number: int) -> Sketch:
         if chain.grow(weights):
             break
     else:
-        raise Error("no valid case can be drawn with these ops, dtypes and opset. Allow more of them.")
+        raise NoCase("no valid case can be drawn with these ops, dtypes and opset. Allow more of them.")
     for _ in range(4 * length):
         if len(chain.steps) < length:
             chain.grow(weights)
@@ -184,6 +188,8 @@ class _Chain:
         program = Sketch(self.opset, operands, (step,), outputs).program(self.aim.standard)
         if call.op in _CONVERSIONS and program.outputs[0].dtype not in self.aim.dtypes:
             raise Error("it converts to a dtype that the run is not aimed at.")
+        if any(_indexes_nothing(node) for node in program.nodes):
+            raise Error("no index is valid on an empty axis.")
         if len(program.nodes) > _NODES or any(size > limit for size, limit in _costs(program, self.scale)):
             raise Error("it is too large.")
         self.leaves |= {name: operands[name] for name in names.values()}
@@ -197,6 +203,13 @@ class _Chain:
         results = [name for step in self.steps for name in step.outputs]
         outputs = [name for name in results if name not in used or self.random.random() < 0.1]
         return Sketch(self.opset, self.leaves, tuple(self.steps), tuple(outputs))
+
+
+def _indexes_nothing(node: Node) -> bool:
+    indexes = record_of(node.op).indexes
+    return any(
+        node.inputs[at].size and not length for at, length in (indexes(node) if indexes else {}).items()
+    )
 
 
 def _costs(program: Program, scale: Scale) -> Iterator[tuple[int, int]]:

@@ -13,7 +13,7 @@ from refimpl.graph import Array, Program
 from refimpl.oracle.backends import Worker
 from refimpl.oracle.backends.protocol import brief
 from refimpl.oracle.checking import check
-from refimpl.oracle.fuzz.cases import Aim, draw_case
+from refimpl.oracle.fuzz.cases import Aim, NoCase, draw_case
 from refimpl.oracle.fuzz.failures import FAILED, Failure
 from refimpl.oracle.fuzz.shrinking import Shrinker
 from refimpl.oracle.inputs import draw
@@ -82,7 +82,7 @@ def judge_cases(plan: Plan, numbers: range) -> Batch:
 
 
 def _judge(plan: Plan, worker: Worker, number: int) -> Outcome:
-    sketch, ops = None, []
+    ops: list[str] = []
     try:
         sketch = draw_case(plan.aim, plan.seed, number)
         ops, program = [step.op for step in sketch.steps], sketch.program(plan.aim.standard)
@@ -91,9 +91,9 @@ def _judge(plan: Plan, worker: Worker, number: int) -> Outcome:
             return Outcome(number, report.verdict, ops)
         failure = Failure(sketch.holding(report.inputs or draw(program)), report)
         return Outcome(number, report.verdict, ops, failure)
+    except NoCase:
+        raise
     except Error:
-        if sketch is None:
-            raise
         return Outcome(number, "inconclusive", ops)  # no valid inputs were drawn
     except Exception as error:
         return Outcome(number, "inconclusive", ops, trouble=brief(error))
