@@ -1,0 +1,10 @@
+#include "exactop.h"
+
+// y = add(x, bias)
+void add_along_axis(const float *restrict x, const float *restrict bias, float *restrict y) {
+  for (int32_t i = 0; i < 100; i++) {
+    for (int32_t j = 0; j < 32; j++) {
+      y[32 * i + j] = x[32 * i + j] + bias[j];
+    }
+  }
+}

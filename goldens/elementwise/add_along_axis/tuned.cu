@@ -1,0 +1,25 @@
+#include "exactop.h"
+
+// y = add(x, bias)
+EXPORT __global__ __launch_bounds__(128)
+void y_kernel(const float *__restrict__ x, const float *__restrict__ bias, float *__restrict__ y) {
+  const int32_t i_j_outer = blockIdx.x;
+  const int32_t thread_x = threadIdx.x;
+  if (128 * i_j_outer + thread_x < 800) {
+    float x_lanes[4];
+    load_f32x4(x_lanes, &x[512 * i_j_outer + 4 * thread_x]);
+    float bias_lanes[4];
+    load_f32x4(bias_lanes, &bias[4 * (thread_x % 8)]);
+    float y_lanes[4];
+    #pragma unroll
+    for (int32_t lane = 0; lane < 4; lane++) {
+      y_lanes[lane] = x_lanes[lane] + bias_lanes[lane];
+    }
+    store_f32x4(&y[512 * i_j_outer + 4 * thread_x], y_lanes);
+  }
+}
+
+EXPORT void add_along_axis(const float *__restrict__ x, const float *__restrict__ bias,
+    float *__restrict__ y) {
+  LAUNCH(y_kernel, dim3(7, 1, 1), dim3(128, 1, 1), x, bias, y);
+}

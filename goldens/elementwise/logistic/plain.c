@@ -1,0 +1,10 @@
+#include "exactop.h"
+
+// y = sigmoid(x)
+void logistic(const float *restrict x, float *restrict y) {
+  for (int32_t i = 0; i < 3; i++) {
+    for (int32_t j = 0; j < 1000; j++) {
+      y[1000 * i + j] = sigmoid_f32(x[1000 * i + j]);
+    }
+  }
+}

@@ -1,0 +1,22 @@
+#include "exactop.h"
+
+// y = relu(x)
+EXPORT __global__ __launch_bounds__(128)
+void y_kernel(const float *__restrict__ x, float *__restrict__ y) {
+  const int32_t i_j_outer = blockIdx.x;
+  const int32_t thread_x = threadIdx.x;
+  if (128 * i_j_outer + thread_x < 750) {
+    float x_lanes[4];
+    load_f32x4(x_lanes, &x[512 * i_j_outer + 4 * thread_x]);
+    float y_lanes[4];
+    #pragma unroll
+    for (int32_t lane = 0; lane < 4; lane++) {
+      y_lanes[lane] = relu_f32(x_lanes[lane]);
+    }
+    store_f32x4(&y[512 * i_j_outer + 4 * thread_x], y_lanes);
+  }
+}
+
+EXPORT void relu_with_tail(const float *__restrict__ x, float *__restrict__ y) {
+  LAUNCH(y_kernel, dim3(6, 1, 1), dim3(128, 1, 1), x, y);
+}

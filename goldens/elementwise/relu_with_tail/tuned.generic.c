@@ -1,0 +1,16 @@
+#include "exactop.h"
+
+// y = relu(x)
+void relu_with_tail(const float *restrict x, float *restrict y) {
+  for (int32_t i_j_outer = 0; i_j_outer < 187; i_j_outer++) {
+    #pragma GCC unroll 4
+    for (int32_t i_j_inner = 0; i_j_inner < 4; i_j_inner++) {
+      store_f32x4(&y[16 * i_j_outer + 4 * i_j_inner],
+          relu_f32x4(load_f32x4(&x[16 * i_j_outer + 4 * i_j_inner])));
+    }
+  }
+  #pragma GCC unroll 2
+  for (int32_t i_j_inner = 0; i_j_inner < 2; i_j_inner++) {
+    store_f32x4(&y[4 * i_j_inner + 2992], relu_f32x4(load_f32x4(&x[4 * i_j_inner + 2992])));
+  }
+}
