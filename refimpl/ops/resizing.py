@@ -116,10 +116,12 @@ def _nearby(x: Array, tables: Sequence[Taps]) -> Array:
 
 
 def _near_no_number(x: Array, **attrs: Any) -> Array:
-    """Libraries differ on whether a weight of 0 reads its element, on either side of a place."""
+    """Libraries differ on whether a weight of 0 reads its element, even on an axis that keeps its size."""
     tables, marked = _tables(x.shape, **attrs), wide(~np.isfinite(x))
-    for axis in (taps.line.axis for taps in tables):
-        marked = marked + np.take(marked, np.minimum(np.arange(x.shape[axis]) + 1, x.shape[axis] - 1), axis)
+    changed = {taps.line.axis for taps in tables}
+    for axis, size in enumerate(x.shape if marked.any() else ()):
+        for shift in [1] if axis in changed else [-1, 1, 1]:
+            marked = marked + np.take(marked, np.clip(np.arange(size) + shift, 0, size - 1), axis)
     return np.asarray(_nearby(marked, tables) > 0)
 
 

@@ -80,3 +80,12 @@ def test_a_backend_may_stop_at_an_integer_division_by_zero():
 
     assert verdict(-3, "default") == "inconclusive"
     assert verdict(-3, "strict") == verdict(3, "default") == "crashed"
+
+
+def test_a_weight_of_zero_may_read_a_nan_nearby():
+    body = '<float[2] s = {2, 1}> { y = Resize <mode = "linear"> (a, , s) }'
+    program, a = refimpl.load(model(f"(float[1, 9] a) => (y) {body}")), f4([[0] * 8 + [np.nan]])
+    for column, wrong in [(7, False), (2, True)]:
+        y = np.repeat(a, 2, 0)
+        y[:, column] = np.nan
+        assert (refimpl.compare(program, {"a": a}, {"y": y}).verdict == "wrong") == wrong

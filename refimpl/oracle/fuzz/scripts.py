@@ -46,7 +46,7 @@ for name, y in exact.items():
 for name, index, low, high in allowed:
     y = got[name][index].item()
     least, it, most = ((x, copysign(1, x)) for x in (low, y, high))  # -0 is below +0
-    assert isnan(y) if isnan(low) else least <= it <= most, f"{name}{list(index)} is {y}, outside {[low, high]}"
+    assert isnan(y) if isnan(low) else least <= it <= most, f"{name}{index} is {y}, outside {[low, high]}"
 """
 
 # How each kind of backend gets from `path` and `inputs` to `results`.
