@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 import codegen
 import refimpl
-from codegen.harness.cli import COMMANDS, main
+from codegen.harness.cli import main
 from codegen.printers.cinn import function_name
 from codegen.printers.names import identifier, symbol
 from codegen.runtime import cinn, gpu, library
@@ -155,10 +155,9 @@ def test_no_name_reaches_a_path_a_shell_or_the_terminal(tmp_path, monkeypatch):
         (0, "explain program.onnxtxt -o page.html"),
         (1, "check program.onnxtxt --backend wrong.py:run"),
     ]:
-        if line.split()[0] in COMMANDS:
-            result = CliRunner().invoke(main, line.split(), catch_exceptions=False, color=True)
-            assert result.exit_code == status, result.output
-            assert "\x1b[2J" not in result.output
+        result = CliRunner().invoke(main, line.split(), catch_exceptions=False, color=True)
+        assert result.exit_code == status, result.output
+        assert "\x1b[2J" not in result.output
     assert list(np.load("y.npz")) == [value.name for value in program.outputs]
     made = [path for path in tmp_path.rglob("*") if path.is_file()]
     assert all(folder in path.parents and path.name != "hit" for path in made)

@@ -14,7 +14,6 @@ import pytest
 
 import codegen
 import refimpl
-from codegen.harness.cli import COMMANDS
 from refimpl import ops
 from refimpl.graph.budget import budget
 from tests.compiler.patterns import program
@@ -66,7 +65,7 @@ def test_every_command_refuses_a_tiny_file_that_declares_a_huge_tensor(tmp_path,
             paths.append(path := Path(f"{kind}{power}", "program.onnxtxt"))
             (tmp_path / path.parent).mkdir()
             (tmp_path / path).write_text(text_of(graph.format(n=2**power)))
-            lines += [each.format(path) for each in commands if each.split()[0] in COMMANDS]
+            lines += [each.format(path) for each in commands]
     lines += ["check input40/program.onnxtxt", "bench intermediate40/program.onnxtxt"]
     for line, (status, message) in capped(tmp_path, lines).items():
         assert status == 2, (line, message)
