@@ -23,7 +23,7 @@ from refimpl.oracle.backends.protocol import brief, results_of
 from refimpl.oracle.hearings import Hearing
 from refimpl.oracle.inputs import Trial, draw
 from refimpl.oracle.profiles import as_profile
-from refimpl.oracle.reports import Report
+from refimpl.oracle.reports import Report, with_notes
 
 MAX_INTERPRETED = 1_000_000  # elements held and stored. Beyond that, a search would take many minutes
 _BINARIES = {
@@ -142,4 +142,4 @@ def blamed(report: Report, backend: object, program: Program, seconds: float = 6
         notes = _notes(backend, program, _Judge(program, report, seconds))
     except Exception as error:  # the verdict stands, whatever else is broken
         notes = [f"not traced to a step: {brief(error)}"]
-    return functools.reduce(Report.noting, notes, report)
+    return with_notes(report, *notes)

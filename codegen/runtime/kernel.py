@@ -14,6 +14,7 @@ import numpy as np
 
 from refimpl.errors import Error
 from refimpl.graph import Array, DType, Program, Shape, Value
+from refimpl.graph.arguments import checked_input
 from refimpl.graph.budget import byte_size, require
 from refimpl.graph.dtypes import type_text
 
@@ -91,7 +92,7 @@ class Runner(ABC):
 
     def accept(self, value: Value, given: Any) -> Any:
         """The tensor for an input. It is `given` itself unless that needs a copy."""
-        return self.program.accept_one(value, given)
+        return checked_input(self.program, value, given)
 
     def accept_output(self, value: Value, given: Any) -> None:
         """Refuses what cannot be written in place."""

@@ -5,10 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from refimpl.errors import Error
-from refimpl.graph.dtypes import Array, type_text
+from refimpl.graph.dtypes import Array
 from refimpl.graph.movement import identity
 from refimpl.graph.values import Node, Value, as_name, described
 
@@ -36,7 +34,7 @@ class Program:
         self.pinned = dict(pinned or {})
         self.source = source
         try:
-            self.inputs = _checked_inputs(inputs)
+            self.inputs = _placeholders(inputs)
             results = _distinct_results(self.inputs, outputs)
             nodes = _in_order(results.values())
             copies = {value: value for value in self.inputs}
@@ -63,38 +61,8 @@ class Program:
         facts = f"{self.name}, which returns {', '.join(value.name for value in self.outputs)}"
         return display.card("Program", facts, display.table(["value", "type", "from"], rows))
 
-    def accept(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
-        """Checked arrays for all the inputs, in order: contiguous, aligned and in native byte order."""
-        expected = [value.name for value in self.inputs]
-        takes = f"program {self.name!r} takes {', '.join(map(repr, expected)) or 'no inputs'}"
-        if not isinstance(inputs, Mapping):
-            raise Error(f"{takes}, as a mapping from names to arrays, not a {type(inputs).__name__}.")
-        problems = [f"{name!r} is missing" for name in expected if name not in inputs]
-        problems += [f"{name!r} is not an input" for name in inputs if name not in expected]
-        if problems:
-            raise Error(f"{takes}, but {' and '.join(problems)}.")
-        return {value.name: self.accept_one(value, inputs[value.name]) for value in self.inputs}
 
-    def accept_one(self, value: Value, given: Any) -> Array:
-        """The checked array for one input. It is `given` itself unless that needs a copy."""
-        where = f"input {value.name!r} of {self.name!r}"
-        try:
-            array = np.asarray(given)
-        except (TypeError, ValueError) as error:
-            raise Error(f"{where} is not an array: {error}") from None
-        if array.dtype.name != value.dtype.name or array.shape != value.shape:
-            hint = f" Convert it with .astype({value.dtype.name!r})." if array.shape == value.shape else ""
-            expected, got = type_text(value.dtype, value.shape), type_text(array.dtype, array.shape)
-            raise Error(f"{where} must be {expected}, but it is {got}.{hint}")
-        if value.name in self.pinned and not np.array_equal(array, self.pinned[value.name]):
-            raise Error(
-                f"{where} decides a shape, and was loaded as {self.pinned[value.name].tolist()}, "
-                f"not {array.tolist()}. Load the model again with the new value in inputs=."
-            )
-        return np.require(array, value.dtype, ["C", "A"])
-
-
-def _checked_inputs(given: Iterable[Value]) -> tuple[Value, ...]:
+def _placeholders(given: Iterable[Value]) -> tuple[Value, ...]:
     if not isinstance(given, Iterable):
         raise Error("inputs must be a sequence of placeholders.")
     inputs = tuple(given)

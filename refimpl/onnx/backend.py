@@ -11,6 +11,7 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import Array, Program, constant
+from refimpl.graph.arguments import checked_inputs
 from refimpl.onnx.loading import input_names, load
 from refimpl.onnx.schemas import type_of
 from refimpl.oracle.backends import Reference
@@ -38,7 +39,7 @@ class Prepared(BackendRep):
             program = load(self._model, inputs=arrays)
             self._ready.append(found := (program, self._prepare(program)))
         program, function = found
-        results = function(*program.accept(arrays).values())
+        results = function(*checked_inputs(program, arrays).values())
         names = [value.name for value in program.outputs]
         named = dict(zip(names, results if isinstance(results, tuple) else [results], strict=True))
         listed = [info.name for info in self._model.graph.output]

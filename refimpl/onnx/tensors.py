@@ -15,6 +15,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import Array, DType, Program
+from refimpl.graph.arguments import checked_input
 from refimpl.graph.budget import require
 from refimpl.graph.dtypes import ALL, as_dtype, type_text
 from refimpl.graph.shapes import as_shape
@@ -83,7 +84,7 @@ def read_inputs(paths: FilePath | Iterable[FilePath], program: Program | Sequenc
     found |= {name: array for name, (_, array) in zip(free, nameless, strict=False)}
     if isinstance(program, Program):
         given = [value for value in program.inputs if value.name in found]
-        return {value.name: program.accept_one(value, found[value.name]) for value in given}
+        return {value.name: checked_input(program, value, found[value.name]) for value in given}
     return {name: found[name] for name in names if name in found}
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import SIGNATURES, Array, Node, Program, Value
+from refimpl.graph.arguments import checked_inputs
 from refimpl.graph.budget import lifetimes, require_run
 from refimpl.graph.custom import COMPUTE
 from refimpl.ops.records import RECORDS, Record
@@ -63,7 +64,7 @@ def evaluate(program: Program, inputs: Mapping[str, Any]) -> dict[str, Array]:
             f"evaluate takes a Program, not a {type(program).__name__}. Use refimpl.load for a model."
         )
     require_run(program, "evaluating")
-    given = program.accept(inputs)
+    given = checked_inputs(program, inputs)
     results = interpret(program, given, lambda array: array, evaluate_node)
     taken = {id(_owner(array)) for array in given.values()}
     for name, array in results.items():

@@ -13,6 +13,7 @@ from onnx import ModelProto
 
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import Array, Program
+from refimpl.graph.arguments import checked_inputs
 from refimpl.ops.records import Range
 from refimpl.oracle import tracing
 from refimpl.oracle.backends.naming import resolve
@@ -23,7 +24,7 @@ from refimpl.oracle.inputs import Trial, trials
 from refimpl.oracle.leeway import may_trap
 from refimpl.oracle.licences import matters
 from refimpl.oracle.profiles import LICENCES, Profile, as_profile
-from refimpl.oracle.reports import Report
+from refimpl.oracle.reports import Report, with_notes
 from refimpl.oracle.subjects import Subject
 
 
@@ -109,7 +110,7 @@ def check(
         elif report.verdict in ("pass", "inconclusive") and _needs_nodes(subject, allowed, by_node):
             report = _by_node(report, subject, first, allowed)
     if subject.program is not program:
-        report = report.noting("ops that ONNX lacks were run and judged as their function bodies")
+        report = with_notes(report, "ops that ONNX lacks were run and judged as their function bodies")
     more = {"profile": allowed.name, "arrays": arrays, "options": options}
     more["candidate"] = str(other) if isinstance(other, Path) else None
     keywords = "".join(f", {name}={given!r}" for name, given in more.items() if given)
@@ -182,8 +183,8 @@ def _excused(outcome: _Outcome, hearing: Hearing, passes: Callable[[Profile], bo
     trial, _, outputs = outcome.wrong
     for profile, meaning in _looser(hearing.profile, hearing.program):
         if not _fails(hearing.expect(trial, profile), outputs) and passes(profile):
-            report = outcome.report.noting(
-                f"consistent with {meaning}: it passes under profile {profile.name}"
+            report = with_notes(
+                outcome.report, f"consistent with {meaning}: it passes under profile {profile.name}"
             )
             return replace(report, consistent_with=profile.name)
     return outcome.report
@@ -198,9 +199,11 @@ def _traced(
             return report
         culprit = tracing.trace(subject, report.inputs, profile, functools.partial(_fails, expected))
     except Exception as error:
-        return report.noting(f"not traced to a node: with its intermediates as outputs, {brief(error)}")
+        return with_notes(report, f"not traced to a node: with its intermediates as outputs, {brief(error)}")
     if culprit is None:
-        return report.noting("no single node is outside its worst-case bound on the backend's own operands")
+        return with_notes(
+            report, "no single node is outside its worst-case bound on the backend's own operands"
+        )
     return replace(report, culprit=culprit)
 
 
@@ -215,13 +218,19 @@ def _needs_nodes(subject: Subject, profile: Profile, asked: bool | None) -> bool
 def _by_node(report: Report, subject: Subject, trial: Trial, profile: Profile) -> Report:
     try:
         if not (values := subject.intermediates()):
-            return report.noting("not judged node by node: there are no intermediates to ask the backend for")
+            return with_notes(
+                report, "not judged node by node: there are no intermediates to ask the backend for"
+            )
         seen = subject.observe(trial.inputs, values)
     except Exception as error:
-        return report.noting(f"not judged node by node: with its intermediates as outputs, {brief(error)}")
+        return with_notes(
+            report, f"not judged node by node: with its intermediates as outputs, {brief(error)}"
+        )
     culprit = tracing.first_wrong(subject.program, {**trial.inputs, **seen}, profile)
     if culprit is None:
-        return report.noting(f"judged node by node too, on {len(values)} of the backend's own intermediates")
+        return with_notes(
+            report, f"judged node by node too, on {len(values)} of the backend's own intermediates"
+        )
     summary = f"{culprit.output!r} is outside its bounds, on the backend's own intermediates"
     found = Hearing(subject.program, profile, report.seed, [trial.label]).report("wrong", summary, trial)
     return replace(found, culprit=culprit)
@@ -236,7 +245,7 @@ def compare(
     if not isinstance(outputs, Mapping) or set(outputs) != set(names):
         given = list(outputs) if isinstance(outputs, Mapping) else f"a {type(outputs).__name__}"
         raise Error(f"outputs must map the names {names} to arrays, but it is {given}.")
-    trial = Trial("as given", program.accept(_arrays(inputs)), "given")
+    trial = Trial("as given", checked_inputs(program, _arrays(inputs)), "given")
     results = [outputs[name] for name in names]
 
     def heard(under: Profile) -> _Outcome:

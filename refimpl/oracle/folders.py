@@ -10,6 +10,7 @@ from onnx import numpy_helper
 
 from refimpl.errors import Error
 from refimpl.graph import Array, Program
+from refimpl.graph.arguments import checked_inputs
 from refimpl.onnx import read_tensor
 from refimpl.ops.evaluation import evaluate
 from refimpl.oracle.backends import Model
@@ -51,7 +52,10 @@ def case_files(program: Program, *sets: Mapping[str, Array]) -> dict[str, bytes]
     """The content of each file of a case, by its path in the folder. The outputs are the reference's."""
     files = {MODEL: Model.of(program).proto().SerializeToString()}
     for number, inputs in enumerate(sets):
-        for kind, arrays in [("input", program.accept(inputs)), ("output", evaluate(program, inputs))]:
+        for kind, arrays in [
+            ("input", checked_inputs(program, inputs)),
+            ("output", evaluate(program, inputs)),
+        ]:
             for at, (name, array) in enumerate(arrays.items()):
                 tensor = numpy_helper.from_array(array, name)
                 files[f"test_data_set_{number}/{kind}_{at}.pb"] = tensor.SerializeToString()

@@ -10,6 +10,7 @@ import numpy as np
 from refimpl.errors import Error
 from refimpl.exact.rounding import FORMATS, wide
 from refimpl.graph import Array, Program, Value
+from refimpl.graph.arguments import checked_input
 from refimpl.graph.budget import byte_size, require
 from refimpl.graph.custom import expanded
 from refimpl.graph.shapes import as_int
@@ -91,7 +92,8 @@ def trials(
                 legal = ", ".join(map(repr, by_name)) or "no inputs"
                 raise Error(f"{what} names {name!r}, but program {program.name!r} takes {legal}.")
     given = {
-        name: program.accept_one(by_name[name], x) for name, x in {**program.pinned, **(inputs or {})}.items()
+        name: checked_input(program, by_name[name], x)
+        for name, x in {**program.pinned, **(inputs or {})}.items()
     }
     random = np.random.default_rng(as_int(seed, "the seed", least=0))
     traps = any(record_of(node.op).traps and node.outputs[0].dtype not in FORMATS for node in program.nodes)

@@ -166,9 +166,6 @@ class Report:
         """So that `assert check(...)` can fail."""
         return self.ok
 
-    def noting(self, note: str) -> "Report":
-        return replace(self, notes=(*self.notes, note))
-
     def __repr__(self) -> str:
         failed = self.inputs is not None
         context = [f"inputs: {self.tried[-1]}"] if failed else []
@@ -208,6 +205,10 @@ class Report:
         """All but the inputs, as JSON text. Infinities and NaN are the strings "inf", "-inf" and "nan"."""
         fields = {name: value for name, value in vars(self).items() if name != "inputs"}
         return json.dumps(_plain(fields | {"ok": self.ok}), indent=2, allow_nan=False)
+
+
+def with_notes(report: Report, *notes: str) -> Report:
+    return replace(report, notes=(*report.notes, *notes))
 
 
 def _plain(item: Any) -> Any:

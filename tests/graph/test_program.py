@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from refimpl import Error, Program, constant, placeholder
+from refimpl.graph.arguments import checked_inputs
 from refimpl.graph.elementwise import exp
 
 X = placeholder("x", (2, 3))
@@ -66,9 +67,9 @@ def test_constants_cannot_change_and_bytes_are_not_copied():
 
 def test_inputs_are_accepted_in_any_layout_but_only_in_their_own_type():
     program, array = Program("p", [X], {"y": -X}), np.arange(6, dtype="f4").reshape(2, 3)
-    assert program.accept({"x": array})["x"] is array
+    assert checked_inputs(program, {"x": array})["x"] is array
     for given in (np.asfortranarray(array), array.astype(">f4"), np.repeat(array, 2, 1)[:, ::2]):
-        assert program.accept({"x": given})["x"].data.tobytes("A") == array.tobytes()
+        assert checked_inputs(program, {"x": given})["x"].data.tobytes("A") == array.tobytes()
     for given, message in [
         ({"x": array.astype("f8")}, r"astype\('float32'\)"),
         ({"x": array.T}, r"but it is float32\[3, 2\]"),
@@ -76,4 +77,4 @@ def test_inputs_are_accepted_in_any_layout_but_only_in_their_own_type():
         ([array], "not a list"),
     ]:
         with pytest.raises(Error, match=message):
-            program.accept(given)
+            checked_inputs(program, given)

@@ -194,12 +194,13 @@ def _reproducible(
 ) -> refimpl.Report:
     """The report with a command that shows the failure: on a saved case, or else on the arguments `again`."""
     from refimpl.oracle.folders import case_files, save_case
+    from refimpl.oracle.reports import with_notes
 
     if report.inputs is not None and not (case.data_set and report.seed is None):
         try:
             again = [str(save_case(out, case.stem, case_files(program, report.inputs)))]
         except refimpl.Error as error:
-            report = report.noting(f"the case was not saved: {error}")
+            report = with_notes(report, f"the case was not saved: {error}")
     return replace(report, reproduce=shlex.join(["exactop", "check", *again, *flags]))
 
 

@@ -64,12 +64,13 @@ def load_model(
     model: Path, dims: Mapping[str, int], files: Sequence[Path]
 ) -> tuple[Program, dict[str, Array]]:
     """The program, and the checked arrays of those of its inputs that the files hold."""
+    from refimpl.graph.arguments import checked_input
     from refimpl.onnx import input_names, load, read_inputs
 
     given = read_inputs(files, input_names(model)) if files else {}
     program = load(model, dims=dims, inputs=given)
     known = [value for value in program.inputs if value.name in given]
-    return program, {value.name: program.accept_one(value, given[value.name]) for value in known}
+    return program, {value.name: checked_input(program, value, given[value.name]) for value in known}
 
 
 def backend(
