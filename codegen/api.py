@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import difflib
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from codegen import cinn, interpreted, pipeline
@@ -14,7 +15,7 @@ from codegen.scheduling.machines import CINN, CPUS, GPU, Machine
 from codegen.scheduling.plan import Plan, listed
 from codegen.scheduling.recipes.fusion import choose_strategies
 from codegen.scheduling.schedule import Schedule as Schedule
-from codegen.scheduling.schedule import machine_of, replayed
+from codegen.scheduling.schedule import plan_of, replayed
 from refimpl.errors import Error
 from refimpl.graph import SIGNATURES, Program
 
@@ -26,26 +27,28 @@ _UNSCHEDULED = (
 )
 
 
-def _machine(
-    target: str, legal: tuple[str, ...], cpu: str | None, steps: str | Schedule = "plain"
-) -> Machine:
+def _machine(target: str, legal: tuple[str, ...], cpu: str | None, steps: object = "plain") -> Machine:
     if target not in legal:
-        raise Error(f"target must be one of {listed(legal)}, not {target!r}.")
+        misplaced = isinstance(target, Schedule) or target in ("plain", "tuned")
+        hint = " A schedule comes after the target." * misplaced
+        raise Error(f"target must be one of {listed(legal)}, not {target!r}.{hint}")
     if cpu is not None and cpu not in list(CPUS):
         raise Error(f"cpu must be one of {listed(CPUS)}, not {cpu!r}.")
     if target.startswith("cuda"):
         return GPU
     if target == "cinn":
         return CINN
-    if cpu is None and isinstance(steps, Schedule) and (target == "loops" or machine_of(steps) is not GPU):
-        return machine_of(steps)
+    own = plan_of(steps).machine if cpu is None and isinstance(steps, Schedule) else None
+    if own and (target == "loops" or own is not GPU):
+        return own
     return CPUS[cpu or host.host_cpu()]
 
 
 def _plan(program: Program, machine: Machine, steps: str | Schedule) -> Plan:
     if not isinstance(program, Program):
         raise Error(
-            f"expected a refimpl.Program, not a {type(program).__name__}. refimpl.load reads a model."
+            f"expected a refimpl.Program, not a {type(program).__name__}. "
+            "refimpl.Program(name, inputs, outputs) makes one of values, and refimpl.load of a model."
         )
     if isinstance(steps, Schedule):
         if machine is CINN:
@@ -75,7 +78,7 @@ def schedule(
     cpu: str | None = None,
 ) -> Schedule:
     """A schedule to go on from: "plain", which has no directives, "tuned", or another's `directives`."""
-    machine = _machine(target, tuple(dict.fromkeys(TEXT_TARGETS + RUN_TARGETS)), cpu)
+    machine = _machine(target, RUN_TARGETS, cpu, start)
     if machine is CINN:
         raise Error(_UNSCHEDULED)
     if isinstance(start, str) and start.lstrip().startswith("["):
@@ -85,14 +88,16 @@ def schedule(
     return Schedule(replayed(_plan(program, machine, "plain"), start))
 
 
-def strategies(op: str, target: str = "c") -> dict[str, str]:
+def strategies(op: str | Callable[..., Any], target: str = "c") -> dict[str, str]:
     """What each algorithm for an op does, by name. The tuned schedule takes the first that applies.
 
     One that follows the op's definition has the op's own description. `Schedule.use_strategy` forces one.
     """
     machine = _machine(target, RUN_TARGETS, None)
-    if not isinstance(op, str) or op not in SIGNATURES:
-        raise Error(f"there is no op named {op!r}. `refimpl.ops.__all__` lists them.")
+    op = str(getattr(op, "__name__", op))
+    if op not in SIGNATURES:
+        near = "".join(f" Is it {each!r}?" for each in difflib.get_close_matches(op.lower(), SIGNATURES, 1))
+        raise Error(f"there is no op named {op!r}.{near} `refimpl.ops.__all__` lists them.")
     if op not in STRATEGIES:
         raise Error(f"{op} has no strategies of its own: it builds other ops. Print a program to see which.")
     ranked = sorted(STRATEGIES[op].values(), key=lambda each: -each.priority.get(machine.target, 0))

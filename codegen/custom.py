@@ -5,8 +5,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from codegen.lower.formulas import COUNTER, FOLDS, REDUCE, Translation
+from codegen.lower.formulas import FOLDS
 from codegen.lower.lowering import axis_names
+from codegen.lower.translation import COUNTER, REDUCE, Translation
 from refimpl.errors import Error
 from refimpl.graph import Program, Shape, Value
 from refimpl.graph.custom import COMPUTE, Custom
@@ -36,7 +37,19 @@ def _counters(shape: Shape, formula: Callable[..., Any], role: str) -> list[Valu
     ]
 
 
-def _element(given: Any) -> Value:
+def _element(formula: Callable[..., Any], axes: Sequence[Value]) -> Value:
+    """What the formula gives for these counters."""
+    entered = IN_FORMULA.set(True)
+    try:
+        given = formula(*axes)
+    except (TypeError, ValueError, IndexError, AttributeError) as error:
+        raise Error(
+            f"the formula raised {type(error).__name__}: {str(error).rstrip('.')}. Its indices and elements "
+            "are symbols, not numbers. Use refimpl.ops in place of math, numpy and methods, codegen.reduce "
+            "for a loop, and a refimpl.constant among the inputs for a table."
+        ) from error
+    finally:
+        IN_FORMULA.reset(entered)
     if not isinstance(given, Value):
         raise Error(
             f"the formula must give an element, as in `a[i] + 1`, not {given!r}. ops.full fills a tensor."
@@ -88,22 +101,19 @@ def compute(
     `reference` says what the op means, so that it can be checked: a Program with the same inputs and one
     output, or a function on numpy arrays.
     """
-    entered = IN_FORMULA.set(True)
     try:
         if not isinstance(inputs, list | tuple) or not all(isinstance(each, Value) for each in inputs):
             raise Error("inputs must be a list of values. refimpl.constant makes one of an array.")
         sizes = as_shape(shape)
         axes = _counters(sizes, formula, "spatial")
-        element = _element(formula(*axes))
+        element = _element(formula, axes)
         steps = _steps(element, inputs)
         body = Translation(inputs).formula(axes, element)
         _check_meaning(reference, inputs, sizes, element)
         custom = Custom(body, reference, sizes, element.dtype, steps)
         return result(COMPUTE, inputs, sizes, element.dtype, name, formula=custom)
     except Error as error:
-        raise type(error)(f"compute{f' {name!r}' if name else ''}: {error}") from None
-    finally:
-        IN_FORMULA.reset(entered)
+        raise type(error)(f"compute{f' {name!r}' if name else ''}: {error}") from error.__cause__
 
 
 def reduce(op: str, extents: Ints, formula: Callable[..., Value]) -> Value:
@@ -116,8 +126,13 @@ def reduce(op: str, extents: Ints, formula: Callable[..., Value]) -> Value:
     if not IN_FORMULA.get():
         raise Error("codegen.reduce belongs in a formula of codegen.compute. On tensors, use ops.sum.")
     as_choice(op, "the reduction", list(FOLDS))
+    if isinstance(extents, range | Value):
+        raise Error(
+            "a reduction's extent is a fixed number of terms, not a range or an index. "
+            "Reduce over the most that there can be, and leave the others out with ops.where."
+        )
     axes = _counters(as_shape(extents), formula, "reduce")
-    term = operand(NUMBERS if op == "sum" else ALL, _element(formula(*axes)))
+    term = operand(NUMBERS if op == "sum" else ALL, _element(formula, axes))
     if term.shape:
         raise Error(f"a formula works on single elements, but {described(term)}. Index it.")
     return result(REDUCE, [term, *axes], (), term.dtype, None, op=op)

@@ -5,12 +5,13 @@ from difflib import SequenceMatcher
 from codegen.pipeline import loops_text
 from codegen.scheduling.plan import Plan
 from codegen.scheduling.schedule import replayed
+from refimpl.errors import counted
 from refimpl.graph import display
 
 
 def schedule_html(plan: Plan) -> str:
     loops, count = loops_text(plan), len(plan.directives)
-    facts = f"{plan.program.name}, for {plan.machine.name}: {count} directive{'s' * (count != 1)}"
+    facts = f"{plan.program.name}, for {plan.machine.name}: {counted(count, 'directive')}"
     if not count:
         return display.card("Schedule", facts, display.code(loops, "python"))
     before = loops_text(replayed(Plan(plan.program, plan.machine), plan.directives[:-1]))

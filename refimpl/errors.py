@@ -7,3 +7,8 @@ class Error(Exception):
 
 class Unsupported(Error):
     """A valid program that a backend, a target or the importer cannot handle."""
+
+
+def counted(count: int, noun: str) -> str:
+    """For a message: `1 thread`, `2,048 elements`."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"

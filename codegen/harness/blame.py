@@ -16,7 +16,7 @@ from codegen.harness.backends import Compiled
 from codegen.harness.isolation import isolated
 from codegen.ir.interpreter.execution import work
 from codegen.scheduling.plan import Directive, Plan
-from codegen.scheduling.schedule import replayed
+from codegen.scheduling.schedule import plan_of, replayed
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import Array, Program
 from refimpl.oracle.backends.protocol import brief, results_of
@@ -109,7 +109,7 @@ class _Judge:
 
 
 def _notes(backend: Compiled, program: Program, judge: _Judge) -> list[str]:
-    whole = api.schedule(program, backend.target, backend.schedule, cpu=backend.cpu)._plan
+    whole = plan_of(api.schedule(program, backend.target, backend.schedule, cpu=backend.cpu))
     is_small = work(pipeline.scheduled(Plan(program, whole.machine))) <= MAX_INTERPRETED
     steps = _interpreted_steps(whole, backend.target) if is_small else _compiled_steps(whole, backend)
     at = judge.first_wrong(steps)

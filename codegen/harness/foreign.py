@@ -62,7 +62,7 @@ def load_kernel(
             )
             content = _compiled(path, ["-shared", "-Wl,-Bsymbolic"], [*flags, "-lm"])
         elif not content.startswith(b"\x7fELF"):
-            raise Error("it is neither a .c file nor a shared library.")
+            raise Error("it is neither a .c file nor a shared library. Build C++ with -shared -fPIC first.")
         elif flags:
             raise Error("it is compiled already, so cflags can do nothing.")
         else:
@@ -99,10 +99,12 @@ def _read_entry(declarations: Declarations, program: Program, entry: str | None)
     if entry is None:
         entry = exported[0] if len(exported) == 1 else symbol(program.name)
     if entry not in exported:
-        others = ", ".join(map(repr, exported)) or "none"
-        raise Error(
-            f"it exports no function {entry!r}, but {others}. Name one that is not static with entry=."
-        )
+        if not exported:
+            raise Error(
+                "it exports no function. The entry must be defined here, and not be static or inline."
+            )
+        others = ", ".join(map(repr, exported))
+        raise Error(f"it exports no function {entry!r}, but {others}. Name one of those with entry=.")
     parameters, values = declarations.parameters(entry), (*program.inputs, *program.outputs)
     extras = [each.name for each in parameters[len(values) :]]
     if len(parameters) < len(values) or extras != [name for name in _EXTRAS if name in extras]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from codegen.runtime.kernel import ALIGNMENT, Kernel, Runner, aligned_empty
-from refimpl.errors import Error
+from refimpl.errors import Error, counted
 from refimpl.graph import Array, DType, Value
 from refimpl.graph.budget import byte_size
 from refimpl.graph.dtypes import FLOATS, type_text
@@ -43,15 +43,28 @@ class _Guarded:
             return None
         side = "before the start" if places[-1] < 0 else "past the end" if places[0] >= 0 else "on both sides"
         where = f"index {places[0]}" if places.size == 1 else f"indices {places[0]} to {places[-1]}"
-        return f"out of bounds: it wrote {_elements(places.size)} {side} of {self.name}, at flat {where}"
+        count = counted(places.size, "element")
+        return f"out of bounds: it wrote {count} {side} of {self.name}, at flat {where}"
+
+    def unwritten(self) -> Array:
+        return np.asarray(self.bits == self.poison)
+
+    def tainted(self) -> Array:
+        """Where it holds its poison as arithmetic leaves it: with the same payload, but quiet."""
+        if self.value.dtype not in FLOATS:
+            return np.zeros(self.bits.shape, bool)
+        quiet = int(np.array(np.nan, self.value.dtype).view(self.bits.dtype))
+        return np.asarray(self.bits == self.poison | quiet)
 
     def first(self, places: Array) -> str:
         index = np.unravel_index(int(np.argmax(places)), self.value.shape)
         return f"the first is {self.value.name}[{', '.join(map(str, index))}]"
 
 
-def _elements(count: int | np.intp) -> str:
-    return f"{count} element{'' if count == 1 else 's'}"
+_SYMPTOMS = {
+    _Guarded.unwritten: "it left {} of {} unwritten",
+    _Guarded.tainted: "it computed {} of {} from what that output held before the call, as `+=` does",
+}
 
 
 class GuardedRunner(Runner):
@@ -64,17 +77,14 @@ class GuardedRunner(Runner):
     def run(self, tensors: Sequence[Any]) -> None:
         count = len(self.program.inputs)
         outputs = self._attempt(tensors[:count], 0)
-        unwritten = [each.bits == each.poison for each in outputs]
-        if any(each.any() for each in unwritten):  # a result may equal one poison, but not two
-            again = self._attempt(tensors[:count], 1)
-            unwritten = [
-                first & (each.bits == each.poison) for first, each in zip(unwritten, again, strict=True)
-            ]
-        self._refuse(
-            f"it left {_elements(np.count_nonzero(places))} of {each.name} unwritten: {each.first(places)}"
-            for each, places in zip(outputs, unwritten, strict=True)
-            if places.any()
-        )
+        if any(find(each).any() for each in outputs for find in _SYMPTOMS):
+            again = self._attempt(tensors[:count], 1)  # a result may equal one poison, but not two
+            self._refuse(
+                f"{words.format(counted(int(places.sum()), 'element'), each.name)}: {each.first(places)}"
+                for each, second in zip(outputs, again, strict=True)
+                for find, words in _SYMPTOMS.items()
+                if (places := find(each) & find(second)).any()
+            )
         for tensor, each in zip(tensors[count:], outputs, strict=True):
             tensor[...] = each.array
 
@@ -96,7 +106,8 @@ class GuardedRunner(Runner):
         for each, array in zip(inputs, arrays, strict=True):
             if (changed := each.bits != array.reshape(-1).view(each.bits.dtype)).any():
                 faults.append(
-                    f"it changed {_elements(np.count_nonzero(changed))} of {each.name}: {each.first(changed)}"
+                    f"it changed {counted(int(changed.sum()), 'element')} of {each.name}: "
+                    f"{each.first(changed)}"
                 )
         self._refuse(filter(None, faults))
         return outputs

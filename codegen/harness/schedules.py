@@ -29,7 +29,9 @@ def named_schedule(
         steps = function(program, **{key: value for key, value in settings.items() if key in wanted})
     except Exception as error:
         kind = "" if isinstance(error, Error) else f"{type(error).__name__}: "
-        raise Error(f"schedule {name!r}: {kind}{error}") from error
+        on_program = isinstance(error, AttributeError) and error.obj is program
+        hint = ". It is given the program: start from codegen.schedule(program)." * on_program
+        raise Error(f"schedule {name!r}: {kind}{error}{hint}") from error
     if not isinstance(steps, Schedule):
         raise Error(
             f"schedule {name!r} must return what codegen.schedule(program) gives, with any directives "

@@ -35,7 +35,7 @@ def pack(copy: Stage, data: Array, packed: Array) -> None:
     step = max(1, _CHUNK * len(rows) // max(rows.size, 1))
     for start in range(0, len(rows), step):
         part = rows[start : start + step]
-        grids = list(np.indices(part.shape, sparse=True))
+        grids: list[Array] = list(np.indices(part.shape, sparse=True))
         counters = dict(zip((loop.var for loop in copy.loops), (grids[0] + start, *grids[1:]), strict=False))
         part[...] = data.reshape(-1).take(_evaluate(position, counters), mode="clip")
         for test in read.guard:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from refimpl.errors import Error
+from refimpl.errors import Error, counted
 from refimpl.graph import Array, DType, Program, Shape, Value
 from refimpl.graph.arguments import checked_input
 from refimpl.graph.budget import byte_size, require
@@ -141,7 +141,7 @@ class Timing:
         scale, unit = (1e6, "µs") if self.median < 1e-3 else (1e3, "ms") if self.median < 1 else (1, "s")
         return (
             f"minimum {self.minimum * scale:.2f} {unit}, median {self.median * scale:.2f} {unit}, "
-            f"spread {self.spread:.0%}, {self.threads} thread{'s' * (self.threads != 1)}"
+            f"spread {self.spread:.0%}, {counted(self.threads, 'thread')}"
         )
 
 
@@ -170,7 +170,7 @@ class Kernel:
         from refimpl.graph import display
 
         rows = display.rows_of("input", self.program.inputs) + display.rows_of("output", self.program.outputs)
-        facts = f"{self.program.name}, target {self.target}, {self.threads} thread{'s' * (self.threads != 1)}"
+        facts = f"{self.program.name}, target {self.target}, {counted(self.threads, 'thread')}"
         source = display.code(self.source, "python" if self.target == "loops" else "cuda")
         return display.card("Kernel", facts, display.table(["tensor", "type", "role"], rows), source)
 
@@ -214,7 +214,7 @@ class Kernel:
     def _inputs(self, arrays: tuple[Any, ...]) -> list[Any]:
         if len(arrays) != len(self._expected):
             names = ", ".join(map(repr, self.program.inputs))
-            count = f"{len(self._expected)} input{'s' * (len(self._expected) != 1)}"
+            count = counted(len(self._expected), "input")
             raise Error(f"kernel {self.program.name!r} takes {count} ({names}), but was given {len(arrays)}.")
         inputs = list(arrays)
         for at, (value, dtype, shape) in enumerate(self._expected):

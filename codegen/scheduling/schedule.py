@@ -10,9 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Concatenate, ParamSpec
 
 from codegen.scheduling import binding, fusing, loops, reductions, storage
-from codegen.scheduling.machines import Machine
 from codegen.scheduling.plan import DIRECTIVES, Plan, listed, names_nothing
-from refimpl.errors import Error
+from refimpl.errors import Error, counted
+from refimpl.graph import Value
 
 P = ParamSpec("P")
 
@@ -25,7 +25,9 @@ def _signature(name: str) -> inspect.Signature:
 
 
 def _plain(given: Any) -> Any:
-    """Python's own integer or string in place of numpy's."""
+    """Python's own integer or string in place of numpy's, and a value's name in place of the value."""
+    if isinstance(given, Value) and given.name:
+        return given.name
     if isinstance(given, numbers.Integral) and not isinstance(given, bool):
         return int(given)
     return str(given) if isinstance(given, str) else given
@@ -103,7 +105,9 @@ class Schedule:
         return hash(str(self))
 
     def __repr__(self) -> str:
-        return f"<schedule of {self._plan.program.name!r}: {len(self._plan.directives)} directives>"
+        return (
+            f"<schedule of {self._plan.program.name!r}: {counted(len(self._plan.directives), 'directive')}>"
+        )
 
     def _repr_html_(self) -> str:
         from codegen.notebook import schedule_html  # which builds on this module
@@ -150,10 +154,6 @@ def replayed(plan: Plan, directives: Any) -> Plan:
                 shown = reprlib.repr(entry)
                 raise Error(f"directive {number} must be [name, [arguments], {{keywords}}], not {shown}.")
     return plan
-
-
-def machine_of(schedule: Schedule) -> Machine:
-    return schedule._plan.machine
 
 
 def plan_of(schedule: Schedule) -> Plan:

@@ -163,6 +163,8 @@ def round(x: Operand, *, halves: str = "even", name: str | None = None) -> Value
 @op(ALL)
 def where(condition: Operand, a: Operand, b: Operand, *, name: str | None = None) -> Value:
     """a where the condition holds, and b elsewhere."""
+    if isinstance(condition, bool) and (isinstance(a, Value) or isinstance(b, Value)):
+        raise Error(f"the condition is a plain {condition}. `==` on two tensors gives one: use ops.equal.")
     inputs = [operand(BOOLS, condition), *operands(ALL, a, b)]
     return result("where", inputs, _common_shape(*inputs), inputs[1].dtype, name)
 

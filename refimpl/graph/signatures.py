@@ -4,7 +4,7 @@ import functools
 import inspect
 import numbers
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
@@ -75,13 +75,13 @@ def _is_python_number(given: object) -> bool:
 def _scalar(number: Any, dtype: DType) -> Value:
     if dtype in FLOATS:
         with np.errstate(over="ignore"):
-            return constant(number, dtype)
+            return replace(constant(number, dtype), written=float(number))
     if dtype in INTEGERS:
         fits = isinstance(number, int) and np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
     else:
         fits = isinstance(number, bool)
     if not fits:
-        raise Error(f"{number!r} is not a value of {dtype.name}. Convert the other operand with astype.")
+        raise Error(f"{number!r} is not a value of {dtype.name}. Convert the other operand with ops.astype.")
     return constant(number, dtype)
 
 
@@ -97,7 +97,7 @@ def operands(allowed: DTypes, *given: Operand) -> list[Value]:
     for value in values[1:]:
         if value.dtype != values[0].dtype:
             raise Error(
-                f"dtypes differ: {described(values[0])} and {described(value)}. Convert one with astype."
+                f"dtypes differ: {described(values[0])} and {described(value)}. Convert one with ops.astype."
             )
     if dtype not in allowed:
         raise Error(f"{described(values[0])}, but it must be one of {listed(allowed)}.")

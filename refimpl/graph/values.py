@@ -1,8 +1,9 @@
-"""Values and the nodes that compute them. Both are immutable, and compare by identity."""
+"""Values and the nodes that compute them. Both are immutable, and are keys by their identity."""
 
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from refimpl.graph.shapes import Ints, as_int, as_shape
 
 ELEMENT = "element"  # the op of `x[i, j]`, which only the formulas of `codegen.compute` have
 IN_FORMULA = ContextVar("in_formula", default=False)
+_DATA = (numbers.Real, np.ndarray, np.generic)
 
 
 def _operator(op: str, *, reflected: bool = False) -> Callable[..., Value]:
@@ -35,6 +37,18 @@ def _operators(op: str) -> tuple[Callable[..., Value], Callable[..., Value]]:
     return _operator(op), _operator(op, reflected=True)
 
 
+def _comparison(op: str) -> Callable[[Value, object], Any]:
+    """`==` or `!=`. Outside a formula two values compare by identity, as graphs keep them in collections."""
+    apply = _operator(op)
+
+    def method(value: Value, other: object) -> Any:
+        if isinstance(other, Value):
+            return apply(value, other) if IN_FORMULA.get() else (value is other) == (op == "equal")
+        return apply(value, other) if isinstance(other, _DATA) else NotImplemented
+
+    return method
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Value:
     """A tensor of a program: a placeholder, a constant (it has `data`) or a result (it has `node`)."""
@@ -44,6 +58,7 @@ class Value:
     dtype: DType
     node: Node | None = None
     data: Array | None = None
+    written: float | None = None  # the Python number that a constant was rounded from
 
     __array_ufunc__ = None  # so that `array + value` comes here
 
@@ -59,7 +74,10 @@ class Value:
         return f"{printable(self.name) or '<unnamed>'}: {type_text(self.dtype, self.shape)}"
 
     def __bool__(self) -> bool:
-        raise Error(f"{described(self)}, and has no truth value until it is run. Use ops.where.")
+        raise Error(
+            f"{described(self)}, and has no truth value until it is run. Use ops.where for `if`, "
+            "& | ~ for `and`, `or`, `not` and `a < b < c`, and ops.maximum and ops.minimum for max and min."
+        )
 
     def __getitem__(self, at: Any) -> Value:
         if not IN_FORMULA.get():
@@ -92,6 +110,7 @@ class Value:
     __rshift__, __rrshift__ = _operators("bitwise_right_shift")
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __eq__, __ne__, __hash__ = _comparison("equal"), _comparison("not_equal"), object.__hash__
     __neg__, __abs__, __invert__ = _operator("negative"), _operator("abs"), _operator("bitwise_invert")
 
 
@@ -101,6 +120,7 @@ class Origin:
 
     op: str
     widened: bool
+    operands: int
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -145,6 +165,8 @@ def printable(name: str) -> str:
 def described(value: Value) -> str:
     """A value as error messages show it: `'q' is float32[8, 64]`."""
     unnamed = f"the result of {value.node.op}" if value.node else "an operand"
+    if value.node and value.node.op == ELEMENT and (tensor := value.node.inputs[0]).name:
+        unnamed = f"an element of {tensor.name!r}"
     return f"{repr(value.name) if value.name else unnamed} is {type_text(value.dtype, value.shape)}"
 
 

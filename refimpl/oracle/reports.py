@@ -18,6 +18,7 @@ from refimpl.oracle.spans import Span, ordinal
 
 Verdict: TypeAlias = Literal["pass", "wrong", "crashed", "timeout", "unsupported", "inconclusive"]
 
+FAULTS = ("wrong", "crashed", "timeout")  # the verdicts that lay a fault on the backend
 SHOWN = 5  # the worst elements kept of each output
 
 
@@ -56,7 +57,7 @@ class Finding:
             )
             finite = floats and math.isfinite(mine) and math.isfinite(true)
             ulps = abs(int(ordinal(got)[at]) - int(ordinal(exact)[at])) if finite else None
-            ranked = span.admits and span.unknown[at]
+            ranked = span.admits and span.unknown[at] and exact.dtype not in FORMATS
             worst.append(Element(at, mine, true, None if ranked else low, None if ranked else high, ulps))
         return Finding(
             output, got.dtype.name, len(places), got.size, tuple(worst), _pattern(places, got, wrong)
@@ -186,7 +187,7 @@ class Report:
                 f"  {finding.lines()[0].partition('  allowed')[0]}",
             ]
         lines += self.notes
-        if self.verdict in ("wrong", "crashed", "timeout"):
+        if self.verdict in FAULTS:
             lines.append(f"versions: {', '.join(map(' '.join, self.versions.items()))}")
         if self.reproduce:
             lines.append(f"reproduce: {self.reproduce}")

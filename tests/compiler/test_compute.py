@@ -50,6 +50,8 @@ FORMULAS = [
     ((7,), lambda i: V[ops.where(V[i] > 0, i, 0)], v[np.where(v > 0, at, 0)]),
     ((5,), lambda i: V[ops.clip(N[i], 0, 6)] + V[N[i] % 7], v[n.clip(0, 6)] + v[n % 7]),
     ((5, 7), lambda i, j: ops.where(ops.equal(i, j), A[i, j], 0), a * np.eye(5, 7, dtype="float32")),
+    ((5, 7), lambda i, j: ops.where((i == j) | (j == 6), A[i, j], 0), a * ((at[:5, None] == at) | (at == 6))),
+    ((7,), lambda i: ops.where(i != 0, V[i - 1], 0) + V[i / 2], np.pad(v[:-1], (1, 0)) + v[at // 2]),
     ((7,), lambda i: V[i] * ops.astype(i - 3, "float32"), v * np.float32(at - 3)),
     ((7,), lambda i: (i - 3) // 2 + (i - 3) / 2, (at - 3) // 2 + np.int64((at - 3) / 2)),
     ((7,), lambda i: i * 2**62, at * 2**62),
@@ -186,7 +188,7 @@ def too_deep(i):
     ("formula", "message"),
     [
         (lambda i: V[i + 1], r"'v' is float32\[7\], but the index on its axis 0 runs from 1 to 7"),
-        (lambda i: V[-1], "from -1 to -1"),
+        (lambda i: V[-1], "from -1 to -1. Indices count from 0"),
         (lambda i: ops.where(i > 0, V[i - 2], 0), "from -1 to 4"),
         (lambda i: ops.where(i > 0, 0, V[i - 1]), "from -1 to -1"),
         (lambda i: ops.where((i > 0) | (i < 3), V[i - 1], 0), "from -1 to 5"),
@@ -201,7 +203,12 @@ def too_deep(i):
         (lambda i: V + 1, "works on single elements"),
         (lambda i: V[i] - ops.sum(V), "sum is not elementwise"),
         (lambda i: V[i] if i > 0 else 0, "Use ops.where"),
-        (lambda i: ops.where(i == 0, V[i], 0), "use ops.equal"),
+        (lambda i: V[i] if i == 0 else -V[i], "Use ops.where"),
+        (lambda i: V[i] * (V[i] != V[0]), "dtypes differ: an element of 'v' is float32"),
+        (lambda i: np.exp(V[i]), "raised TypeError.*Use refimpl.ops"),
+        (lambda i: V[i] * v[i], "raised IndexError.*refimpl.constant"),
+        (lambda i: reduce("sum", range(7), lambda k: V[k]), "a fixed number of terms"),
+        (lambda i: reduce("sum", i + 1, lambda k: V[k]), "a fixed number of terms"),
         (lambda i: V[i] + i, "dtypes differ"),
         (lambda i, j: V[i], "a function of 1 index"),
         (lambda i: None, "must give an element"),
@@ -218,6 +225,7 @@ def test_a_bad_formula_is_refused(formula, message):
 def test_other_misuses_are_refused():
     other = refimpl.Program("other", [A], {"y": -A})
     for call, message in [
+        (lambda: ops.where(V == -V, V, 0), "use ops.equal"),
         (lambda: V[0], "only a formula can index it"),
         (lambda: reduce("sum", 7, lambda k: V[k]), "belongs in a formula"),
         (lambda: compute(7, V, lambda i: V[i]), "inputs must be a list"),
@@ -226,3 +234,14 @@ def test_other_misuses_are_refused():
     ]:
         with pytest.raises(refimpl.Error, match=message):
             call()
+
+
+def test_an_op_or_a_value_stands_for_its_name():
+    program = program_of(-V)
+    steps = codegen.schedule(program).split(program.outputs[0], i=2)
+    assert steps.directives == [["split", ["y0"], {"i": 2}]]
+    assert codegen.strategies(ops.top_k) == codegen.strategies("top_k")
+    with pytest.raises(refimpl.Error, match="Is it 'top_k'"):
+        codegen.strategies("TopK")
+    with pytest.raises(refimpl.Error, match="A schedule comes after the target"):
+        codegen.emit(program, steps)

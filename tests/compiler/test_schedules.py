@@ -196,3 +196,11 @@ def centred():
 def test_a_refusal_gives_the_reason_and_a_way_out(step, message):
     with pytest.raises(refimpl.Error, match=message):
         step()
+
+
+def test_going_on_from_a_schedule_keeps_its_cpu():
+    x = refimpl.placeholder("x", (8,))
+    program = refimpl.Program("negated", [x], {"y": -x})
+    for cpu in ("generic", "neon"):
+        steps = codegen.schedule(program, cpu=cpu).split("y", i=2)
+        assert codegen.schedule(program, start=steps) == steps

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from refimpl import Error, Program, constant, placeholder
+from refimpl import Error, Program, constant, evaluate, placeholder
 from refimpl.graph.arguments import checked_inputs
 from refimpl.graph.elementwise import exp
 
@@ -78,3 +78,11 @@ def test_inputs_are_accepted_in_any_layout_but_only_in_their_own_type():
     ]:
         with pytest.raises(Error, match=message):
             checked_inputs(program, given)
+
+
+def test_a_value_equals_numbers_elementwise_and_is_still_a_key():
+    x, y = placeholder("x", (3,)), placeholder("y", (3,))
+    program = Program("tests", [x], {"zero": x == 0, "other": np.float32([0, 5, 2]) != x})
+    results = evaluate(program, {"x": np.float32([0, 1, 2])})
+    assert [each.tolist() for each in results.values()] == [[True, False, False], [False, True, False]]
+    assert [x, y].index(y) == {x: 0, y: 1}[y] == 1

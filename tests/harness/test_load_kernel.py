@@ -133,3 +133,14 @@ def test_other_files_are_refused(load, tmp_path, argmax):
         codegen.load_kernel(__file__, argmax)
     with pytest.raises(Error, match=r"(?s)cannot compile it.*undeclared"):
         load(edited("at = k", "at = j"))
+
+
+def test_adding_to_an_output_that_was_never_cleared_is_named(load):
+    x = refimpl.placeholder("x", (4, 28))
+    text = """int sums(const float x[static 112], float y[restrict 4]) {
+      for (int i = 0; i < 112; i++) y[i / 28] += x[i];
+      return 0;
+    }
+    int main(void) { return 0; }"""
+    with pytest.raises(Error, match=r"computed 4 elements of output 'y' .* held before the call"):
+        load(text, refimpl.Program("rows", [x], {"y": ops.sum(x, axis=1)}))(X)

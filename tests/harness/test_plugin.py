@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from codegen.harness.golden.fixture import Golden
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TESTS = """
 import pytest
@@ -128,3 +130,19 @@ def test_the_demo_holds():
     done = subprocess.run([sys.executable, EXAMPLES / "demo.py"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert (done.stdout.count("same as goldens"), done.stdout.count("pass: ")) == (4, 6)
+
+
+@pytest.mark.parametrize(
+    ("subject", "options", "message"),
+    [
+        ("x", {"verify": lambda text: subprocess.CompletedProcess("cc", 1)}, "does not verify"),
+        ("x", {"verify": lambda text: 1}, "a status or a truth"),
+        ("x", {"verify": False}, "must be a function of the text"),
+        ("x", {"target": ".c"}, "takes only suffix="),
+        (b"x", {}, "as a str, or a refimpl.Program, not a bytes"),
+    ],
+)
+def test_a_misuse_blesses_nothing(request, tmp_path, subject, options, message):
+    with pytest.raises(pytest.fail.Exception, match=message):
+        Golden(request.node, tmp_path, update=True)(subject, **options)
+    assert not list(tmp_path.iterdir())

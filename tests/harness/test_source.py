@@ -118,3 +118,8 @@ def test_extents_that_are_not_numbers_and_memory_from_elsewhere():
     assert structure(text).temporaries == ("t", "p")
     with pytest.raises(Error, match="pycparser cannot read the text: line:2"):
         structure("int x;\nstd::vector<int> y;")
+
+
+def test_a_step_may_be_spelt_out():
+    text = "void f(int n) { for (int i = 0; i < 9; i = i + 2) for (int j = 0; j < 9; j = n + 1); }"
+    assert structure(text).nests[0].extents == (5, None)

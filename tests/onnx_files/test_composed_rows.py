@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import refimpl
@@ -130,6 +130,33 @@ def test_integer_products_by_row_and_column():
     agree("QLinearMatMul", [a, scales(), a_zero[0], b, scales(3), b_zero, np.float32(0.3), np.uint8(100)], 10)
 
 
+def with_weights(op_type, operands, given, **attrs):
+    """A program of one node, whose operands are constants but for the first few."""
+    proto, inputs = single(op_type, operands, **attrs)
+    for name in list(inputs)[given:]:
+        proto.graph.initializer.append(numpy_helper.from_array(inputs.pop(name), name))
+    del proto.graph.input[given:]
+    program = refimpl.load(proto)
+    return program, *refimpl.evaluate(program, inputs).values()
+
+
+def test_quantised_weights_are_decoded_at_load():
+    w, scale, zero = codes("int8", 3, 5), scales(5), codes("int8", 5)
+    program, y = with_weights("DequantizeLinear", [w, scale, zero], 0)
+    assert {node.op for node in program.nodes} <= {"identity"}
+    assert np.array_equal(y, (w.astype("f4") - zero) * scale)
+
+
+@pytest.mark.parametrize(("terms", "dtype"), [(257, "float32"), (259, "int32")])
+def test_products_with_constant_integers_are_floats_only_while_that_is_exact(terms, dtype):
+    a, b = np.full((2, terms), 255, "uint8"), np.full((terms, 3), -128, "int8")
+    program, y = with_weights("MatMulInteger", [a, b, np.uint8(0), np.int8(127)], 1)
+    assert [node.outputs[0].dtype.name for node in program.nodes if node.op == "matmul"] == [dtype]
+    assert y.tolist() == [[-255 * 255 * terms] * 3] * 2
+    _, y = with_weights("ConvInteger", [a[..., None], b.T[..., None], np.uint8(0), np.int8(127)], 1)
+    assert y[..., 0].tolist() == [[-255 * 255 * terms] * 3] * 2
+
+
 @pytest.mark.parametrize("code", [{"bits": 1}, {"bits": 7}, {"radix": 3, "group_size": 39}])
 @pytest.mark.parametrize("output_type", [2, 12])
 def test_packing_and_back(code, output_type):
@@ -180,7 +207,9 @@ def test_determinants():
     assert ours(*single("Det", [floats(2, 0, 0)]))[0].tolist() == [1, 1]
 
 
-@pytest.mark.parametrize(("inverse", "onesided", "length"), itertools.product([0, 1], [0, 1], [1, 5, 6, 16]))
+@pytest.mark.parametrize(
+    ("inverse", "onesided", "length"), [*itertools.product([0, 1], [0, 1], [1, 5, 6, 16])]
+)
 def test_fourier_transforms(inverse, onesided, length):
     x = floats(2, 7, 3, 1 if onesided and not inverse else 2).astype("f8")
     signal = x[..., 0] if x.shape[-1] == 1 else x[..., 0] + 1j * x[..., 1]

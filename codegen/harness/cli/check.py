@@ -92,6 +92,8 @@ def command(
     program.onnxtxt and perhaps an inputs.npz. A folder of case folders stands for them all. Inputs that are
     not given are drawn, in several families. A failure is saved as a case folder.
     """
+    from refimpl.oracle.reports import FAULTS
+
     if not (models or ops or export):
         raise click.UsageError("give a model, a case folder or --ops.")
     if export and (backends or commands or candidate):
@@ -145,8 +147,10 @@ def command(
                     by_node=by_node,
                 )
                 report = replace(report, notes=(*report.notes, *doubts), reproduce=None)
-                if report.verdict in ("wrong", "crashed", "timeout"):
-                    report = report if candidate else _blamed(report, local, program, timeout)
+                if report.verdict in FAULTS:
+                    from codegen.harness.blame import blamed
+
+                    report = report if candidate else blamed(report, local, program, timeout)
                     again = [case.argument, *drawing, *[f"--seed={seed}"] * bool(seed)]
                     report = _reproducible(report, case, program, out, again, [*choice.words, *flags])
                 show(case, choice.label, report, _resources(local, program) if local else ())
@@ -176,12 +180,6 @@ def _doubts(case: Case, program: refimpl.Program, inputs: Mapping[str, Array]) -
     if stored is None or (report := refimpl.compare(program, inputs, stored)).verdict != "wrong":
         return []
     return [f"the stored outputs, which do not decide the verdict, are themselves wrong: {report.summary}"]
-
-
-def _blamed(report: refimpl.Report, own: object, program: refimpl.Program, seconds: float) -> refimpl.Report:
-    from codegen.harness.blame import blamed
-
-    return blamed(report, own, program, seconds)
 
 
 def _reproducible(

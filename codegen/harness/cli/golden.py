@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from codegen.harness.cli import options
-from refimpl.errors import Error
+from refimpl.errors import Error, counted
 
 if TYPE_CHECKING:
     from codegen.harness.golden.review import Job, Outcome
@@ -236,14 +236,14 @@ def _show(outcomes: Sequence[Outcome], cases: int, remedy: str | None) -> None:
     for note, count in Counter(
         each.report for each in judged if each.verdict == "pass" and each.report
     ).items():
-        click.echo(f"{_counted(count, 'text')}: {note}")
+        click.echo(f"{counted(count, 'text')}: {note}")
     counts = ", ".join(
         f"{count} {labels.get(name, name)}" for name, count in Counter(map(_class, ordered)).items()
     )
     ran = (
         f"{sum(each.verdict == 'pass' for each in judged)} run and found right" if judged else "none was run"
     )
-    click.echo(f"{_counted(len(outcomes), 'file')} in {_counted(cases, 'case')}: {counts}; {ran}")
+    click.echo(f"{counted(len(outcomes), 'file')} in {counted(cases, 'case')}: {counts}; {ran}")
     for verdict in {
         each.judgement.verdict for each in outcomes if each.judgement and each.state == "refused"
     }:
@@ -251,7 +251,3 @@ def _show(outcomes: Sequence[Outcome], cases: int, remedy: str | None) -> None:
             click.echo(f"to write what could not be judged all the same, add --allow {verdict}")
     if remedy:
         click.echo(f"to mend: {remedy}")
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"

@@ -39,11 +39,10 @@ def command(
     output: Path | None,
 ) -> None:
     """Run MODEL, and print or save its outputs. Inputs that are not given are drawn."""
-    import numpy as np
-
     from refimpl.graph.dtypes import type_text
     from refimpl.graph.values import printable
     from refimpl.onnx.files import write_file
+    from refimpl.oracle.backends.protocol import results_of
     from refimpl.oracle.inputs import draw
 
     if output:
@@ -53,9 +52,10 @@ def command(
     arrays = draw(program, given, seed=seed)
     if drawn := [name for name in arrays if name not in given and name not in program.pinned]:
         click.echo(f"drew {', '.join(map(repr, drawn))} with seed {seed}", err=True)
-    returned = run(*arrays.values())
-    many = returned if isinstance(returned, tuple | list) else [returned]
-    results = {value.name: np.asarray(each) for value, each in zip(program.outputs, many, strict=True)}
+    returned = results_of(run(*arrays.values()))
+    if len(returned) != len(program.outputs):
+        raise Error(f"the backend {backend!r} gave {len(returned)} results, not {len(program.outputs)}.")
+    results = {value.name: each for value, each in zip(program.outputs, returned, strict=True)}
     if output:
         write_file(output, _npz(results))
     for name, array in results.items():

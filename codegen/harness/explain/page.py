@@ -18,6 +18,7 @@ from codegen.harness.explain.history import Step
 from codegen.harness.explain.measuring import Measurement
 from codegen.harness.explain.tiles import Tile
 from codegen.scheduling.plan import Directive
+from refimpl.errors import counted
 from refimpl.graph import Array
 
 SCRIPTS = ("listing.js", "tile.js", "page.js")
@@ -36,7 +37,7 @@ class _Data:
     texts: dict[str, int] = field(default_factory=dict)
 
     def number(self, text: str) -> int:
-        return self.texts.setdefault(wording.printable(text), len(self.texts))
+        return self.texts.setdefault(wording.visible(text), len(self.texts))
 
     def tile(self, tile: Tile) -> dict[str, Any]:
         return {
@@ -140,8 +141,8 @@ def render(builds: Sequence[Build], measurement: Measurement | None, notes: Sequ
     environment.filters |= {
         "duration": wording.duration,
         "share": wording.share,
-        "counted": wording.counted,
-        "printable": wording.printable,
+        "counted": counted,
+        "visible": wording.visible,
         "heat": _heat,
     }
     on_cpu = next(build for build in builds if build.language == "C")

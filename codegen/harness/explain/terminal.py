@@ -8,13 +8,14 @@ from codegen.harness.explain import wording
 from codegen.harness.explain.builds import Build, Code
 from codegen.harness.explain.listings import Line
 from codegen.harness.explain.measuring import Measurement
+from refimpl.errors import counted
 
 CONTEXT = 2  # lines around a change
 _COLOURS = {"+": "green", "-": "red", " ": None}
 
 
 def _line(text: str, colour: str | None = None, *, bold: bool = False, dim: bool = False) -> str:
-    return click.style(wording.printable(text.rstrip()), fg=colour, bold=bold or None, dim=dim or None)
+    return click.style(wording.visible(text.rstrip()), fg=colour, bold=bold or None, dim=dim or None)
 
 
 def _excerpt(lines: Sequence[Line]) -> Iterator[str]:
@@ -49,12 +50,12 @@ def _kernel(code: Code, language: str) -> Iterator[str]:
 
 def lines(build: Build, measurement: Measurement | None) -> Iterator[str]:
     """With colours, which `click.echo` drops where there is no terminal."""
-    plan, calls = build.plan, wording.counted(len(build.calls), "call")
+    plan, calls = build.plan, counted(len(build.calls), "call")
     yield _line(f"{plan.program.name}, as {build.language} ({build.schedule} schedule): {calls}", bold=True)
     seconds = measurement.seconds if measurement and plan.machine.target == "c" else []
     for at, code in enumerate(build.codes):
         own = [number for number, call in enumerate(build.calls) if call.code == at]
-        facts = [wording.counted(len(own), "call")]
+        facts = [counted(len(own), "call")]
         facts += [wording.duration(sum(seconds[number] for number in own))] if seconds else []
         yield ""
         yield _line(

@@ -18,11 +18,7 @@ def share(part: float) -> str:
     return f"{100 * part:.2g}%" if part < 0.1 else f"{part:.0%}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def printable(text: str) -> str:
+def visible(text: str) -> str:
     """With escapes in place of control characters, but for line ends."""
     if text.isprintable():
         return text

@@ -48,6 +48,7 @@ class Golden:
         schedule: str | Schedule = "tuned",
         *,
         cpu: str | None = None,
+        standalone: bool = False,
         suffix: str | None = None,
         name: str | None = None,
         verify: Callable[[str], object] | None = None,
@@ -55,17 +56,21 @@ class Golden:
     ) -> str:
         """Fails the test unless the text, or the program's text, is that of its golden file. Gives the text.
 
-        `verify(text)` refuses a text by raising, or by returning something false other than None, such as a
-        failed report. A program's text is also compiled and cross-checked, with `drawing` passed to `check`.
+        `verify(text)` refuses a text by raising, or by returning False, a failed report or a process that
+        failed. A program's text is also compiled and cross-checked, with `drawing` passed to `check`.
         """
         __tracebackhide__ = True
-        checks = [verify] if verify else []
+        if verify is not None and not callable(verify):
+            _fail(f"verify must be a function of the text, not {verify!r}.")
+        checks = [] if verify is None else [verify]
         if isinstance(subject, str):
-            if drawing:
-                raise TypeError(f"golden(text) takes no {', '.join(drawing)}.")
+            if drawing or (target, schedule, cpu, standalone) != ("c", "tuned", None, False):
+                _fail(
+                    "golden(text) takes only suffix=, name= and verify=. The other options are a program's."
+                )
             text, suffix = subject, ".txt" if suffix is None else suffix
         else:
-            text, own_suffix, judge = _emitted(subject, target, schedule, cpu, drawing)
+            text, own_suffix, judge = _emitted(subject, target, schedule, cpu, standalone, drawing)
             checks, suffix = [judge, *checks], own_suffix if suffix is None else suffix
         path = self._path(name, suffix)
         difference = texts.compare(path, text, parsed=path.suffix in texts.PARSED_SUFFIXES)
@@ -102,14 +107,24 @@ class Golden:
 
 
 def _emitted(
-    program: Program, target: str, schedule: str | Schedule, cpu: str | None, drawing: Mapping[str, Any]
+    program: object,
+    target: str,
+    schedule: str | Schedule,
+    cpu: str | None,
+    standalone: bool,
+    drawing: Mapping[str, Any],
 ) -> tuple[str, str, Callable[[str], None]]:
     """A program's text, its suffix and its cross-check."""
-    from codegen.harness.golden.review import FAULTS
     from codegen.harness.golden.variants import PINNED_CPU, Variant, target_named
+    from refimpl.graph import Program
+    from refimpl.oracle.reports import FAULTS
 
+    if not isinstance(program, Program):
+        _fail(f"golden takes the text as a str, or a refimpl.Program, not a {type(program).__name__}.")
     suffix = target_named(target).suffix
-    variant = Variant(target, schedule, cpu or (PINNED_CPU if isinstance(schedule, str) else None))
+    variant = Variant(
+        target, schedule, cpu or (PINNED_CPU if isinstance(schedule, str) else None), standalone
+    )
 
     def judge(text: str) -> None:
         judgement = variant.judge(program, text, drawing)
@@ -128,7 +143,9 @@ def _verify(check: Callable[[str], object], text: str, head: str) -> None:
     except (AssertionError, Error) as error:
         reason = str(error) or "an assertion failed"
     else:
-        if answer is None or answer:
+        if type(answer) is int:
+            _fail(f"{head}: verify gave {answer}, which may be a status or a truth. Return True or False.")
+        if answer is None or (answer and not getattr(answer, "returncode", 0)):
             return
         reason = str(answer)
     _fail(f"{head}: the text does not verify:\n{reason}")

@@ -10,9 +10,9 @@ from codegen.harness.golden.cases import Case
 from codegen.harness.golden.texts import Difference
 from codegen.harness.golden.variants import SECONDS, Judgement
 from refimpl.errors import Error
+from refimpl.oracle.reports import FAULTS
 
 State = Literal["same", "missing", "changed", "orphaned", "written", "refused", "pruned", "error"]
-FAULTS = ("wrong", "crashed", "timeout")
 
 
 @dataclass(frozen=True)

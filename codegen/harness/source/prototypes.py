@@ -47,7 +47,10 @@ class Declarations:
 
     @property
     def exported(self) -> list[str]:
-        return [name for name, head in self.functions.items() if not re.search(r"\b(static|inline)\b", head)]
+        hidden = re.compile(
+            r"[^(]*\b(static|inline)\b"
+        )  # in a parameter, as in x[static 8], it hides nothing
+        return [name for name, head in self.functions.items() if name != "main" and not hidden.match(head)]
 
     def parameters(self, function: str) -> list[Parameter]:
         declared = self._parse(self.functions[function])[-1].type.args or ()

@@ -117,4 +117,7 @@ def _step(node: Node, name: str) -> int | None:
         case c_ast.Assignment(op="+=" | "-=") if spelled(node.lvalue) == name:
             size = integer(node.rvalue)
             return size and (size if node.op == "+=" else -size)
+        case c_ast.Assignment(op="=", rvalue=c_ast.BinaryOp(op="+" | "-" as op) as moved):
+            size = integer(moved.right) if spelled(node.lvalue) == spelled(moved.left) == name else None
+            return size and (size if op == "+" else -size)
     return None
