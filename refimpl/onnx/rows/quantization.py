@@ -6,18 +6,33 @@ from typing import Any
 import numpy as np
 
 from refimpl.errors import Error, Unsupported
-from refimpl.graph import DType, Shape, Value
+from refimpl.graph import DType, Shape, Value, constant
 from refimpl.graph import elementwise as ew
 from refimpl.graph import movement as mv
 from refimpl.graph.dtypes import FLOATS, INTEGERS, as_dtype
-from refimpl.graph.shapes import as_axis, resized
+from refimpl.graph.shapes import MAX_TABLE, as_axis, resized
 from refimpl.graph.values import described
+from refimpl.onnx.folding import Folder, is_fixed
 from refimpl.onnx.rows.constants import counting
 from refimpl.onnx.rows.contractions import conv
 from refimpl.onnx.rows.elementwise import cast
 from refimpl.onnx.rows.windows import Sizes
 from refimpl.onnx.tables import imports
 from refimpl.onnx.tensors import dtype_of
+
+
+def _ahead(weights: Value) -> Value:
+    """Quantised weights are decoded at load, so that they are constants like any other model's."""
+    if weights.node is None or weights.size > MAX_TABLE or not is_fixed(weights):
+        return weights
+    return constant(Folder({})(weights))
+
+
+def _fits_float32(weights: Value, axes: tuple[int, ...]) -> bool:
+    """Whether every partial sum, over some axes, of these integers times centred bytes is exact in it."""
+    if weights.data is None:
+        return math.prod(weights.shape[axis] for axis in axes) * 255**2 <= 2**24
+    return int(np.abs(weights.data).sum(axes, np.int64).max(initial=0)) * 255 <= 2**24
 
 
 def _spread(parameter: Value, shape: Shape, axis: int, block_size: int = 0) -> Value:
@@ -37,7 +52,7 @@ def _saturated(scaled: Value, zero_point: Value | None, dtype: DType) -> Value:
     if dtype not in INTEGERS:
         raise Unsupported(f"quantising to {dtype.name} is not supported")
     whole = ew.round(cast(scaled, "float32") if scaled.dtype.itemsize < 4 else scaled)
-    moved = whole if zero_point is None else whole + cast(zero_point, whole.dtype)
+    moved = whole if zero_point is None else whole + _ahead(cast(zero_point, whole.dtype))
     return ew.astype(ew.clip(moved, np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)
 
 
@@ -64,7 +79,8 @@ def _quantize(
 
 
 def _centred(x: Value, zero_point: Value | None) -> Value:
-    return cast(x, "int32") if zero_point is None else cast(x, "int32") - cast(zero_point, "int32")
+    wide = cast(x, "int32")
+    return wide if zero_point is None else wide - _ahead(cast(zero_point, "int32"))
 
 
 @imports("DequantizeLinear")
@@ -81,7 +97,7 @@ def _dequantize(
     zero_point = None if zero_point is None else _spread(zero_point, x.shape, axis, block_size)
     factor = cast(_spread(scale, x.shape, axis, block_size), "float32")
     y = cast(_centred(x, zero_point), "float32") * factor
-    return cast(y, dtype_of(output_dtype) if output_dtype else scale.dtype)
+    return _ahead(cast(y, dtype_of(output_dtype) if output_dtype else scale.dtype))
 
 
 def _by_row(parameter: Value) -> Value:
@@ -90,7 +106,11 @@ def _by_row(parameter: Value) -> Value:
 
 @imports("MatMulInteger")
 def _integer_matmul(a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
-    return _centred(a, None if a_zero is None else _by_row(a_zero)) @ _centred(b, b_zero)
+    """Constant weights are multiplied as floats where that is exact, which takes half the time."""
+    rows, weights = _centred(a, None if a_zero is None else _by_row(a_zero)), _ahead(_centred(b, b_zero))
+    if weights.data is not None and weights.ndim > 1 and _fits_float32(weights, (-2,)):
+        return cast(cast(rows, "float32") @ _ahead(cast(weights, "float32")), "int32")
+    return rows @ weights
 
 
 def _requantized(total: Value, scales: tuple[Value, Value], y_scale: Value, y_zero: Value) -> Value:
@@ -111,10 +131,10 @@ def _quantized_matmul(
 
 def _convolved(x: Value, w: Value, x_zero: Value | None, w_zero: Value | None, **settings: Any) -> Value:
     """In the narrowest float type in which every order of the sum is exact."""
-    exact = "float32" if math.prod(w.shape[1:]) * 255**2 <= 2**24 else "float64"
     pixels = _centred(x, None if x_zero is None else _spread(x_zero, x.shape, 1))
-    weights = _centred(w, None if w_zero is None else _spread(w_zero, w.shape, 0))
-    return cast(cast(conv(cast(pixels, exact), cast(weights, exact), **settings), "int64"), "int32")
+    weights = _ahead(_centred(w, None if w_zero is None else _spread(w_zero, w.shape, 0)))
+    exact = "float32" if _fits_float32(weights, tuple(range(1, w.ndim))) else "float64"
+    return cast(cast(conv(cast(pixels, exact), _ahead(cast(weights, exact)), **settings), "int64"), "int32")
 
 
 @imports("ConvInteger")
