@@ -28,6 +28,11 @@ class Slide:
     def at(self, window: Expr, tap: Expr) -> Expr:
         return self.stride * window + self.dilation * tap - self.before
 
+    @property
+    def reach(self) -> int:
+        """How many taps are worth taking. Later ones lie past the end even in the first window."""
+        return max(1, min(self.kernel, (self.size + self.before - 1) // self.dilation + 1))
+
     def taps_within(self, window: Expr, start: int, stop: int) -> Expr:
         origin = self.at(window, index.number(0))
         first = build.prim("maximum", (start - origin + self.dilation - 1) // self.dilation, 0)
@@ -54,7 +59,7 @@ def tapped(paths: Sequence[Slide], windows: Sequence[Expr], taps: Sequence[Expr]
 
 def _pool(to: Lowering, source: Tensor, tensor: Tensor, paths: Sequence[Slide], op: str) -> None:
     spatial = to.loops(tensor, tensor.shape, ["n", "c", *space_names("o", len(paths))])
-    taps = to.loops(tensor, [path.kernel for path in paths], space_names("k", len(paths)), "reduce")
+    taps = to.loops(tensor, [path.reach for path in paths], space_names("k", len(paths)), "reduce")
     place = counters(spatial)
     at, guard = tapped(paths, place[2:], counters(taps))
     (nothing,) = Fold(op).identity([working_type(source)])
@@ -111,7 +116,7 @@ def _lp_pool(to: Lowering) -> None:
 
     def window(tensor: Tensor) -> tuple[tuple[Loop, ...], At, Expr]:
         spatial = to.loops(tensor, tensor.shape, ["n", "c", *space_names("o", len(paths))])
-        taps = to.loops(tensor, [path.kernel for path in paths], space_names("k", len(paths)), "reduce")
+        taps = to.loops(tensor, [path.reach for path in paths], space_names("k", len(paths)), "reduce")
         place = counters(spatial)
         at, guard = tapped(paths, place[2:], counters(taps))
         tap = build.guarded(to.read(x, [*place[:2], *at]), guard, build.const(0, working_type(x)))

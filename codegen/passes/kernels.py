@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 
-from codegen.ir import stmt
+from codegen.ir import build, index, stmt
 from codegen.ir.expr import Address, Affine, Buffer, Const, Expr, Load, Prim, Var
 from codegen.ir.module import Function, Launch
 from codegen.ir.stmt import Allocate, Block, Call, For, If, While
@@ -79,15 +79,26 @@ def _without_idle_prefetches(body: Block) -> Block:
     return stmt.transform(body, rule)
 
 
+def _first_copies(plan: Plan) -> dict[Buffer, Buffer]:
+    """For each packed constant, the first that holds the same elements, as a recurrent layer's steps do."""
+    first: dict[Hashable, Buffer] = {}
+    found = {}
+    for copy in plan.packed.values():
+        (store,) = copy.stores
+        alike = {x.var: index.counter(f"i{at}", "packed", x.extent) for at, x in enumerate(copy.loops)}
+        contents = store.buffer.shape, build.substituter(alike)(store.value)
+        found[store.buffer] = first.setdefault(contents, store.buffer)
+    return found
+
+
 def launches(plan: Plan) -> list[Launch]:
-    result = []
+    result, copies = [], _first_copies(plan)
     known: dict[Hashable, Function] = {}
     for stage in (plan[name] for name in plan.names):
         if stage.computed_at is None and (body := nests.stage_nest(plan, stage)):
             if any(each.prefetches for each in plan.family(stage)):
                 body = _without_idle_prefetches(body)
             function = Function(stage.name, _params(body), body, nests.notes(plan, stage))
-            result.append(
-                Launch(known.setdefault(_structure(function), function), function.params, function.notes)
-            )
+            args = tuple(copies.get(each, each) for each in function.params)
+            result.append(Launch(known.setdefault(_structure(function), function), args, function.notes))
     return result

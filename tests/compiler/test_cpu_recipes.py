@@ -97,6 +97,31 @@ def test_identical_layers_share_one_fused_function_and_two_buffers():
     assert f"layers_workspace_bytes = {2 * 32 * 64 * 4};" in text
 
 
+def test_the_steps_of_a_recurrence_share_one_packed_copy_of_their_weights():
+    shared = refimpl.constant(weights(2, 40, 40))
+
+    def steps(state):
+        for half in (0, 1, 0, 1):
+            state = ops.tanh(state @ ops.reshape(ops.slice(shared, [half], [half + 1]), (40, 40)))
+        return state
+
+    chain = program("chain", steps, (2, 40))
+    entry = codegen.emit(chain).rpartition("\nvoid ")[2]
+    assert len(set(re.findall(r"\w+_packed", entry))) == 2
+    refimpl.assert_matches(codegen.compile(chain), chain)
+
+
+def test_a_gated_pair_of_vector_products_reads_its_weights_in_rows():
+    gated = program("gated", lambda a: ops.sigmoid(a @ weights(67, 150)) * (a @ -weights(67, 150)), (1, 67))
+    assert "load_strided" not in codegen.emit(gated, cpu="avx512")
+
+
+def test_a_window_far_larger_than_its_input_takes_no_idle_taps():
+    pooled = program("pooled", lambda a: ops.avg_pool(a, 999, stride=999, ceil_mode=True), (1, 5, 4, 3))
+    assert "999" not in re.sub(r"//.*|#.*", "", codegen.emit(pooled, "loops", "plain"))
+    refimpl.assert_matches(codegen.compile(pooled), pooled)
+
+
 def test_a_reshape_is_no_copy():
     chain = program("p", lambda a: ops.relu(ops.reshape(ops.reshape(a, (6, 35)), (15, 14))), (2, 3, 5, 7))
     for schedule in ("plain", "tuned"):

@@ -6,7 +6,7 @@ from codegen.ir.stages import Stage, trips
 from codegen.lower import STRATEGIES
 from codegen.scheduling import fusing
 from codegen.scheduling.plan import Plan
-from codegen.scheduling.recipes.patterns import hot, sides
+from codegen.scheduling.recipes.patterns import IRREGULAR, hot, moving, sides, stride
 
 MAX_NODES = 160  # in one stage's formulas
 MAX_OPS = 500  # in one stage: moves may cancel, and leave nothing but their notes
@@ -39,13 +39,23 @@ def _fits(producer: Stage, reader: Stage) -> bool:
     return not (added := _divisions(inner)) or added + _divisions(outer) <= MAX_DIVISIONS
 
 
+def _slides_irregularly(move: Stage, reader: Stage) -> bool:
+    """Whether windows would work out a reflected or repeated element's place anew for each of their taps."""
+    (buffer,), (source,) = move.outputs, move.reads
+    taps = [read for read in reader.reads if reader.reduction and read.buffer == buffer]
+    if all(trips(x for x in reader.loops if x.var in read.vars) <= 2 * buffer.size for read in taps):
+        return False
+    reads = [read for read in fusing.inlined(move, reader).reads if read.buffer == source.buffer]
+    return any(stride(read, loop) == IRREGULAR for read in reads for loop in moving(reader.loops))
+
+
 def _is_worth_inlining(stage: Stage, readers: list[Stage]) -> bool:
-    """A move always is, but for padding that a contraction would test over and over. Work is done once."""
+    """A move is, unless a contraction would test or divide its indices over and over. Work is done once."""
     (value,), (buffer,) = hot(stage), stage.outputs
     if isinstance(value, Const):
         return True
     if isinstance(value, Load) and len(stage.reads) == 1:
-        return not (value.guard and any(map(sides, readers)))
+        return not any((value.guard and sides(each)) or _slides_irregularly(stage, each) for each in readers)
     uses = [reader for reader in readers for read in reader.reads if read.buffer == buffer]
     return len(uses) == 1 and not uses[0].routine and trips(uses[0].loops) <= buffer.size
 

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable
 
+from codegen.ir import build
 from codegen.ir.stages import Stage, trips
 from codegen.scheduling import fusing, storage
 from codegen.scheduling.plan import Plan
-from codegen.scheduling.recipes.patterns import moving, sides
+from codegen.scheduling.recipes.patterns import hot, moving, sides, stride
 
 MAX_STAGES = 12
 
@@ -51,6 +52,15 @@ def members_of(
     return group[1:]
 
 
+def _row_depth(stage: Stage) -> int:
+    """How many outer loops a stage can share and keep its vectors, which may run across its results."""
+    spatial, reduced = moving(stage.loops, "spatial"), moving(stage.loops, "reduce")
+    main = max(build.loads(hot(stage)), key=lambda read: read.buffer.size, default=None)
+    if not main or not reduced or any(stride(main, loop) == 1 for loop in reduced):
+        return len(spatial)
+    return next((at for at, loop in enumerate(spatial) if stride(main, loop) == 1), len(spatial))
+
+
 def share_rows(plan: Plan, name: str, min_rows: int, min_row: int, cache_bytes: int) -> None:
     """Computes a stage's producers inside its outer loops, if there are enough rows and they are long enough.
 
@@ -61,8 +71,8 @@ def share_rows(plan: Plan, name: str, min_rows: int, min_row: int, cache_bytes: 
         return
     outer = moving(host.loops, "spatial")
     depths = [depth for each in _producers(plan, [host]) if (depth := _common_depth(each, host))]
-    depth = min([*depths, len(outer) - host.is_map]) if depths else 0
-    members = members_of(plan, host, depth) if depth else []
+    depth = min([*depths, len(outer) - host.is_map, _row_depth(host)]) if depths else 0
+    members = members_of(plan, host, depth, lambda each: _row_depth(each) >= depth) if depth else []
     if not members or all(each.is_map for each in [host, *members]):
         return
     rows, held = trips(outer[:depth]), sum(each.outputs[0].bytes for each in members)
