@@ -239,9 +239,13 @@ def test_every_allocation_is_freed_even_if_a_later_one_fails(tmp_path):
     assert printed.splitlines() == ["4 0 1", "1 0 -1", "2 0 -1", "3 0 -1", "4 0 -1"]
 
 
-def test_a_temporary_that_is_too_large_is_an_error():
+def test_a_temporary_that_is_too_large_is_an_error(monkeypatch):
     x = placeholder("x", (1,), "float32")
-    kernel = codegen.compile(program_of([ops.max(ops.broadcast_to(x, (2**29, 2**29)))], x), "cinn")
+    program = program_of([ops.max(ops.broadcast_to(x, (2**29, 2**29)))], x)
+    with pytest.raises(Error, match="past the budget"):
+        codegen.compile(program, "cinn")
+    monkeypatch.setenv("EXACTOP_MEMORY", "4E")
+    kernel = codegen.compile(program, "cinn")
     with pytest.raises(Error, match=f"must fit the memory that is left, but one is {2**60}"):
         kernel(np.float32([1]))
 
