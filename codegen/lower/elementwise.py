@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 from codegen.ir.build import cast, const, prim, select
 from codegen.ir.expr import Const, Expr, Prim
-from codegen.ir.types import Type
+from codegen.ir.types import BOOL, INT32, Type
 from codegen.lower.lowering import At, Lowering, lowers, type_of
+from refimpl.graph import Node
 
 
 def elementwise(op: str, formula: Callable[..., Expr]) -> None:
@@ -67,6 +68,23 @@ def _where(to: Lowering) -> None:
 @lowers("astype")
 def _astype(to: Lowering) -> None:
     to.map(to.result, lambda at: to.raw(to.inputs[0], at))
+
+
+def _narrows_floats(node: Node) -> bool:
+    source, target = type_of(node.inputs[0]), type_of(node.outputs[0])
+    return source.is_float and not target.is_float and target != BOOL and target.bits < 32
+
+
+@lowers("astype", strategy="stepwise", applies=_narrows_floats, c=1)
+def _stepwise(to: Lowering) -> None:
+    """A float becomes a short integer by way of int32, which vectors convert to in one instruction."""
+    type = type_of(to.result)
+
+    def element(at: At) -> Expr:
+        wide = cast(to.raw(to.inputs[0], at), INT32)
+        return prim("minimum", prim("maximum", wide, type.least), type.greatest)
+
+    to.map(to.result, element)
 
 
 @lowers("bitcast")

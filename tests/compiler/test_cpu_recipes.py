@@ -122,6 +122,34 @@ def test_a_window_far_larger_than_its_input_takes_no_idle_taps():
     refimpl.assert_matches(codegen.compile(pooled), pooled)
 
 
+def test_windows_read_reflected_padding_from_a_copy_of_its_own_size():
+    def build(a):
+        return ops.conv(ops.pad(a, [0, 0, 2, 2] * 2, mode="reflect"), weights(16, 3, 5, 5))
+
+    mirrored = program("mirrored", build, (1, 3, 9, 11))
+    assert re.findall(r"temporary \w+: float32(\[.*\])", codegen.emit(mirrored, "loops")) == [
+        "[1, 3, 13, 15]"
+    ]
+
+
+def test_a_gather_of_single_elements_stays_out_of_a_register_tile():
+    places = np.arange(20 * 40).reshape(20, 40) * 7 % 30
+    biased = program("biased", lambda a: a @ weights(30, 40) + ops.take_along_axis(a, places, 1), (20, 30))
+    assert codegen.emit(biased).count("static void") == 2
+
+
+def test_floats_saturate_to_short_integers_in_vectors():
+    x = np.float32(
+        [np.nan, np.inf, -np.inf, 3e9, -3e9, 65536.5, 300.9, 255.9, 127.9, -0.9, -128.9, -129, 7.5]
+    )
+    source, dtypes = refimpl.placeholder("x", x.shape, x.dtype), ("int8", "uint8", "int16", "uint16")
+    casts = refimpl.Program("casts", [source], {f"as_{each}": ops.astype(source, each) for each in dtypes})
+    assert not re.search(r"[iu](8|16)x\d+_from_f32", codegen.emit(casts))
+    for got, dtype in zip(codegen.compile(casts)(x), dtypes, strict=True):
+        limits = np.iinfo(dtype)
+        assert got.tolist() == np.trunc(np.nan_to_num(x)).clip(limits.min, limits.max).tolist()
+
+
 def test_a_reshape_is_no_copy():
     chain = program("p", lambda a: ops.relu(ops.reshape(ops.reshape(a, (6, 35)), (15, 14))), (2, 3, 5, 7))
     for schedule in ("plain", "tuned"):

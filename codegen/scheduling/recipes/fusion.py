@@ -60,6 +60,12 @@ def _is_worth_inlining(stage: Stage, readers: list[Stage]) -> bool:
     return len(uses) == 1 and not uses[0].routine and trips(uses[0].loops) <= buffer.size
 
 
+def _gathers_each(stage: Stage) -> bool:
+    """Whether each element comes from a place of its own. A register tile would unroll all those loads."""
+    places = [place for read in stage.reads for place in build.loads(read.indices)]
+    return any(loop.var in place.vars for loop in moving(stage.loops)[-1:] for place in places)
+
+
 def fuse_stages(plan: Plan) -> None:
     # From the end, so that a tensor whose readers have all become one stage counts as read once.
     for name in reversed(plan.names):
@@ -70,5 +76,6 @@ def fuse_stages(plan: Plan) -> None:
     for name in plan.names:
         stage, readers = plan[name], plan.readers(plan[name])
         movable = bool(stage.reduction) and stage.outputs[0].scope == "temporary" and len(readers) == 1
+        movable = movable and not (sides(stage) and _gathers_each(readers[0]))
         if movable and _fits(stage, readers[0]) and fusing.with_epilogue(stage, readers[0]):
             fusing.inline(plan, name)
