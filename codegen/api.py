@@ -146,6 +146,8 @@ def compile(
     machine = _machine(target, RUN_TARGETS, cpu, schedule)
     if source is not None and not isinstance(source, str):
         raise Error(f"source must be the text itself, not a {type(source).__name__}.")
+    if source is not None and source.endswith((".c", ".cu", ".cc")) and "{" not in source:
+        raise Error(f"source must be the text itself, not the path {source!r}. Read that file first.")
     plan, step = _plan(program, machine, schedule), _after(target, after)
     if target == "loops":
         if source is not None:

@@ -101,6 +101,10 @@ def compute(
     `reference` says what the op means, so that it can be checked: a Program with the same inputs and one
     output, or a function on numpy arrays.
     """
+    if IN_FORMULA.get():
+        raise Error(
+            "codegen.compute cannot be called in a formula. Call it first, and pass its result as an input."
+        )
     try:
         if not isinstance(inputs, list | tuple) or not all(isinstance(each, Value) for each in inputs):
             raise Error("inputs must be a list of values. refimpl.constant makes one of an array.")

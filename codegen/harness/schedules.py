@@ -2,11 +2,30 @@
 
 import inspect
 import runpy
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from codegen.api import Schedule
 from refimpl.errors import Error
 from refimpl.graph import Program
+
+
+@contextmanager
+def _importing_from(folder: Path) -> Iterator[None]:
+    """Lets a file import its neighbours. They are then forgotten, as another folder may use their names."""
+    known = set(sys.modules)
+    sys.path.append(str(folder))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
+        for name in sys.modules.keys() - known:
+            home = folder / name.partition(".")[0]
+            file = Path(getattr(sys.modules[name], "__file__", None) or "")
+            if file == home.with_suffix(".py") or file.is_relative_to(home):
+                del sys.modules[name]
 
 
 def named_schedule(
@@ -21,12 +40,13 @@ def named_schedule(
     if not (folder / file).is_file():
         raise Error(f"schedule {name!r}: there is no file {folder / file}.")
     try:
-        function = runpy.run_path(str(folder / file)).get(function_name)
-        if not callable(function):
-            raise Error(f"{file} defines no function {function_name!r}.")
-        wanted = inspect.signature(function).parameters
-        settings = {"target": target.removesuffix("-emulated"), "cpu": cpu}
-        steps = function(program, **{key: value for key, value in settings.items() if key in wanted})
+        with _importing_from((folder / file).resolve().parent):
+            function = runpy.run_path(str(folder / file)).get(function_name)
+            if not callable(function):
+                raise Error(f"{file} defines no function {function_name!r}.")
+            wanted = inspect.signature(function).parameters
+            settings = {"target": target.removesuffix("-emulated"), "cpu": cpu}
+            steps = function(program, **{key: value for key, value in settings.items() if key in wanted})
     except Exception as error:
         kind = "" if isinstance(error, Error) else f"{type(error).__name__}: "
         on_program = isinstance(error, AttributeError) and error.obj is program

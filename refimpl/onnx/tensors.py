@@ -14,8 +14,7 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
 from refimpl.errors import Error, Unsupported
-from refimpl.graph import Array, DType, Program
-from refimpl.graph.arguments import checked_input
+from refimpl.graph import Array, DType
 from refimpl.graph.budget import require
 from refimpl.graph.dtypes import ALL, as_dtype, type_text
 from refimpl.graph.shapes import as_shape
@@ -54,16 +53,13 @@ def _plain_bools(array: Array) -> Array:
     return np.asarray(array.view(np.uint8) != 0) if array.dtype == np.bool_ else array
 
 
-def read_inputs(paths: FilePath | Iterable[FilePath], program: Program | Sequence[str]) -> dict[str, Array]:
+def read_inputs(paths: FilePath | Iterable[FilePath], names: Sequence[str]) -> dict[str, Array]:
     """The arrays in some files, by input name, in C order and native byte order. Some may be missing.
 
     An array goes to the input that it names: by its key in a .npz, its name in a .pb, or else its file's
     stem. The others fill the remaining inputs in order. A folder stands for its `input_N.pb` files.
-
-    Given a program, the arrays are checked against it. To read them before the model is loaded, as its
-    sizes may depend on them, give `input_names(model)` instead.
+    They are read before the model is loaded, as its sizes may depend on them: `input_names` gives `names`.
     """
-    names = [value.name for value in program.inputs] if isinstance(program, Program) else list(program)
     takes = f"the inputs are {', '.join(map(repr, names))}" if names else "there are no inputs"
     found: dict[str, Array] = {}
     nameless: list[tuple[Path, Array]] = []
@@ -82,9 +78,6 @@ def read_inputs(paths: FilePath | Iterable[FilePath], program: Program | Sequenc
     if len(nameless) > len(free):
         raise Error(f"{nameless[len(free)][0]}: no input is left for it: {takes}.")
     found |= {name: array for name, (_, array) in zip(free, nameless, strict=False)}
-    if isinstance(program, Program):
-        given = [value for value in program.inputs if value.name in found]
-        return {value.name: checked_input(program, value, found[value.name]) for value in given}
     return {name: found[name] for name in names if name in found}
 
 

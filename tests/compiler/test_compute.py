@@ -213,6 +213,7 @@ def too_deep(i):
         (lambda i, j: V[i], "a function of 1 index"),
         (lambda i: None, "must give an element"),
         (lambda i: reduce("mean", 7, lambda k: V[k]), "'sum', 'max', 'min'"),
+        (lambda i: compute(7, [V], lambda j: V[j])[i], "cannot be called in a formula"),
         (leaking, "'k' is used outside"),
         (too_deep, "more than 64 ops deep"),
     ],
@@ -226,6 +227,7 @@ def test_other_misuses_are_refused():
     other = refimpl.Program("other", [A], {"y": -A})
     for call, message in [
         (lambda: ops.where(V == -V, V, 0), "use ops.equal"),
+        (lambda: codegen.compile(other, source="edited.c"), "not the path 'edited.c'"),
         (lambda: V[0], "only a formula can index it"),
         (lambda: reduce("sum", 7, lambda k: V[k]), "belongs in a formula"),
         (lambda: compute(7, V, lambda i: V[i]), "inputs must be a list"),

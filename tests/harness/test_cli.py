@@ -81,6 +81,27 @@ def test_a_schedule_comes_from_a_file(exactop):
     assert (result.exit_code, "ZeroDivisionError" in result.stderr) == (2, True)
 
 
+def test_a_schedules_file_imports_its_own_neighbours(exactop):
+    for factor in (2, 3):
+        (folder := Path(f"by{factor}")).mkdir()
+        (folder / "sizes.py").write_text(f"FACTOR = {factor}")
+        (folder / "steps.py").write_text(
+            "import codegen, sizes\n"
+            "def cut(program): return codegen.schedule(program).split('index', i=sizes.FACTOR)\n"
+            "def mistaken(steps): return steps.split('index', i=2)\n"
+        )
+        shown = exactop("emit", "argmax.onnx", "--target", "loops", "--schedule", f"{folder}/steps.py:cut")
+        assert f"i_inner in 0..{factor}" in shown.stdout
+    refused = exactop("emit", "argmax.onnx", "--schedule", "by2/steps.py:mistaken")
+    assert "start from codegen.schedule(program)" in refused.stderr
+
+
+def test_run_counts_a_backends_results(exactop):
+    Path("pair.py").write_text("def run(x): return x, x")
+    result = exactop("run", "argmax.onnx", "--backend", "pair.py:run")
+    assert (result.exit_code, "gave 2 results, not 1" in result.stderr) == (2, True)
+
+
 def test_check_shows_resources(exactop, nvcc):
     result = exactop("check", "argmax.onnx", "--backend", "cuda-emulated")
     assert result.exit_code == 0

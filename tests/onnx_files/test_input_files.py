@@ -10,16 +10,13 @@ from onnx import numpy_helper
 
 import refimpl
 from refimpl import Error
+from refimpl.graph.arguments import checked_inputs
 from refimpl.onnx import input_names, read_inputs, read_tensor
 from tests.onnx_files.models import model
 
 MODEL = model("(float[2, 3] a, int64[2] b) => (y) { y = Neg (a) }")
 A, B = np.arange(6, dtype="f4").reshape(2, 3), np.array([7, -8])
-
-
-@pytest.fixture(params=["program", "names"])
-def wanted(request):
-    return refimpl.load(MODEL) if request.param == "program" else input_names(MODEL)
+NAMES = input_names(MODEL)
 
 
 def assert_both(arrays):
@@ -33,22 +30,22 @@ def assert_both(arrays):
 
 
 @pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, lambda x: x.astype(x.dtype.newbyteorder())])
-def test_numpy_files_in_any_order(form, wanted, tmp_path, monkeypatch):
+def test_numpy_files_in_any_order(form, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.savez_compressed("é named.npz", b=form(B), a=form(A))
     np.savez("plain.npz", form(A), form(B))
     for name, array in {"b": B, "first": A, "second": B}.items():
         np.save(name, form(array))
     for paths in ("é named.npz", ["plain.npz"], ["b.npy", "first.npy"], ["first.npy", "second.npy"]):
-        assert_both(read_inputs(paths, wanted))
-    assert list(read_inputs("b.npy", wanted)) == ["b"]
+        assert_both(read_inputs(paths, NAMES))
+    assert list(read_inputs("b.npy", NAMES)) == ["b"]
 
 
-def test_onnx_tensors_by_name_or_in_order(wanted, tmp_path):
+def test_onnx_tensors_by_name_or_in_order(tmp_path):
     for tensors in ([(B, "b"), (A, "a")], [(A, ""), (B, "")]):
         for number, (array, name) in zip((2, 10), tensors, strict=True):
             onnx.save_tensor(numpy_helper.from_array(array, name), tmp_path / f"input_{number}.pb")
-        assert_both(read_inputs(tmp_path, wanted))
+        assert_both(read_inputs(tmp_path, NAMES))
 
 
 def test_bfloat16_scalars_and_odd_bools(tmp_path):
@@ -86,7 +83,7 @@ def write_header(path, size):
 def test_bad_files(name, write, message, tmp_path):
     write(tmp_path / name)
     with pytest.raises(Error, match=message):
-        read_inputs(tmp_path / name, refimpl.load(MODEL))
+        checked_inputs(refimpl.load(MODEL), {"b": B} | read_inputs(tmp_path / name, NAMES))
 
 
 def test_an_input_given_twice(tmp_path):

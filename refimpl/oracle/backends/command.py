@@ -13,7 +13,7 @@ import numpy as np
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import Array
 from refimpl.onnx import read_tensor
-from refimpl.oracle.backends.protocol import Crashed, Model, OnnxBackend, Run
+from refimpl.oracle.backends.protocol import Crashed, Model, ModelRunner, Run
 
 UNSUPPORTED = 77  # the exit status by which a command refuses a model
 _FIELD = re.compile(r"\{(model|inputs|outputs)\}")
@@ -33,7 +33,7 @@ def last_words(messages: bytes) -> str:
     return "".join(f"\n  | {line}" for line in lines)
 
 
-class Command(OnnxBackend):
+class Command(ModelRunner):
     """Runs `myrt {model} {inputs} {outputs}`, split as a shell would split it but run by none.
 
     `{inputs}` is a folder of `input_0.npy` and so on, and `{outputs}` an empty one for `output_0.npy`.

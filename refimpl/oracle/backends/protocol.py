@@ -72,7 +72,7 @@ def detached(values: Sequence[Value]) -> tuple[Value, ...]:
     return tuple(Value(value.name, value.shape, value.dtype) for value in values)
 
 
-class OnnxBackend(ABC):
+class ModelRunner(ABC):
     """A backend that reads ONNX, so that it can also be given a model that is not the program's own."""
 
     reads_onnx = True

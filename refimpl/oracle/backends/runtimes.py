@@ -15,13 +15,13 @@ from refimpl.graph import Array
 from refimpl.graph.dtypes import as_dtype
 from refimpl.graph.shapes import as_int
 from refimpl.graph.signatures import as_choice
-from refimpl.oracle.backends.protocol import Model, OnnxBackend, Run, library, refusals
+from refimpl.oracle.backends.protocol import Model, ModelRunner, Run, library, refusals
 
 _BFLOAT16 = as_dtype("bfloat16")
 _LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
 
 
-class OnnxRuntime(OnnxBackend):
+class OnnxRuntime(ModelRunner):
     """`config` holds session entries, such as `session.set_denormal_as_zero`, whose keys have a dot."""
 
     def __init__(
@@ -86,7 +86,7 @@ class OnnxRuntime(OnnxBackend):
         return np.frombuffer(data, _BFLOAT16).reshape(value.shape())
 
 
-class OnnxReference(OnnxBackend):
+class OnnxReference(ModelRunner):
     """The evaluator that comes with onnx."""
 
     def load(self, model: Model) -> Run:
@@ -100,7 +100,7 @@ class OnnxReference(OnnxBackend):
         return run
 
 
-class Tvm(OnnxBackend):
+class Tvm(ModelRunner):
     """TVM's Relax, through its ONNX importer."""
 
     def __init__(self, target: str = "llvm") -> None:
@@ -128,7 +128,7 @@ class Tvm(OnnxBackend):
         return run
 
 
-class Standard(OnnxBackend):
+class Standard(ModelRunner):
     """Any implementation of `onnx.backend`. The options go to its `prepare`."""
 
     def __init__(self, implementation: Any, device: str = "CPU", **options: Any) -> None:
