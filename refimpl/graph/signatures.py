@@ -75,7 +75,7 @@ def _is_python_number(given: object) -> bool:
 def _scalar(number: Any, dtype: DType) -> Value:
     if dtype in FLOATS:
         with np.errstate(over="ignore"):
-            return replace(constant(number, dtype), written=float(number))
+            return replace(constant(number, dtype), _written=float(number))
     if dtype in INTEGERS:
         fits = isinstance(number, int) and np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
     else:

@@ -58,7 +58,7 @@ class Value:
     dtype: DType
     node: Node | None = None
     data: Array | None = None
-    written: float | None = None  # the Python number that a constant was rounded from
+    _written: float | None = None  # the Python number that a constant was rounded from
 
     __array_ufunc__ = None  # so that `array + value` comes here
 
