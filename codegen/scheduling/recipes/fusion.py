@@ -3,6 +3,7 @@
 from codegen.ir import build
 from codegen.ir.expr import Const, Expr, Load, Prim
 from codegen.ir.stages import Stage, trips
+from codegen.ir.types import INDEX
 from codegen.lower import STRATEGIES
 from codegen.scheduling import fusing
 from codegen.scheduling.plan import Plan
@@ -10,6 +11,7 @@ from codegen.scheduling.recipes.patterns import IRREGULAR, hot, moving, sides, s
 
 MAX_NODES = 160  # in one stage's formulas
 MAX_OPS = 500  # in one stage: moves may cancel, and leave nothing but their notes
+MAX_EPILOGUE = 12  # operations that follow a contraction in its kernel
 MAX_DIVISIONS = 6  # one within another. Simplifying them takes twice as long with each
 
 
@@ -60,10 +62,11 @@ def _is_worth_inlining(stage: Stage, readers: list[Stage]) -> bool:
     return len(uses) == 1 and not uses[0].routine and trips(uses[0].loops) <= buffer.size
 
 
-def _gathers_each(stage: Stage) -> bool:
-    """Whether each element comes from a place of its own. A register tile would unroll all those loads."""
-    places = [place for read in stage.reads for place in build.loads(read.indices)]
-    return any(loop.var in place.vars for loop in moving(stage.loops)[-1:] for place in places)
+def _bloats_a_tile(epilogue: Stage) -> bool:
+    """Whether it is long, or loads each element from a place of its own. A CPU's tile would unroll it all."""
+    places = [place for read in epilogue.reads for place in build.loads(read.indices)]
+    steps = sum(isinstance(node, Prim) and node.type != INDEX for node in build.nodes(hot(epilogue)))
+    return steps > MAX_EPILOGUE or any(x.var in at.vars for x in moving(epilogue.loops)[-1:] for at in places)
 
 
 def fuse_stages(plan: Plan) -> None:
@@ -76,6 +79,7 @@ def fuse_stages(plan: Plan) -> None:
     for name in plan.names:
         stage, readers = plan[name], plan.readers(plan[name])
         movable = bool(stage.reduction) and stage.outputs[0].scope == "temporary" and len(readers) == 1
-        movable = movable and not (sides(stage) and _gathers_each(readers[0]))
+        if movable and plan.machine.target == "c" and sides(stage) and _bloats_a_tile(readers[0]):
+            continue
         if movable and _fits(stage, readers[0]) and fusing.with_epilogue(stage, readers[0]):
             fusing.inline(plan, name)
