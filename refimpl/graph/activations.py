@@ -1,5 +1,7 @@
 """Signatures of the activations. Each is rounded once, and at an infinity it gives its limit."""
 
+from dataclasses import replace
+
 from refimpl.errors import Error
 from refimpl.graph.dtypes import FLOATS, NUMBERS, SIGNED
 from refimpl.graph.elementwise import clip, unary, where
@@ -76,7 +78,8 @@ def prelu(x: Operand, slope: Operand, *, name: str | None = None) -> Value:
 @op(FLOATS, shorthand=True)
 def leaky_relu(x: Operand, *, alpha: float = 0.01, name: str | None = None) -> Value:
     """`prelu` with one slope, which is rounded to x's dtype, as in ONNX."""
-    return prelu(x, as_float(alpha, "alpha"), name=name)
+    x, slope = operands(FLOATS, x, as_float(alpha, "alpha"))
+    return prelu(x, replace(slope, _written=float(alpha)), name=name)
 
 
 @op(SIGNED + FLOATS, shorthand=True)

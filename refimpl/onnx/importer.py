@@ -219,7 +219,7 @@ def _mark(op: str, operands: Sequence[Value], results: Sequence[Value]) -> None:
             seen.add(value)
             stack += value.node.inputs
             widened = narrow and value.node.outputs[0].dtype == "float64"
-            object.__setattr__(value.node, "origin", Origin(op, widened))
+            object.__setattr__(value.node, "origin", Origin(op, widened, len(operands)))
 
 
 def _named(value: Value, name: str) -> Value:

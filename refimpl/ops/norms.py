@@ -31,21 +31,29 @@ def _along(function: Callable[[Array], Array], x: Array, axis: int) -> Array:
 
 
 def _softmax_bound(on: Arithmetic, arrays: Sequence[Array], radii: Sequence[Array], axis: int) -> Array:
-    """For exp(x - max) times the reciprocal of the sum."""
+    """For exp(x - max) times the reciprocal of the sum.
+
+    Beyond the textbook, x may be rounded before the shift, as in exp2(x log2(e) - max log2(e)), and the shift
+    may be a rounded max + log(sum). Either errs in the exponent by a rounding unit of that number.
+    """
     x, radius, u = arrays[0].swapaxes(axis, -1), radii[0].swapaxes(axis, -1), on.format.unit
     y = norms.softmax_estimate(x)
     top = (x - radius).max(-1, keepdims=True, initial=-np.inf)
     live = x + radius - top > math.log(on.format.least) - 2  # the others' exponentials are zero
     shift = np.abs(x - top) + 2 * radius.max(-1, keepdims=True, initial=0, where=live)
     each = np.where(live, radius + u * (2 * on.ulps + 1 + (1 if on.textbook else 2) * shift), 0)  # of log exp
+    if not on.textbook:
+        each = each + np.where(live, u * np.abs(x), 0)
     spread = each.max(-1, keepdims=True, initial=0)
     below = np.where(spread < 1, -np.log1p(_total(y * np.expm1(-each))), spread)
     above = np.log1p(_total(y * np.expm1(each)))
     adding = _total(live) * u * (1 if on.textbook else 2)  # a running maximum rescales the sum as it goes
+    if not on.textbook:
+        adding = adding + u * (np.abs(top) + (2 * on.ulps + 2) * np.log1p(_total(live)))
     relative = np.expm1(each + np.maximum(below, above) + adding + 3 * u)
-    return np.asarray(
-        np.where(spread < 1, y * relative + (on.ulps + 1) * on.underflow, np.inf).swapaxes(axis, -1)
-    )
+    share = np.where(np.isfinite(spread) & (u * np.abs(top) < 1), 3.0, np.inf)  # vague, but no overflow
+    error = np.where(spread < 1, y * relative + (on.ulps + 1) * on.underflow, share)
+    return np.asarray(error.swapaxes(axis, -1))
 
 
 def _softmax_noise(on: Arithmetic, x: Array, axis: int) -> Noise:
@@ -62,13 +70,23 @@ def _softmax_noise(on: Arithmetic, x: Array, axis: int) -> Noise:
     return draw
 
 
-def _softmax_probes(random: Generator, shape: Shape, axis: int) -> dict[str, Array]:
-    """Four live logits near 100, two of them at the ends: shows a missing shift, or a dropped end."""
+def softmax_probes(random: Generator, shape: Shape, axis: int) -> dict[str, Array]:
+    """Four live logits near 100, two of them at the ends, show a missing shift or a dropped end.
+
+    Lanes further apart than exp's range in float64, each ruled by an end, show a shift by the wrong maximum.
+    """
     x = np.full(shape, -1000.0).swapaxes(axis, -1)
     live = random.integers(0, x.shape[-1], (*x.shape[:-1], 4))
     live[..., :2] = 0, x.shape[-1] - 1
     np.put_along_axis(x, live, 100 + random.uniform(-1, 1, live.shape), -1)
-    return {"few live logits": x.swapaxes(axis, -1), "logits far below zero": random.normal(-200, 1, shape)}
+    lanes = np.arange(x.size // x.shape[-1]).reshape(*x.shape[:-1], 1)
+    apart = random.normal(np.take([-2000, 1000, 0], lanes % 3), 1, x.shape)
+    apart += 800 * (np.arange(x.shape[-1]) == np.where(lanes % 2, 0, x.shape[-1] - 1))
+    return {
+        "few live logits": x.swapaxes(axis, -1),
+        "logits far below zero": random.normal(-200, 1, shape),
+        "lanes far apart": apart.swapaxes(axis, -1),
+    }
 
 
 SOFTMAXES = [
@@ -83,7 +101,7 @@ define(
     "softmax",
     functools.partial(_along, norms.softmax),
     Composite(
-        functools.partial(_along, norms.softmax_estimate), _softmax_bound, _softmax_noise, _softmax_probes
+        functools.partial(_along, norms.softmax_estimate), _softmax_bound, _softmax_noise, softmax_probes
     ),
     SOFTMAXES,
 )
@@ -118,7 +136,7 @@ define(
         functools.partial(_along, norms.log_softmax_estimate),
         _log_softmax_bound,
         _log_softmax_noise,
-        _softmax_probes,
+        softmax_probes,
         sure_infinities=True,
     ),
     SOFTMAXES,
@@ -259,7 +277,9 @@ def _layer_norm_noise(on: Arithmetic, *arrays: Array, axis: int, epsilon: float,
 def _layer_norm_probes(random: Generator, shape: Shape, axis: int, epsilon: float) -> dict[str, Array]:
     """These show a one-pass variance, a misplaced epsilon, and a dropped element."""
     x = random.standard_normal(shape)
-    sparse = x * (random.random(shape) * math.prod(shape[axis:]) < 3)
+    live = random.random((math.prod(shape[:axis]), math.prod(shape[axis:])))
+    live[::2, [0, -1]] = 0
+    sparse = x * (live * live.shape[1] < 3).reshape(shape)
     return {
         "a large mean": x + 300,
         "a huge mean": x + random.uniform(2**13, 2**15, shape[:axis] + (1,) * len(shape[axis:])),

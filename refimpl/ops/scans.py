@@ -16,6 +16,7 @@ from refimpl.exact.scans import lengths, running
 from refimpl.graph import Array, Shape
 from refimpl.graph.shapes import reduced
 from refimpl.ops.models import Arithmetic, Composite, sum_noise
+from refimpl.ops.norms import softmax_probes
 from refimpl.ops.records import Case, beyond, define
 
 
@@ -80,7 +81,9 @@ def _product_deviation(on: Arithmetic, x: Array) -> Array:
 def _log_sum_bound(on: Arithmetic, x: Array, radius: Array) -> Array:
     """For max + log(sum(exp(x - max)))."""
     size, n = _finite_size(scans.LOG_SUM.estimate(x)), lengths(x)
-    return running(np.maximum, radius) + 2 * on.format.unit * (size + n + (on.ulps + 1) * (1 + np.log1p(n)))
+    return np.asarray(
+        running(np.maximum, radius) + 2 * on.format.unit * (size + n + (on.ulps + 1) * (1 + np.log1p(n)))
+    )
 
 
 def _chained_log_sum_bound(on: Arithmetic, x: Array, radius: Array) -> Array:
@@ -91,6 +94,11 @@ def _chained_log_sum_bound(on: Arithmetic, x: Array, radius: Array) -> Array:
 
 def _log_sum_deviation(on: Arithmetic, x: Array) -> Array:
     return np.asarray(on.format.unit * np.sqrt(lengths(x)) * (_finite_size(scans.LOG_SUM.estimate(x)) + 2))
+
+
+def _product_probes(random: Generator, shape: Shape, axis: int) -> dict[str, Array]:
+    """Ordinary values multiply to nothing in a long lane. Here each factor shows in the sign."""
+    return {"factors near -1": -np.exp(random.normal(0, 1 / math.sqrt(shape[axis]), shape))}
 
 
 def _define(
@@ -121,7 +129,16 @@ def _define(
     def may_wrap(x: Array, **attrs: Any) -> Any:
         return x.dtype not in FORMATS and beyond(estimate(np.abs(wide(x)), **attrs), x.dtype)
 
-    model = Composite(estimate, error, noise, sure_infinities=fold is not scans.PRODUCT)
+    def probes(random: Generator, shape: Shape, axis: int | Shape, **attrs: Any) -> dict[str, Array]:
+        axes = np.atleast_1d(np.array(axis, int))
+        last = range(-len(axes), 0)
+        moved = np.moveaxis(np.broadcast_to(0, shape), axes, last).shape
+        lanes = (math.prod(moved[: len(moved) - len(axes)]), math.prod(shape[at] for at in axes))
+        made = (_product_probes if fold is scans.PRODUCT else softmax_probes)(random, lanes, 1)
+        return {label: np.moveaxis(x.reshape(moved), last, axes) for label, x in made.items()}
+
+    own = None if fold is scans.SUM else probes
+    model = Composite(estimate, error, noise, own, sure_infinities=fold is not scans.PRODUCT)
     define(name, evaluate, model, cases, unspecified=may_wrap)
 
 

@@ -57,8 +57,9 @@ class Step:
     def unrounded(self) -> bool:
         """Whether its consumers may get its result before it is rounded."""
         model = record_of(self.node.op).model
-        product = isinstance(model, Pointwise) and model.accuracy == "product" and self.dtype in FORMATS
-        return self.kept_wide or (self.fusable and product)
+        accuracy = model.accuracy if isinstance(model, Pointwise) and self.dtype in FORMATS else None
+        in_float64 = accuracy == "rounded" and self.dtype != FLOAT64
+        return self.kept_wide or (self.fusable and (accuracy == "product" or in_float64))
 
     def may(self, licence: str) -> bool:
         return licence in self.profile.licences and licences.bears_on(licence, self.node)
@@ -69,13 +70,21 @@ class Step:
 
 def enclose(step: Step, operands: Sequence[Span]) -> list[Span]:
     """What a backend may give for a node, if its operands lie within these spans."""
+    results = _enclose(step, operands)
+    for node in [] if step.profile.textbook else leeway.readings(step.node):
+        results = list(map(Span.joined, results, _enclose(replace(step, node=node), operands)))
+    return results if step.profile.every_edge else [leeway.compensated(step.node, span) for span in results]
+
+
+def _enclose(step: Step, operands: Sequence[Span]) -> list[Span]:
     record = record_of(step.node.op)
     if step.may("flush-subnormals"):
         operands = list(map(licences.flushed, operands))
     if step.may("tf32"):
         operands = list(map(licences.in_tf32, operands))
-    if not step.profile.textbook and step.dtype in FORMATS:
-        operands = leeway.operands(step.node, operands, step.arithmetic.format.unit)
+    if not step.profile.textbook:
+        working = step.arithmetic.format if step.dtype in FORMATS else None
+        operands = leeway.operands(step.node, operands, working)
     match record.model:
         case Selection() as model:
             results = [_selection(step, model, operands)]

@@ -135,9 +135,10 @@ def _hear(hearing: Hearing, run: Run, drawn: Iterable[Trial]) -> _Outcome:
             refusal = refusal or error
             continue
         hearing.tried.append(trial.label)
+        handed = {name: array.copy() for name, array in trial.inputs.items()}
         try:
             with np.errstate(all="ignore"):  # edge values are meant to overflow
-                results = results_of(run(*(array.copy() for array in trial.inputs.values())))
+                results = results_of(run(*handed.values()))
         except Unsupported as error:  # other inputs may still show it wrong
             declined = error
             continue
@@ -153,6 +154,8 @@ def _hear(hearing: Hearing, run: Run, drawn: Iterable[Trial]) -> _Outcome:
         if (failure := hearing.judge(trial, expected, outputs)) is not None:
             kept = {name: array.copy() for name, array in outputs.items()}  # it may reuse its buffers
             return _Outcome(failure, (trial, expected, kept) if failure.findings else None)
+        if (failure := hearing.judge_inputs(trial, handed)) is not None:
+            return _Outcome(failure)
     if refusal and not hearing.tried:
         hint = "" if hearing.seed is None else " No drawn inputs were valid: give inputs= or ranges=."
         raise Error(f"{refusal}{hint}")

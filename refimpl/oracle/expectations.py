@@ -50,6 +50,13 @@ def is_deep(program: Program) -> bool:
     return max(depths(program).values(), default=0) > SHALLOW
 
 
+def is_attention(program: Program) -> bool:
+    """Whether it is a softmax between two sums: deep, but bounds still carry far enough for a probe."""
+    depth = depths(program)
+    middle = any(node.op == "softmax" and depth[node.outputs[0]] == SHALLOW for node in program.nodes)
+    return middle and max(depth.values()) == SHALLOW + 1 and all(node.op != COMPUTE for node in program.nodes)
+
+
 def require_memory(program: Program) -> None:
     """Asks the budget for what `expect` needs. The bytes for each element are measured, and rounded down."""
     depth = depths(program)
@@ -76,6 +83,7 @@ def expect(
     program = expanded(program)
     require_meanings(program)
     depth = depths(program)
+    most = SHALLOW + (not typical and is_attention(program))
     consumed = {value.name for node in program.nodes for value in node.inputs}
     scaled = _scaled(program)
     types = {value.dtype for node in program.nodes for value in node.outputs}
@@ -99,14 +107,12 @@ def expect(
     operands: Any = inputs
     found: dict[str, Expectation] = {}
     with np.errstate(all="ignore"):
-        if shallow := [value for value in program.outputs if depth.get(value, 0) <= SHALLOW]:
+        if shallow := [value for value in program.outputs if depth.get(value, 0) <= most]:
             spans = interpret(only(shallow), operands, lift, lambda node, given: enclose(step(node), given))
             found = {name: rated(span, False) for name, span in spans.items()}
         vague = {name for name, each in found.items() if typical and not each.meaningful}
         deep = [
-            value
-            for value in program.outputs
-            if depth.get(value, 0) > (1 if value.name in vague else SHALLOW)
+            value for value in program.outputs if depth.get(value, 0) > (1 if value.name in vague else most)
         ]
         if deep:
             random = np.random.default_rng(0)

@@ -11,12 +11,12 @@ from numpy.random import Generator
 
 from refimpl.errors import Error
 from refimpl.exact.rounding import FORMATS, round_to, wide
-from refimpl.graph import Array, DType, Program, Shape, Value
+from refimpl.graph import Array, DType, Node, Program, Shape, Value
 from refimpl.graph.dtypes import HALVES
 from refimpl.ops.evaluation import record_of
 from refimpl.ops.models import Composite, Pointwise, Ranking, Selection, Summation
 from refimpl.ops.records import Range, extreme
-from refimpl.oracle.expectations import is_deep
+from refimpl.oracle.expectations import is_attention, is_deep
 from refimpl.oracle.licences import sum_size
 from refimpl.oracle.roles import ANYWHERE, Role
 
@@ -83,6 +83,22 @@ def _large_integers(terms: int, factors: int, slot: Slot) -> Any:
     if slot.dtype in HALVES or slot.dtype not in FORMATS:
         return _integers(15, slot)
     return _integers(max(1, int((2 ** FORMATS[slot.dtype].precision / (terms + 1)) ** (1 / factors))), slot)
+
+
+def _unwrapped(dtype: DType, terms: int, factors: int, slot: Slot) -> Any:
+    """As large as they can be with no sum of an integer dtype wrapping, so that floats cannot hold them."""
+    most = int(0.99 * (np.iinfo(dtype).max / (terms + 1)) ** (1 / factors))
+    held = int(extreme(slot.dtype, greatest=True)) if slot.dtype.kind in "iu" else 100
+    return _integers(max(1, min(most, held, 2**62)), slot)
+
+
+def _large_scores(slot: Slot) -> Any:
+    """Two of these have a product near the end of exp's range."""
+    return _integers(2, slot) * (24 if slot.dtype == np.float64 else 8 if slot.dtype in FORMATS else 1)
+
+
+def _small_variances(epsilon: float, slot: Slot) -> Any:
+    return _ordinary(slot) * (abs(epsilon) if slot.role.domain[0] == 0 else 1)
 
 
 def _tiny_integers(slot: Slot) -> Any:
@@ -207,6 +223,32 @@ def _pairs(slot: Slot) -> Any:
     ]
 
 
+def _thresholds(node: Node) -> list[float]:
+    """The constants at which a discontinuous op may jump."""
+    scalars = [each.data.item() for each in node.inputs if each.data is not None and each.size == 1]
+    return [float(each) for each in scalars] + [x for x in node.attrs.values() if isinstance(x, float)]
+
+
+def _beside(points: Array, slot: Slot) -> Array:
+    """The points, and the numbers next to them."""
+    at = fitted(slot, points)
+    if slot.dtype not in FORMATS:
+        return slot.pick(np.concatenate([at, at + (at > 0), at ^ at.dtype.type(1)]))
+    sides = [np.nextafter(at, slot.dtype.type(side)) for side in (-np.inf, np.inf)]
+    return slot.pick(np.concatenate([at, *sides]))
+
+
+def _ties(to: DType, slot: Slot) -> Any:
+    """Halfway between numbers of a narrower type, beside that, and a NaN that rounding carries out of."""
+    if slot.dtype not in FORMATS:
+        return _ordinary(slot)
+    halfway = 1 + FORMATS[to].unit * np.array([1, 3])
+    x = np.array(_beside(np.concatenate([halfway, -halfway]), slot))
+    x.flat[:1] = halfway[0]
+    x.view(f"i{x.itemsize}").flat[1:2] = 2 ** (8 * x.itemsize - 1) - 1
+    return x
+
+
 def _scattered(slot: Slot) -> Any:
     """Ordinary values with a few edge values, so that not every sum or maximum is NaN."""
     rare = slot.random.random(slot.shape) * math.sqrt(slot.value.size) < 0.5
@@ -259,17 +301,38 @@ def _probe(target: Value, values: Array, slot: Slot, others: Family = _ordinary)
     return values.reshape(slot.shape) if alike and (slot.value is target or target.node) else others(slot)
 
 
+def _aimed(node: Node) -> dict[str, Family]:
+    """The edge values that depend on a node's own constants and types."""
+    model, source, dtype = record_of(node.op).model, node.inputs[0].dtype, node.outputs[0].dtype
+    if (
+        dtype.kind in "iu"
+        and dtype.itemsize >= 4
+        and (isinstance(model, Summation) or node.op == "cumulative_sum")
+    ):
+        size = sum_size(node, model) if isinstance(model, Summation) else (node.inputs[0].size, 1)
+        return {"integers that just do not wrap": functools.partial(_unwrapped, dtype, *size)}
+    if node.op == "batch_norm":
+        return {"variance near epsilon": functools.partial(_small_variances, node.attrs["epsilon"])}
+    if node.op == "astype" and source in FORMATS and dtype in FORMATS and dtype.itemsize < source.itemsize:
+        return {f"ties in {dtype.name}": functools.partial(_ties, dtype)}
+    if isinstance(model, Pointwise) and not model.continuous and (points := _thresholds(node)):
+        return {"the thresholds": functools.partial(_beside, np.array([*points, *np.negative(points)]))}
+    return {}
+
+
 def families(program: Program, slots: list[Slot], random: Generator) -> dict[str, tuple[Family, Kind]]:
     """The families that suit a program's ops, by label."""
     found: dict[str, tuple[Family, Kind]] = {"ordinary values": (_ordinary, "ordinary")}
     if is_deep(program):
-        return found | {"more ordinary values": (_ordinary, "ordinary")}
+        found["more ordinary values"] = _ordinary, "ordinary"
+        return found | ({"large scores": (_large_scores, "edge")} if is_attention(program) else {})
     probes: dict[str, Family] = {
         "small integers": functools.partial(_integers, 3),
     }
     edges: dict[str, Family] = {}
     own: dict[str, Family] = {}  # the probes that ops bring with them
     for node in program.nodes:
+        edges |= _aimed(node)
         match model := record_of(node.op).model:
             case Summation() if node.outputs[0].dtype in FORMATS:
                 terms, factors = sum_size(node, model)
@@ -333,4 +396,6 @@ def whole_limits(slot: Slot, limits: Range) -> tuple[int, int]:
 
 def fitted(slot: Slot, values: Any) -> Array:
     array = np.asarray(values)
+    if array.dtype == slot.dtype:  # a NaN keeps its payload
+        return array
     return round_to(wide(array), slot.dtype) if slot.dtype in FORMATS else array.astype(slot.dtype)

@@ -16,6 +16,7 @@ from refimpl.oracle.inputs import Trial
 from refimpl.oracle.noise import RUNS
 from refimpl.oracle.profiles import Profile
 from refimpl.oracle.reports import Finding, Report, Verdict
+from refimpl.oracle.spans import ordinal
 
 
 @dataclass
@@ -66,6 +67,16 @@ class Hearing:
                 ours = self.expect(trial, replace(self.profile, every_edge=True))
                 for finding in self._findings(trial, ours, excused):
                     self.unspecified.setdefault(finding.output, finding)
+        return None
+
+    def judge_inputs(self, trial: Trial, after: Mapping[str, Array]) -> Report | None:
+        """Working in place is a failure only under `strict`, as some kernels are meant to."""
+        for name, array in trial.inputs.items():
+            if not np.array_equal(ordinal(array), ordinal(after[name])):
+                if self.profile.every_edge:
+                    return self.report("wrong", f"the backend wrote to its input {name!r}", trial)
+                note = f"it wrote to its input {name!r}, which only the strict profile forbids"
+                self.notes += [note] * (note not in self.notes)
         return None
 
     def _findings(

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -14,7 +14,7 @@ from refimpl.exact.sums import Dot
 from refimpl.graph import Array
 from refimpl.ops.evaluation import evaluate_node, record_of
 from refimpl.ops.models import FUNCTION_NOISE, Composite, Model, Pointwise, Selection, Summation, sum_noise
-from refimpl.oracle import licences
+from refimpl.oracle import leeway, licences
 from refimpl.oracle.bounds import MARGIN, Step, enclose
 from refimpl.oracle.profiles import Profile
 from refimpl.oracle.spans import Span, around, ordinal
@@ -68,6 +68,8 @@ def simulate(step: Step, operands: Sequence[State], random: Generator) -> Sequen
     ]
     compute, draw = _method(step, model, fixed)
     centre = wide(compute(*fixed))
+    readings = [] if step.profile.textbook else leeway.readings(step.node)
+    others = [_method(replace(step, node=node), model, fixed)[0](*fixed) - centre for node in readings]
 
     def run(number: int) -> Array:
         if spans == len(operands):
@@ -77,6 +79,7 @@ def simulate(step: Step, operands: Sequence[State], random: Generator) -> Sequen
             y = compute(
                 *(wide(each.noisy[number]) if isinstance(each, Runs) else same for each, same in pairs)
             )
+        y = np.where(np.isfinite(centre), y + others[number % len(others)], y) if others else y
         y = y if draw is None else np.where(np.isfinite(y), y + draw(y, random), y)
         return wide(round_to(y, np.dtype("float32"))) if step.narrowed else round_to(y, step.dtype)
 

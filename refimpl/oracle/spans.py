@@ -45,6 +45,9 @@ class Span:
         """The same, with nothing known where a mask that broadcasts is set."""
         return replace(self, free=np.asarray(self.unknown | mask)) if np.any(mask) else self
 
+    def joined(self, other: "Span") -> "Span":
+        return hull([self.low, self.high, other.low, other.high]).freed(self.unknown | other.unknown)
+
     def with_either_zero(self) -> "Span":
         if self.low.dtype not in FORMATS or (self.low.all() and self.high.all()):
             return self
