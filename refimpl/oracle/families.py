@@ -16,6 +16,7 @@ from refimpl.graph.dtypes import HALVES
 from refimpl.ops.evaluation import record_of
 from refimpl.ops.models import Composite, Pointwise, Ranking, Selection, Summation
 from refimpl.ops.records import Range, extreme
+from refimpl.oracle.edges import edge_values
 from refimpl.oracle.expectations import is_attention, is_deep
 from refimpl.oracle.licences import sum_size
 from refimpl.oracle.roles import ANYWHERE, Role
@@ -161,55 +162,6 @@ def _sweep(whole: bool, slot: Slot) -> Any:
     low, high = (to.emin - to.precision, to.emax + 1) if whole else (-10, 7)
     strata = slot.random.permutation(slot.value.size).reshape(slot.shape) + slot.random.random(slot.shape)
     return slot.signs() * np.exp2(low + (high - low) * strata / max(slot.value.size, 1))
-
-
-@functools.cache
-def edge_values(dtype: DType) -> Array:
-    """The values at which kernels go wrong. The first eight are the chief ones."""
-    if dtype in FORMATS:
-        to = FORMATS[dtype]
-        sizes = [
-            to.least,
-            to.tiny,
-            to.greatest,
-            0.5,
-            0.5 - to.unit / 2,
-            1.5,
-            2,
-            2.5,
-            3,
-            1 - to.unit,
-            1 + 2 * to.unit,
-        ]
-        sizes += [0.5 / to.unit + 1, 88.5, 104, 128, 256, 65520, 2.0**31, 2.0**32, 2.0**63, 2.0**64]
-        chief = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1, -1, to.greatest]
-        return round_to(wide(chief + sizes + [-size for size in sizes]), dtype)
-    if dtype.kind == "b":
-        return np.array([False, True] * 4)
-    limits = np.iinfo(dtype)
-    chief = [
-        limits.min,
-        limits.max,
-        0,
-        1,
-        2,
-        limits.bits - 1,
-        limits.bits,
-        -1 if limits.min else limits.max - 1,
-    ]
-    # Just past a tie in each float format, where rounding twice goes wrong.
-    sizes = [
-        3,
-        7,
-        2**24 + 1,
-        2**53 + 1,
-        2**30 + 2**22 + 1,
-        2**60 + 2**36 + 1,
-        limits.max - 1,
-        limits.max // 2 + 1,
-    ]
-    others = [each for size in sizes for each in (size, -size) if limits.min <= each <= limits.max]
-    return np.array(chief + others, dtype)
 
 
 def _edges(slot: Slot) -> Any:

@@ -44,6 +44,10 @@ class Hearing:
         got = {}
         for value in self.program.outputs:
             array = np.asarray(outputs[value.name])
+            if array.dtype == object and not array.ndim:
+                kind = type(array.item()).__name__
+                hint = "Return an array, or a tuple of them in the outputs' order"
+                return self.report("wrong", f"the backend gave a {kind} for {value.name!r}. {hint}", trial)
             if array.shape != value.shape or array.dtype.newbyteorder("=") != value.dtype:
                 types = (
                     f"{type_text(value.dtype, value.shape)}, but it is {type_text(array.dtype, array.shape)}"
@@ -72,7 +76,7 @@ class Hearing:
     def judge_inputs(self, trial: Trial, after: Mapping[str, Array]) -> Report | None:
         """Working in place is a failure only under `strict`, as some kernels are meant to."""
         for name, array in trial.inputs.items():
-            if not np.array_equal(ordinal(array), ordinal(after[name])):
+            if not np.array_equal(ordinal(array).ravel(), ordinal(after[name]).ravel()):
                 if self.profile.every_edge:
                     return self.report("wrong", f"the backend wrote to its input {name!r}", trial)
                 note = f"it wrote to its input {name!r}, which only the strict profile forbids"
