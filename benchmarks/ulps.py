@@ -10,7 +10,10 @@ import codegen
 import refimpl
 from refimpl import ops
 
-FUNCTIONS = "exp log log2 log10 erf sigmoid sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
+FUNCTIONS = """
+    exp expm1 log log1p log2 log10 cbrt rsqrt erf sigmoid sin cos tan asin acos atan
+    sinh cosh tanh asinh acosh atanh gelu swish mish softplus
+"""
 WAYS = {
     "avx512": {"cpu": "avx512"},
     "avx2": {"cpu": "avx2"},
