@@ -117,8 +117,8 @@ def test_a_gated_pair_of_vector_products_reads_its_weights_in_rows():
 
 
 def test_a_window_far_larger_than_its_input_takes_no_idle_taps():
-    pooled = program("pooled", lambda a: ops.avg_pool(a, 999, stride=999, ceil_mode=True), (1, 5, 4, 3))
-    assert "999" not in re.sub(r"//.*|#.*", "", codegen.emit(pooled, "loops", "plain"))
+    pooled = program("pooled", lambda a: ops.avg_pool(a, 77, stride=77, ceil_mode=True), (1, 5, 4, 3))
+    assert "77" not in re.sub(r"//.*|#.*", "", codegen.emit(pooled, "loops", "plain"))
     refimpl.assert_matches(codegen.compile(pooled), pooled)
 
 
@@ -136,6 +136,17 @@ def test_a_gather_of_single_elements_stays_out_of_a_register_tile():
     places = np.arange(20 * 40).reshape(20, 40) * 7 % 30
     biased = program("biased", lambda a: a @ weights(30, 40) + ops.take_along_axis(a, places, 1), (20, 30))
     assert codegen.emit(biased).count("static void") == 2
+
+
+@pytest.mark.parametrize(("steps", "kernels"), [(3, 1), (9, 2)])
+def test_a_long_epilogue_stays_out_of_a_register_tile(steps, kernels):
+    def build(a):
+        y = a @ weights(30, 40)
+        for step in range(steps):
+            y = ops.round(y / (step + 2))
+        return y
+
+    assert codegen.emit(program("rounded", build, (20, 30)), "loops").count("temporary ") == kernels - 1
 
 
 def test_floats_saturate_to_short_integers_in_vectors():

@@ -167,6 +167,15 @@ def test_packing_and_back(code, output_type):
     assert_close(ours(*single("Unpack", [*packed, np.int64(45)], 29, axis=1, **code)), [x])
 
 
+@pytest.mark.parametrize("counts_padding", [0, 1])
+def test_a_window_that_overhangs_its_whole_input_is_cut_to_size(counts_padding):
+    x, window = floats(1, 2, 4, 3), {"kernel_shape": [1280] * 2, "strides": [1280] * 2, "pads": [1, 0, 0, 2]}
+    proto, inputs = single("AveragePool", [x], ceil_mode=1, count_include_pad=counts_padding, **window)
+    assert refimpl.load(proto).nodes[0].attrs["kernel"] == (5, 5)
+    assert_close(ours(proto, inputs), [x.sum((2, 3), keepdims=True) / (25 if counts_padding else 12)])
+    agree("MaxPool", [x], outputs=2, ceil_mode=1, **window)
+
+
 def test_norms():
     x = floats(2, 6, 3, 5)
     agree("LRN", [x], size=5, alpha=0.5, beta=0.6, bias=1.5)

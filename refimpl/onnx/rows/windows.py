@@ -44,6 +44,20 @@ def read_window(
     return {"stride": stride, "padding": padding, "dilation": dilation}
 
 
+def _read_pool(
+    x: Value, kernel: Sequence[int], auto_pad: str, ceil_mode: int, *path: Sizes
+) -> dict[str, Any]:
+    """A lone window that overhangs the padding is cut to size: EfficientNet's is 1280 × 1280, over 7 × 7."""
+    window = read_window(x, kernel, auto_pad, *path)
+    # With `auto_pad`, the specification's formulas give the same size in both modes.
+    ceils, sizes = bool(ceil_mode) and auto_pad in ("", "NOTSET"), list(kernel)
+    for at, size in enumerate(x.shape[2:]):
+        padded = size + sum(window["padding"][at :: len(sizes)])
+        if ceils and window["dilation"][at] == 1 and 0 < padded < sizes[at] < padded + window["stride"][at]:
+            sizes[at] = padded
+    return {"kernel": sizes, **window, "ceil_mode": ceils}
+
+
 def write_window(stride: Shape, padding: Shape, dilation: Shape) -> dict[str, Shape | None]:
     return {
         "strides": stride if max(stride) > 1 else None,
@@ -101,8 +115,7 @@ def _max_pool(
     storage_order: int = 0,
     outputs: int,
 ) -> list[Value]:
-    window = read_window(x, kernel_shape, auto_pad, pads, strides, dilations)
-    y = windows.max_pool(x, kernel_shape, **window, ceil_mode=_ceils(ceil_mode, auto_pad))
+    y = windows.max_pool(x, **_read_pool(x, kernel_shape, auto_pad, ceil_mode, pads, strides, dilations))
     return [y, _argmax_pool(x, y, bool(storage_order))] if outputs > 1 else [y]
 
 
@@ -173,9 +186,8 @@ def _average_pool(
     dilations: Sizes = None,
     ceil_mode: int = 0,
 ) -> Value:
-    window = read_window(x, kernel_shape, auto_pad, pads, strides, dilations)
-    window |= {"ceil_mode": _ceils(ceil_mode, auto_pad), "count_include_pad": count_include_pad}
-    return windows.avg_pool(x, kernel_shape, **window)
+    window = _read_pool(x, kernel_shape, auto_pad, ceil_mode, pads, strides, dilations)
+    return windows.avg_pool(x, **window, count_include_pad=bool(count_include_pad))
 
 
 @imports("LpPool")
@@ -190,18 +202,13 @@ def _lp_pool(
     dilations: Sizes = None,
     ceil_mode: int = 0,
 ) -> Value:
-    window = read_window(x, kernel_shape, auto_pad, pads, strides, dilations)
-    return windows.lp_pool(x, kernel_shape, p=p, **window, ceil_mode=_ceils(ceil_mode, auto_pad))
+    window = _read_pool(x, kernel_shape, auto_pad, ceil_mode, pads, strides, dilations)
+    return windows.lp_pool(x, p=p, **window)
 
 
 @exports("lp_pool")
 def _write_lp_pool(x: Value, *, kernel: Shape, p: int, ceil_mode: bool, **window: Shape) -> Onnx:
     return Onnx("LpPool", kernel_shape=kernel, p=p, **write_window(**window), ceil_mode=ceil_mode)
-
-
-def _ceils(ceil_mode: int, auto_pad: str) -> bool:
-    """With `auto_pad`, the specification's formulas give the same size in both modes."""
-    return bool(ceil_mode) and auto_pad in ("", "NOTSET")
 
 
 def _space(x: Value) -> range:
