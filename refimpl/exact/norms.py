@@ -70,6 +70,7 @@ def log_softmax(given: Array) -> Array:
     x, to = wide(given), FORMATS[given.dtype]
     y = log_softmax_estimate(x)
     out, doubt = decide(y, np.abs(y) * (4 * TRUST), given.dtype)
+    out[(y == 0) & (np.isfinite(x).sum(-1, keepdims=True) > 1)] = -0.0  # the others' share underflowed
     doubt &= (y == y) & np.isfinite(x)
     for lane in _lanes(doubt):
         *others, top = map(gmpy2.mpfr, np.sort(x[lane][np.isfinite(x[lane])]).tolist())

@@ -179,6 +179,8 @@ def _pointwise(step: Step, model: Pointwise, operands: Sequence[Span]) -> Span:
     ulps = {"library": step.profile.ulps, "quotient": step.profile.quotient_ulps}.get(model.accuracy, 0)
     if step.dtype in FORMATS and model.accuracy != "exact" and (ulps or fused):
         span = _approximate(step, model, corners, ulps, fused)
+    elif step.kept_wide and leeway.is_own_cast(step.node):
+        span = around(wide(operands[0].low), wide(operands[0].high), 0.0, step.dtype, outward=True)
     else:
         span = hull([step.exact(corner) for corner in corners])
     if len(corners) > 1:

@@ -48,6 +48,10 @@ def operands(node: Node, given: Sequence[Span], working: Format | None) -> list[
             return [_up_to(spans[0], math.sqrt(working.greatest))]
         case "GridSample", "remainder":  # a place may be reflected by subtracting its whole turns
             at, slip = 0, 4 * unit * (_size(spans[0]) + _size(spans[1]))
+        case "ReduceL2" | "LpNormalization", "abs" if working and spans[0].low.dtype == "float64":
+            size = _size(spans[0])  # others do not rescale, so their squares may overflow or vanish
+            x = _up_to(spans[0], math.sqrt(working.greatest / max(size.size, 1)))
+            return [x.freed((size > 0) & (size < math.sqrt(working.tiny)))]
         case "AffineGrid", "matmul":  # the points may be counted up, a step at a time
             at, slip = 0, (node.inputs[0].shape[0] + 2) * unit
         case _, "add" | "subtract" | "multiply" | "divide" | "pow" | "prelu":
@@ -85,6 +89,11 @@ def _size(span: Span) -> Array:
 
 def _up_to(span: Span, most: float) -> Span:
     return span.freed(~(_size(span) <= most))
+
+
+def is_own_cast(node: Node) -> bool:
+    """Whether it only rounds a result that the importer worked in a wider type, and is no Cast."""
+    return node.op == "astype" and node.origin is not None and not node.origin.op.startswith("Cast")
 
 
 def readings(node: Node) -> list[Node]:

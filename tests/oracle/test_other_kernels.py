@@ -121,6 +121,8 @@ def test_only_the_wrong_kernel_is_called_wrong(method):
     "text",
     [
         "(float[2, 7, 1] a) => (y) { y = DFT (a) }",
+        "(double[3, 9] a) => (y) { y = ReduceL2 (a) }",
+        "(float16[1, 7, 3, 3] a) => (y) { t = LRN <size = 3> (a) y = Sub (t, a) }",
         "(float[2, 7, 3, 3] a) => (y) { y = LRN <size = 3> (a) }",
         "(float[3, 4] a, float[4] s) => (y, mean) { y, mean = LayerNormalization (a, s) }",
         "(float[1, 2, 4] a, float[1, 3, 4] w, float[1, 3, 3] r) => (y) "
