@@ -143,10 +143,6 @@ def test_a_write_to_an_input_is_reported():
     assert "wrote to its input 'a'" in str(refimpl.check(in_place, subject))
 
 
-def test_a_forgotten_return_is_named():
-    assert "gave a NoneType for 'y'" in str(refimpl.check(lambda x: None, program(ops.relu, ROWS)))
-
-
 def half_up(x):
     return np.where(
         x != x, bfloat16("nan"), ((x.view(np.uint32) + 0x8000) >> 16).astype(np.uint16).view(bfloat16)

@@ -60,7 +60,7 @@ def raising(error):
         (lambda x: -x.astype(float), "wrong", "must be float32[3, 4], but it is float64[3, 4]"),
         (lambda x: -x.T, "wrong", "but it is float32[4, 3]"),
         (lambda x: (-x, -x), "wrong", "gave 2 result(s)"),
-        (lambda x: None, "wrong", "but it is object[]"),
+        (lambda x: None, "wrong", "gave a NoneType for"),
         (lambda x: (-x).astype(">f4"), "pass", "within its bounds"),
     ],
 )
