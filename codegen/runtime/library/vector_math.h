@@ -10,21 +10,33 @@ HELPER $T multiply_add_$t($T a, $T b, $T c) {
 #endif
 }
 
+//: horner f32x\d+
+// A polynomial, given its highest coefficient first.
+HELPER $T horner_$t($T x, const float *terms, int count) {
+  $T sum = splat_$t(terms[0]);
+  UNROLLED for (int at = 1; at < count; at++) sum = multiply_add_$t(sum, x, splat_$t(terms[at]));
+  return sum;
+}
+
+//: exp_of_rest f32x\d+
+// e^(x - n ln 2), with n the integer nearest to x / ln 2. The polynomial is minimax.
+HELPER $T exp_of_rest_$t($T x, $T n) {
+  const $T r = multiply_add_$t(n, splat_$t(-1.4286068e-6f), multiply_add_$t(n, splat_$t(-0.69314575f), x));
+  const float terms[] = {0.0013821281f, 0.008368682f, 0.041668262f, 0.16666521f, 0.49999994f, 1.0f, 1.0f};
+  return horner_$t(r, terms, 7);
+}
+
 //: exp f32x\d+
-// 2^n × e^r, with n the integer nearest to x / ln 2, and a minimax polynomial for e^r.
+// Adding 1.5 × 2^23 rounds to an integer, and leaves it in the lowest bits. The rest of `rounder` biases it.
 HELPER $T exp_$t($T x) {
   x = smaller_$t(splat_$t(89.0f), larger_$t(splat_$t(-104.0f), x));
-  const $T rounder = splat_$t(12582912.0f), shifted = multiply_add_$t(x, splat_$t(1.442695f), rounder);
-  const $T n = shifted - rounder, coarse = multiply_add_$t(n, splat_$t(-0.69314575f), x);
-  const $T r = multiply_add_$t(n, splat_$t(-1.4286068e-6f), coarse);
-  const float terms[] = {0.0013821281f, 0.008368682f, 0.041668262f, 0.16666521f, 0.49999994f, 1.0f, 1.0f};
-  $T power = splat_$t(terms[0]);
-  UNROLLED for (int at = 1; at < 7; at++) power = multiply_add_$t(power, r, splat_$t(terms[at]));
+  const $T rounder = splat_$t(0x1.8p23f + 254), shifted = multiply_add_$t(x, splat_$t(1.442695f), rounder);
+  const $T n = shifted - rounder, power = exp_of_rest_$t(x, n);
 #if AVX512(scalefps512_mask) && $N == 16
   return __builtin_ia32_scalefps512_mask(power, n, power, -1, 4);
 #else
-  const $U twice_biased = ($U)shifted - ($U)rounder + 254, half = twice_biased >> 1;  // so that each fits
-  return power * ($T)(half << 23) * ($T)((twice_biased - half) << 23);
+  const $U half = ($U)shifted >> 1 << 23;  // 2^n is two factors, so that each fits
+  return power * ($T)half * ($T)((($U)shifted << 23) - half);
 #endif
 }
 
@@ -35,27 +47,32 @@ HELPER $T expm1_$t($T x) {
   const $T shifted = multiply_add_$t(held, splat_$t(1.442695f), rounder), n = shifted - rounder;
   const $T r = multiply_add_$t(n, splat_$t(-1.4286068e-6f), multiply_add_$t(n, splat_$t(-0.69314575f), held));
   const float terms[] = {1.0f / 40320, 1.0f / 5040, 1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f};
-  $T curve = splat_$t(terms[0]);
-  UNROLLED for (int at = 1; at < 7; at++) curve = multiply_add_$t(curve, r, splat_$t(terms[at]));
-  const $T half = ($T)((($U)shifted - ($U)rounder + 126) << 23);
+  const $T curve = horner_$t(r, terms, 7), half = ($T)((($U)shifted - ($U)rounder + 126) << 23);
   const $T y = 2 * multiply_add_$t(half, multiply_add_$t(r * r, curve, r), half - 0.5f);
   return select_$t(abs_$t(x) < 1e-30f, x, y);
 }
 
-//: sigmoid f\d+x\d+
+//: sigmoid f32x\d+
+// 1 / (1 + e^-x), with both sides scaled by 2^-32, so that a subnormal result has a finite denominator.
+HELPER $T sigmoid_$t($T x) {
+  x = -smaller_$t(splat_$t(20.0f), larger_$t(splat_$t(-104.0f), x));
+  const $T rounder = splat_$t(0x1.8p23f + 127 - 32), shifted = multiply_add_$t(x, splat_$t(1.442695f), rounder);
+  const $T one = splat_$t(0x1p-32f), scale = ($T)(($U)shifted << 23);
+  return one / multiply_add_$t(exp_of_rest_$t(x, shifted - rounder), scale, one);
+}
+
+//: sigmoid f64x\d+
 HELPER $T sigmoid_$t($T x) {
   const $T small = exp_$t(-abs_$t(x));
   return select_$t(x < 0, small, splat_$t(1)) / (1 + small);
 }
 
-//: look_up f32x\d+
+//: look_up f32x16
 // In a table of 16, by the four lowest bits.
 HELPER $T look_up_$t(const float *table, $M at) {
-#if !defined __clang__ && $N == 16
+#ifndef __clang__
   return __builtin_shuffle(load_$t(table), at);
-#elif !defined __clang__ && $N == 8
-  return __builtin_shuffle(load_$t(table), load_$t(table + 8), at);
-#elif AVX512(permvarsf512) && $N == 16
+#elif AVX512(permvarsf512)
   return __builtin_ia32_permvarsf512(load_$t(table), at);
 #else
   $T found = {0};
@@ -64,7 +81,7 @@ HELPER $T look_up_$t(const float *table, $M at) {
 #endif
 }
 
-//: odd_curve f32x\d+
+//: odd_curve f32x16
 // An odd function that is flat from `limit` on. The quarters of each binade of 1 + |x| make 16 pieces, and
 // each has a minimax polynomial of degree 6 in the distance from its start: a row of the table to a power.
 HELPER $T odd_curve_$t($T x, const float *table, float limit) {
@@ -78,7 +95,7 @@ HELPER $T odd_curve_$t($T x, const float *table, float limit) {
   return with_sign_$t(sum, x);
 }
 
-//: erf f32x\d+
+//: erf f32x16
 HELPER $T erf_$t($T x) {
   _Alignas(64) static const float of_half[16 * 7] = {
     5.204999e-1f, 7.1115565e-1f, 8.427008e-1f, 9.2290014e-1f, 9.6610516e-1f, 9.953223e-1f,
@@ -106,7 +123,7 @@ HELPER $T erf_$t($T x) {
   return odd_curve_$t(x + x, of_half, 8.0f);
 }
 
-//: tanh f32x\d+
+//: tanh f32x16
 HELPER $T tanh_$t($T x) {
   _Alignas(64) static const float table[16 * 7] = {
     7.615942e-1f, 9.0514827e-1f, 9.640276e-1f, 9.866143e-1f, 9.950548e-1f, 9.993293e-1f,
@@ -132,6 +149,33 @@ HELPER $T tanh_$t($T x) {
     0.0f, -3.6977112e-2f, -1.0682307e-1f, 5.5058133e-2f, -7.841015e-2f,
   };
   return odd_curve_$t(x, table, 9.5f);
+}
+
+//: exp2m1_of_product f32x\d+
+// 2^(a b) - 1, for a product below 126 in size. The negations keep the sign of a zero.
+// Vectors too narrow to hold a table build on this.
+HELPER $T exp2m1_of_product_$t($T a, $T b) {
+  const $T rounder = splat_$t(0x1.8p23f + 127), shifted = multiply_add_$t(a, b, rounder);
+  const $T r = multiply_add_$t(a, b, -(shifted - rounder)), scale = ($T)(($U)shifted << 23);
+  const float terms[] = {0.00015382626f, 0.0013387385f, 0.00961831f, 0.055503674f, 0.24022649f, 0.6931472f};
+  return multiply_add_$t(scale * r, horner_$t(r, terms, 6), -(1 - scale));
+}
+
+//: erf f32x\d+
+// 1 - erfc, with a minimax polynomial for log2(erfc(a)) / a.
+HELPER $T erf_$t($T x) {
+  const $T a = smaller_$t(splat_$t(3.93f), abs_$t(x));
+  const float terms[] = {-5.9755013e-05f, 0.0005573467f, -0.0018281095f, -0.00026522003f,
+                         0.027852282f, -0.14832158f, -0.9184447f, -1.627907f};
+  const $T negative = exp2m1_of_product_$t(a, horner_$t(a, terms, 8));
+  return ($T)(($U)negative & (($U)x | 0x7fffffff));
+}
+
+//: tanh f32x\d+
+HELPER $T tanh_$t($T x) {
+  x = smaller_$t(splat_$t(9.5f), larger_$t(splat_$t(-9.5f), x));
+  const $T grown = exp2m1_of_product_$t(x, splat_$t(2.88539f));
+  return grown / (grown + 2);
 }
 
 //: exp|expm1|log|log1p|log2|log10|cbrt|erf|a?(sin|cos|tan)h? f32x(4|8|16)|f64x[248]

@@ -205,6 +205,12 @@ HELPER $R ${name}_$t($T mask) {
 #if AVX512(pmovdb512_mask) && $BITS == 32 && $N == 16
   typedef char bytes __attribute__((vector_size(16)));
   return ($R)__builtin_ia32_pmovdb512_mask(mask, (bytes){0}, -1) & 1;
+#elif AVX2(packssdw128) && $BITS == 32 && $N == 8  // gcc would narrow lane by lane
+  const union { $T whole; $H halves[2]; } both = {mask};
+  const __auto_type words = __builtin_ia32_packssdw128(both.halves[0], both.halves[1]);
+  const union { __typeof__(__builtin_ia32_packsswb128(words, words)) whole; $R low; } bytes = {
+    __builtin_ia32_packsswb128(words, words)};
+  return bytes.low & 1;
 #else
   return __builtin_convertvector(mask, $R) & 1;
 #endif
