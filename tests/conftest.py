@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from functools import cache, partial
 
+import numpy as np
 import pytest
 
 import refimpl
@@ -32,6 +33,13 @@ def _why_no_gpu():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and (reason := _why_no_gpu()):
         pytest.skip(reason)
+
+
+@pytest.fixture(autouse=True)
+def same_draws_in_any_order(request, monkeypatch):
+    """Each test starts a module's shared generator afresh."""
+    if hasattr(request.module, "RANDOM"):
+        monkeypatch.setattr(request.module, "RANDOM", np.random.default_rng(0))
 
 
 @pytest.fixture

@@ -32,8 +32,6 @@ HUGE = {
 
 # Runs command lines under a cap on the address space, and prints each one's status and message.
 CAPPED = """
-import cProfile
-import functools
 import json, resource, sys
 resource.setrlimit(resource.RLIMIT_AS, (2**31, 2**31))
 resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
@@ -41,7 +39,8 @@ from click.testing import CliRunner
 from codegen.harness.cli import main
 results = [CliRunner().invoke(main, line.split(), catch_exceptions=False) for line in sys.argv[1:]]
 print(json.dumps([(each.exit_code, each.output) for each in results]))
-assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 300_000
+# ru_maxrss would count the parent's memory too.
+assert int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) < 300_000
 """
 
 

@@ -127,6 +127,8 @@ def test_integer_products_by_row_and_column():
     a, b, a_zero, b_zero = codes("uint8", 3, 9), codes("int8", 9, 3), codes("uint8", 3), codes("int8", 3)
     expected = (a.astype("i4") - a_zero[:, None]) @ (b.astype("i4") - b_zero)
     assert_close(ours(*single("MatMulInteger", [a, b, a_zero, b_zero])), [expected])
+    # Without VNNI, ONNX Runtime saturates a pair of uint8 by int8 products at 16 bits. Seven bits fit.
+    b //= 2
     agree("QLinearMatMul", [a, scales(), a_zero[0], b, scales(3), b_zero, np.float32(0.3), np.uint8(100)], 10)
 
 
