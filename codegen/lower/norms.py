@@ -17,7 +17,7 @@ def _softmax(to: Lowering) -> None:
     peak = to.temporary("max", reduced(x.shape, axes, keepdims=True))
     along(to, peak, axes, Fold("larger"), lambda at: [to.read(x, at)])
     power = to.temporary("exp", x.shape)
-    to.map(power, lambda at: prim("exp", to.read(x, at) - to.read(peak, at)))
+    to.map(power, lambda at: prim("exp_nonpositive", to.read(x, at) - to.read(peak, at)))
     scale = to.temporary("scale", peak.shape)
     along(to, scale, axes, Fold("add"), lambda at: [power[at]], lambda total: 1 / total)
     to.map(to.result, lambda at: power[at] * to.read(scale, at))

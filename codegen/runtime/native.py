@@ -25,6 +25,8 @@ from refimpl.graph import Array
 _FLAGS = ("-std=c11", "-O2", "-ffp-contract=off", "-fno-math-errno", "-Werror=implicit-function-declaration")
 _QUIET = ("-Wno-psabi",)  # vectors wider than the host's cross no call that is not inlined
 _SHARED = ("-shared", "-fPIC", "-Wl,-Bsymbolic")
+# gcc would carry the overlap of a convolution's windows in registers, which can halve its speed.
+_NO_CARRYING = "-fno-predictive-commoning"
 
 _OPENMP_PROBE = "#include <omp.h>\nint probe(void) { return omp_get_thread_num(); }\n"
 # glibc 2.35 added these, among others, to the six functions that libmvec began with.
@@ -43,6 +45,11 @@ def has_openmp(compiler: Compiler) -> bool:
 
 def has_libmvec(compiler: Compiler) -> bool:
     return compiler.accepts({"probe.c": _LIBMVEC_PROBE}, [*_SHARED, "-Wl,-z,defs", "probe.c", "-lmvec"])
+
+
+def _tuning(compiler: Compiler) -> list[str]:
+    known = compiler.accepts({"probe.c": "int probe;\n"}, ["-Werror", _NO_CARRYING, "-S", "probe.c"])
+    return [_NO_CARRYING] if known else []
 
 
 def cpu_flags(cpu: str) -> list[str]:
@@ -65,7 +72,7 @@ def compile_library(sources: Mapping[str, str], *, cpu: str, flags: Sequence[str
     libmvec = ["-DEXACTOP_LIBMVEC", "-lmvec"] if has_libmvec(compiler) else []
     names = [name for name in sources if name.endswith(".c")]
     arguments = [*_FLAGS, *_QUIET, *_SHARED, *openmp, *cpu_flags(cpu), *names, *libmvec, "-lm", *flags]
-    return compiler.build(sources, arguments)
+    return compiler.build(sources, [*_tuning(compiler), *arguments])
 
 
 def build(

@@ -7,9 +7,10 @@ import codegen
 import refimpl
 from refimpl import ops
 
-pytestmark = pytest.mark.slow
-
+CPUS = ["avx512", "avx2", "generic"]
+BY_WIDTH = ["exp", "sigmoid", "tanh", "erf"]  # their method depends on the vector's width
 FUNCTIONS = [
+    *[(name, {}) for name in BY_WIDTH],
     *[(name, {}) for name in ("expm1", "log1p", "rsqrt", "cbrt", "softplus", "softsign", "mish", "selu")],
     *[(name, {}) for name in ("gelu", "swish", "elu", "hard_sigmoid", "hard_swish")],
     ("gelu", {"approximate": "tanh"}),
@@ -26,13 +27,24 @@ def sweep(dtype, count):
     return np.concatenate([patterns, near.astype(dtype)])
 
 
-@pytest.mark.parametrize("options", [{"schedule": "plain"}, {}, {"cpu": "avx2"}, {"cpu": "generic"}], ids=str)
-@pytest.mark.parametrize(("dtype", "count"), [("float32", 2**19), ("float64", 2**10)])
-@pytest.mark.parametrize(("name", "attrs"), FUNCTIONS, ids=str)
-def test_within_the_strict_bound(name, attrs, dtype, count, options):
-    given = sweep(dtype, count)
-    x = refimpl.placeholder("x", given.shape, dtype)
+def assert_within_the_strict_bound(name, attrs, given, options):
+    x = refimpl.placeholder("x", given.shape, given.dtype)
     program = refimpl.Program(name, [x], {"y": getattr(ops, name)(x, **attrs)})
     got = codegen.compile(program, **options)(given)
     report = refimpl.compare(program, {"x": given}, {"y": got}, profile="strict")
     assert report.ok, str(report)
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize("name", BY_WIDTH)
+def test_each_width_of_vector(name, cpu):
+    edges = np.float32([0.0, -0.0, np.inf, -np.inf, np.nan, 1e-45, -1e-45, -103.9, -88.8, 88.7])
+    assert_within_the_strict_bound(name, {}, np.concatenate([edges, sweep("float32", 2**12)]), {"cpu": cpu})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{"schedule": "plain"}, *({"cpu": cpu} for cpu in CPUS)], ids=str)
+@pytest.mark.parametrize(("dtype", "count"), [("float32", 2**19), ("float64", 2**10)])
+@pytest.mark.parametrize(("name", "attrs"), FUNCTIONS, ids=str)
+def test_a_long_sweep(name, attrs, dtype, count, options):
+    assert_within_the_strict_bound(name, attrs, sweep(dtype, count), options)

@@ -68,6 +68,7 @@ _FUNCTIONS: dict[str, Scalar] = {
         for h in ("", "h")
     },
     "erf": math.erf,
+    "exp_nonpositive": np.exp,
     "sigmoid": _sigmoid,
     "gelu": _gelu,
     "gelu_tanh": lambda x: _gated(x, _sigmoid(np.sqrt(8 / _PI) * (x + _LONG("0.044715") * x**3))),

@@ -19,10 +19,11 @@ HELPER $T horner_$t($T x, const float *terms, int count) {
 }
 
 //: exp_of_rest f32x\d+
-// e^(x - n ln 2), with n the integer nearest to x / ln 2. The polynomial is minimax.
-HELPER $T exp_of_rest_$t($T x, $T n) {
+// scale × e^(x - n ln 2), with n the integer nearest to x / ln 2. The polynomial is minimax.
+HELPER $T exp_of_rest_$t($T x, $T n, float scale) {
   const $T r = multiply_add_$t(n, splat_$t(-1.4286068e-6f), multiply_add_$t(n, splat_$t(-0.69314575f), x));
-  const float terms[] = {0.0013821281f, 0.008368682f, 0.041668262f, 0.16666521f, 0.49999994f, 1.0f, 1.0f};
+  const float terms[] = {0.0013821281f * scale, 0.008368682f * scale, 0.041668262f * scale,
+                         0.16666521f * scale, 0.49999994f * scale, scale, scale};
   return horner_$t(r, terms, 7);
 }
 
@@ -31,13 +32,21 @@ HELPER $T exp_of_rest_$t($T x, $T n) {
 HELPER $T exp_$t($T x) {
   x = smaller_$t(splat_$t(89.0f), larger_$t(splat_$t(-104.0f), x));
   const $T rounder = splat_$t(0x1.8p23f + 254), shifted = multiply_add_$t(x, splat_$t(1.442695f), rounder);
-  const $T n = shifted - rounder, power = exp_of_rest_$t(x, n);
+  const $T n = shifted - rounder, power = exp_of_rest_$t(x, n, 1);
 #if AVX512(scalefps512_mask) && $N == 16
   return __builtin_ia32_scalefps512_mask(power, n, power, -1, 4);
 #else
   const $U half = ($U)shifted >> 1 << 23;  // 2^n is two factors, so that each fits
   return power * ($T)half * ($T)((($U)shifted << 23) - half);
 #endif
+}
+
+//: exp_nonpositive f32x\d+
+// The same bits as exp, in fewer steps: with half the range, one factor holds 2^(n + 32).
+HELPER $T exp_nonpositive_$t($T x) {
+  x = larger_$t(splat_$t(-104.0f), x);
+  const $T rounder = splat_$t(0x1.8p23f + 127 + 32), shifted = multiply_add_$t(x, splat_$t(1.442695f), rounder);
+  return exp_of_rest_$t(x, shifted - rounder, 0x1p-32f) * ($T)(($U)shifted << 23);
 }
 
 //: expm1 f32x\d+
@@ -58,7 +67,7 @@ HELPER $T sigmoid_$t($T x) {
   x = -smaller_$t(splat_$t(20.0f), larger_$t(splat_$t(-104.0f), x));
   const $T rounder = splat_$t(0x1.8p23f + 127 - 32), shifted = multiply_add_$t(x, splat_$t(1.442695f), rounder);
   const $T one = splat_$t(0x1p-32f), scale = ($T)(($U)shifted << 23);
-  return one / multiply_add_$t(exp_of_rest_$t(x, shifted - rounder), scale, one);
+  return one / multiply_add_$t(exp_of_rest_$t(x, shifted - rounder, 1), scale, one);
 }
 
 //: sigmoid f64x\d+

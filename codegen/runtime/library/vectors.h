@@ -211,6 +211,8 @@ HELPER $R ${name}_$t($T mask) {
   const union { __typeof__(__builtin_ia32_packsswb128(words, words)) whole; $R low; } bytes = {
     __builtin_ia32_packsswb128(words, words)};
   return bytes.low & 1;
+#elif AVX2(movmskpd256) && $BITS == 64 && $N == 4  // the product moves bit l to byte l
+  return ($R)(__builtin_ia32_movmskpd256(($FL)mask) * 0x204081) & 1;
 #else
   return __builtin_convertvector(mask, $R) & 1;
 #endif
@@ -243,6 +245,9 @@ HELPER $R ${name}_$t($T x) {
 #endif
   return ($R)result;
 }
+
+//: f32x\d+_from bf16x\d+
+HELPER $R ${name}_$t($T x) { return ($R)(u32x${N}_from_$u(($U)x) << 16); }
 
 //: (f|[iu])32x\d+_from [iu]8x\d+
 HELPER $R ${name}_$t($T x) {  // gcc widens lane by lane, unless it is by one step at a time

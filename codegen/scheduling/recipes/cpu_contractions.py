@@ -76,7 +76,7 @@ class _Costs:
         width = -(-columns.extent // self.lanes)
         repeats = self.results // (columns.extent * down.extent)
         in_place = stride(packed.read, columns) == 1 and trips(other.loops) <= 16
-        spare = 0 if self.machine.vector_bytes == 64 else 1 if self.machine.has_fma else 2  # for a broadcast
+        spare = 0 if self.machine.vector_bytes == 64 else 2  # for a broadcast, and a product or a mask
         copies = 0 if in_place else self.copy(packed, columns)
         for vectors in range(1, min(width, 8) + 1):
             most = min((self.machine.registers - vectors - spare) // vectors, 16)

@@ -15,7 +15,7 @@ static void y_max_kernel(const float *restrict x, float *restrict y_max) {
 static void y_exp_kernel(const float *restrict x, const float *restrict y_max, float *restrict y_exp) {
   for (int32_t i = 0; i < 3; i++) {
     for (int32_t j = 0; j < 1000; j++) {
-      y_exp[1000 * i + j] = exp_f32(x[1000 * i + j] - y_max[i]);
+      y_exp[1000 * i + j] = exp_nonpositive_f32(x[1000 * i + j] - y_max[i]);
     }
   }
 }

@@ -35,13 +35,13 @@ void row_softmax(const float *restrict x, float *restrict y) {
       #pragma GCC unroll 4
       for (int32_t j_inner = 0; j_inner < 4; j_inner++) {
         store_f32x16(&y_exp[64 * j_outer + 16 * j_inner],
-            exp_f32x16(load_f32x16(&x[1000 * i + 64 * j_outer + 16 * j_inner]) - y_max));
+            exp_nonpositive_f32x16(load_f32x16(&x[1000 * i + 64 * j_outer + 16 * j_inner]) - y_max));
       }
     }
     #pragma GCC unroll 3
     for (int32_t j_inner = 0; j_inner < 3; j_inner++) {
       store_part_f32x16(y_exp, 16 * j_inner + 960, 0, 40 - 16 * j_inner,
-          exp_f32x16(load_part_f32x16(x, 1000 * i + 16 * j_inner + 960, 0, 40 - 16 * j_inner,
+          exp_nonpositive_f32x16(load_part_f32x16(x, 1000 * i + 16 * j_inner + 960, 0, 40 - 16 * j_inner,
           splat_f32x16(0.0f)) - y_max));
     }
     // y_scale

@@ -43,7 +43,7 @@ void y_kernel(const float *__restrict__ x, float *__restrict__ y) {
     load_f32x4(x_lanes, &x[1000 * i_outer + 4 * thread_x]);
     #pragma unroll
     for (int32_t lane = 0; lane < 4; lane++) {
-      y_exp[lane] = exp_f32(x_lanes[lane] - y_max);
+      y_exp[lane] = exp_nonpositive_f32(x_lanes[lane] - y_max);
     }
   }
   // y_scale
