@@ -182,26 +182,27 @@ def _radix_passes(code: Writer, sort: Sort, keys: Buffer, origins: Buffer, count
     """A counting sort on each byte of the key, lowest first, from one half of the buffers to the other."""
     stored = type_of(sort.x)
     passes = (sort.key_type.bits if stored.is_float else stored.bits) // RADIX_BITS
-    starts = code.array("starts", position_type(sort.length), [2**RADIX_BITS])
-    with code.loop("step", passes) as step:
+    starts = code.array("starts", position_type(sort.length), [passes, 2**RADIX_BITS])
 
-        def bucket(i: Expr) -> Expr:
-            shifted = prim("shift_right", keys[step % 2, i], cast(RADIX_BITS * step, sort.key_type))
-            digit = as_index(cast(shifted & (2**RADIX_BITS - 1), INT32), 0, 2**RADIX_BITS - 1)
-            return as_index(starts[code.let("digit", digit)], 0, sort.length)
+    def bucket(step: Expr, key: Expr) -> Expr:
+        shifted = prim("shift_right", key, cast(RADIX_BITS * step, sort.key_type))
+        digit = as_index(cast(shifted & (2**RADIX_BITS - 1), INT32), 0, 2**RADIX_BITS - 1)
+        return as_index(starts[step, code.let("digit", digit)], 0, sort.length)
 
-        with code.vector_loop("digit", starts.size, sort.lanes) as digit:
-            code.set(starts[digit], 0)
-        with code.loop("i", count) as i:
-            size = bucket(i)
-            code.set(size, size + 1)
+    with code.loop("step", passes) as step, code.vector_loop("digit", 2**RADIX_BITS, sort.lanes) as digit:
+        code.set(starts[step, digit], 0)
+    # All the bytes are counted in one sweep, so that their chains of additions overlap.
+    with code.loop("i", count) as i, code.loop("step", passes, "unrolled") as step:
+        size = bucket(step, keys[0, i])
+        code.set(size, size + 1)
+    with code.loop("step", passes, "unrolled") as step:
         total = code.position("total", 0, sort.length)
-        with code.loop("digit", starts.size) as digit:
-            size = code.let("size", as_index(starts[digit], 0, sort.length))
-            code.set(starts[digit], total)
+        with code.loop("digit", 2**RADIX_BITS) as digit:
+            size = code.let("size", as_index(starts[step, digit], 0, sort.length))
+            code.set(starts[step, digit], total)
             code.set(total, total + size)
         with code.loop("i", count) as i:
-            start = bucket(i)
+            start = bucket(step, keys[step % 2, i])
             place = code.let("place", start)
             code.set(start, place + 1)
             code.set(keys[1 - step % 2, place], keys[step % 2, i])

@@ -60,27 +60,32 @@ static void indices_kernel(const uint64_t *restrict values_firsts, const double 
     }
   }
   if (found >= 97) {
-    _Alignas(64) int32_t starts[256];
+    _Alignas(64) int32_t starts[2048];
     for (int32_t step = 0; step < 8; step++) {
       for (int32_t digit = 0; digit < 32; digit++) {
-        store_i32x8(&starts[8 * digit], splat_i32x8(0));
+        store_i32x8(&starts[256 * step + 8 * digit], splat_i32x8(0));
       }
-      for (int32_t i = 0; i < found; i++) {
-        const int32_t digit = (int32_t)(shift_right_u64(keys[640 * (step % 2) + i],
-            (uint64_t)(8 * step)) & 255ull);
-        starts[digit] = starts[digit] + 1;
+    }
+    for (int32_t i = 0; i < found; i++) {
+      #pragma GCC unroll 8
+      for (int32_t step = 0; step < 8; step++) {
+        const int32_t digit = (int32_t)(shift_right_u64(keys[i], (uint64_t)(8 * step)) & 255ull);
+        starts[256 * step + digit] = starts[256 * step + digit] + 1;
       }
+    }
+    #pragma GCC unroll 8
+    for (int32_t step = 0; step < 8; step++) {
       int32_t total = 0;
       for (int32_t digit = 0; digit < 256; digit++) {
-        const int32_t size = starts[digit];
-        starts[digit] = total;
+        const int32_t size = starts[256 * step + digit];
+        starts[256 * step + digit] = total;
         total = total + size;
       }
       for (int32_t i = 0; i < found; i++) {
         const int32_t digit = (int32_t)(shift_right_u64(keys[640 * (step % 2) + i],
             (uint64_t)(8 * step)) & 255ull);
-        const int32_t place = starts[digit];
-        starts[digit] = place + 1;
+        const int32_t place = starts[256 * step + digit];
+        starts[256 * step + digit] = place + 1;
         const int32_t rest = step % 2;
         keys[place - 640 * rest + 640] = keys[640 * rest + i];
         const int32_t rest_2 = step % 2;
