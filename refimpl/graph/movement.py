@@ -11,10 +11,11 @@ from numpy.typing import DTypeLike
 from refimpl.errors import Error
 from refimpl.graph.dtypes import ALL, INDICES, INTEGERS, NUMBERS, as_dtype
 from refimpl.graph.shapes import (
+    Ends,
     Ints,
     as_axes,
     as_axis,
-    as_int,
+    as_ends,
     as_ints,
     as_shape,
     broadcast,
@@ -74,8 +75,8 @@ def broadcast_to(x: Operand, shape: Ints, axes: Ints | None = None, *, name: str
 @op(ALL)
 def slice(
     x: Operand,
-    starts: Sequence[int | None],
-    stops: Sequence[int | None],
+    starts: Ends,
+    stops: Ends,
     steps: Ints = 1,
     axes: Ints | None = None,
     *,
@@ -83,16 +84,16 @@ def slice(
 ) -> Value:
     """`x[start:stop:step]`, as Python means it, along each of `axes`: by default the leading ones."""
     x = operand(ALL, x)
+    starts, stops = as_ends(starts), as_ends(stops)
     places = as_axes(range(len(starts)) if axes is None else axes, x.ndim)
     if not len(starts) == len(stops) == len(places):
         raise Error(f"there are {len(starts)} starts, {len(stops)} stops and {len(places)} axes.")
     picks = [range(size) for size in x.shape]
-    for axis, *ends, step in zip(
+    for axis, start, stop, step in zip(
         places, starts, stops, as_ints(steps, "steps", count=len(places)), strict=True
     ):
         if step == 0:
             raise Error(f"the step along axis {axis} is 0.")
-        start, stop = (None if end is None else as_int(end, "each start and stop") for end in ends)
         pick = picks[axis][builtins.slice(start, stop, step)]
         picks[axis] = pick if len(pick) > 1 else range(pick[0], pick[0] + 1) if pick else range(0)
     # Normal form: every axis, with its first element, its step, and a stop just past its last element.

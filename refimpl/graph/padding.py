@@ -9,7 +9,7 @@ from refimpl.errors import Error
 from refimpl.graph import movement as mv
 from refimpl.graph.dtypes import ALL, BOOL, FLOATS
 from refimpl.graph.elementwise import where
-from refimpl.graph.shapes import Ints, as_axes, as_int, as_ints, resized
+from refimpl.graph.shapes import Ends, Ints, as_axes, as_int, as_ints, resized
 from refimpl.graph.signatures import Operand, as_choice, op, operand, operands, result
 from refimpl.graph.values import Value, described
 
@@ -76,8 +76,8 @@ def triu(x: Operand, k: int = 0, *, name: str | None = None) -> Value:
 def slice_assign(
     x: Operand,
     updates: Operand,
-    starts: Sequence[int | None],
-    stops: Sequence[int | None],
+    starts: Ends,
+    stops: Ends,
     steps: Ints = 1,
     axes: Ints | None = None,
     *,

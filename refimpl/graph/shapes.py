@@ -10,6 +10,7 @@ from refimpl.graph.budget import keep
 from refimpl.graph.dtypes import Shape
 
 Ints: TypeAlias = int | Iterable[int]
+Ends: TypeAlias = int | Iterable[int | None] | None
 
 MAX_RANK = 16
 MAX_ELEMENTS = 2**59  # the size in bytes of any tensor fits an int64
@@ -35,6 +36,12 @@ def as_ints(given: Ints, what: str, least: int | None = None, count: int | None 
     if count is not None and len(numbers) != count:
         raise Error(f"{what} needs {count} entries, but {list(numbers)} has {len(numbers)}.")
     return numbers
+
+
+def as_ends(given: Ends) -> list[int | None]:
+    """The starts or the stops of a slice. A lone one is for one axis."""
+    ends = given if isinstance(given, Iterable) and getattr(given, "ndim", 1) != 0 else [given]
+    return [None if end is None else as_int(end, "each start and stop") for end in ends]
 
 
 def as_shape(given: Ints) -> Shape:
