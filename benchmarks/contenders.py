@@ -83,7 +83,8 @@ def torch_ways(workload, tensors):
     }
     function = special.get(workload.op) or getattr(torch, _TORCH_NAMES.get(workload.op, workload.op))
     ways = [functools.partial(function, *tensors)]
-    if workload.op not in (*special, "relu", "isnan", "isinf", "isfinite"):
+    by_vector = tensors[0].ndim < tensors[-1].ndim  # torch.matmul would reshape its `out` at every call
+    if workload.op not in (*special, "relu", "isnan", "isinf", "isfinite") and not by_vector:
         ways.append(functools.partial(function, *tensors, out=ways[0]()))
     return ways
 

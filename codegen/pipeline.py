@@ -10,7 +10,7 @@ from codegen.ir.expr import Buffer
 from codegen.ir.module import Function, Module, Workspace
 from codegen.ir.stmt import Block
 from codegen.ir.verify import verify
-from codegen.passes import flatten, kernels, memory, packing, partition, share, transposes, vectorize
+from codegen.passes import flatten, kernels, memory, packing, partition, prune, share, transposes, vectorize
 from codegen.passes.gpu import axes, banks, barriers, buffers, lookahead, tails, vectors
 from codegen.printers.c import CPrinter
 from codegen.printers.cuda import CudaPrinter
@@ -28,6 +28,7 @@ from refimpl.graph import Array
 PASSES: dict[str, Callable[[Block], Block]] = {
     "partition": partition.partition,
     "tighten": partition.tighten,
+    "prune": prune.prune,
     "flatten": flatten.flatten,
     "transpose tiles": transposes.transpose_tiles,
     "vectorize": vectorize.vectorize,

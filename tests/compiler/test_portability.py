@@ -124,6 +124,14 @@ def test_no_sample_draws_a_warning(compiler, cpu, share):
         assert done.returncode == 0, done.stderr
 
 
+@needs("clang")
+def test_a_border_that_is_all_filling_leaves_no_unused_sum(tmp_path):
+    crop = {"mode": "linear", "coordinates": "tf_crop_and_resize", "roi": (0, 0.25, 1, 1.5), "fill": 2.5}
+    subject = program("crop", lambda a: ops.resize(a, sizes=(4, 6), axes=(0, 1), **crop), (5, 7))
+    quiet = [flag for flag in STRICT if flag != "-fopenmp"]
+    check_as_a_process(tmp_path, subject, "avx512", ["clang", *quiet, *native.cpu_flags("avx512")])
+
+
 @needs(ARM, "qemu-aarch64")
 @pytest.mark.parametrize("name", some_slow(PATTERNS))
 def test_neon_text_runs_on_an_emulated_arm(tmp_path, name):
