@@ -41,3 +41,13 @@ HELPER int64_t thread_number(void) { return 0; }
 //: prefetch
 // Into the second-level cache. The address may lie past the array, so it is formed as a number.
 #define prefetch(array, at) __builtin_prefetch((const void *)((uintptr_t)(array) + (at) * sizeof *(array)), 0, 2)
+
+//: wrapped i\d+
+// The barrier keeps gcc from vectorizing a loop of several such totals, which version 12 gets wrong.
+HELPER $T wrapped_$t($W x) {
+  $T result = ($T)x;
+#ifndef __clang__
+  __asm__("" : "+r"(result));
+#endif
+  return result;
+}

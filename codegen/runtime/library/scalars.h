@@ -88,14 +88,17 @@ HELPER $U sort_key_$t($T x) {
   return (zero + (((bits_$t(x) & (zero - 1)) ^ negative) - negative)) | (0 - ($U)(x != x));
 }
 
+//: wrapped [iu]\d+
+HELPER $T wrapped_$t($W x) { return ($T)x; }
+
 //: add [iu]\d+
-HELPER $T add_$t($T a, $T b) { return ($T)(($W)a + ($W)b); }
+HELPER $T add_$t($T a, $T b) { return wrapped_$t(($W)a + ($W)b); }
 
 //: subtract [iu]\d+
-HELPER $T subtract_$t($T a, $T b) { return ($T)(($W)a - ($W)b); }
+HELPER $T subtract_$t($T a, $T b) { return wrapped_$t(($W)a - ($W)b); }
 
 //: multiply [iu]\d+
-HELPER $T multiply_$t($T a, $T b) { return ($T)(($W)a * ($W)b); }
+HELPER $T multiply_$t($T a, $T b) { return wrapped_$t(($W)a * ($W)b); }
 
 //: negative [iu]\d+
 HELPER $T negative_$t($T x) { return ($T)(0 - ($W)x); }
