@@ -28,10 +28,10 @@ from refimpl.graph import Array
 PASSES: dict[str, Callable[[Block], Block]] = {
     "partition": partition.partition,
     "tighten": partition.tighten,
-    "prune": prune.prune,
     "flatten": flatten.flatten,
     "transpose tiles": transposes.transpose_tiles,
     "vectorize": vectorize.vectorize,
+    "prune": prune.prune,
     "share": share.share,
 }
 GPU_PASSES: dict[str, Callable[[Block], Block]] = {

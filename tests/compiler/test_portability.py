@@ -125,17 +125,27 @@ def test_no_sample_draws_a_warning(compiler, cpu, share):
 
 
 @needs("clang")
-def test_a_border_that_is_all_filling_leaves_no_unused_sum(tmp_path):
-    crop = {"mode": "linear", "coordinates": "tf_crop_and_resize", "roi": (0, 0.25, 1, 1.5), "fill": 2.5}
+@pytest.mark.parametrize("cpu", ["avx512", "avx2"])
+def test_a_border_that_is_all_filling_leaves_no_unused_sum(tmp_path, cpu):
+    crop = {"mode": "linear", "coordinates": "tf_crop_and_resize", "roi": (-0.25, 0.25, 0.75, 1.5)}
     subject = program("crop", lambda a: ops.resize(a, sizes=(4, 6), axes=(0, 1), **crop), (5, 7))
     quiet = [flag for flag in STRICT if flag != "-fopenmp"]
-    check_as_a_process(tmp_path, subject, "avx512", ["clang", *quiet, *native.cpu_flags("avx512")])
+    check_as_a_process(tmp_path, subject, cpu, ["clang", *quiet, *native.cpu_flags(cpu)])
 
 
 @needs(ARM, "qemu-aarch64")
 @pytest.mark.parametrize("name", some_slow(PATTERNS))
 def test_neon_text_runs_on_an_emulated_arm(tmp_path, name):
     check_as_a_process(tmp_path, PATTERNS[name], "neon", [ARM, *STRICT], launcher=QEMU)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32"])
+def test_two_signed_totals_in_one_loop_survive_the_compilers_own_vectorizer(dtype):
+    subject = program("total", ops.sum, (33,), dtype=dtype)
+    (name,) = (y.name for y in subject.outputs)
+    steps = codegen.schedule(subject, start="plain").split_reduction(name, k=2).unroll(name, "k_inner")
+    x = (np.arange(33) ** 2 + 1).astype(dtype)
+    assert codegen.compile(subject, schedule=steps)(x) == x.sum(dtype=dtype)
 
 
 def test_vector_functions_build_without_libmvec(monkeypatch):
