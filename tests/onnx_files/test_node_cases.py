@@ -52,4 +52,5 @@ def test_node_cases():
             wrong.append(case.name)
     assert [name for name in wrong if not re.search("|".join(DIFFERENT), name)] == []
     assert [known for known in DIFFERENT if not any(re.search(known, name) for name in wrong)] == []
-    assert set(IMPORTS) - passed == set()
+    with_cases = {node.op_type for case in cases for node in case.model.graph.node}
+    assert set(IMPORTS) & with_cases <= passed

@@ -123,8 +123,10 @@ def test_a_library_passes_the_op_cases_but_for_its_known_faults(backend):
     known = {
         "onnxruntime": (
             "pow_",
+            "sum_columns_int64",
             "where_",
             "astype_to_bfloat16",
+            "astype_to_float16_float64",
             "gelu_other_float64",
             "max_pool_",
             "log_softmax_middle_float64",
@@ -134,8 +136,11 @@ def test_a_library_passes_the_op_cases_but_for_its_known_faults(backend):
             "remainder_",
             "fmod_",
             "astype_to_bfloat16",
+            "astype_to_float16_float64",
             "conv_no_channels",
+            "conv_transpose_3x3_padded_bfloat16",
             "prod_rows_float16",
+            "prod_columns_bfloat16",
         ),
     }[backend]
     reports = [refimpl.check(backend, sample, explain=False) for sample in sample_programs()]

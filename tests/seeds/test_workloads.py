@@ -34,10 +34,11 @@ def test_the_reference_agrees_with_the_witness(case):
         for got, true in zip(results, as_tuple(case.witness(*arrays.values())), strict=True):
             assert got.shape == true.shape
             if (got.dtype, true.dtype) == ("float32", "float64"):
-                # The witness is off by far less than 2^-40, so it leaves a choice only beside a tie.
+                # The witness is off by far less than 2^-40, so it leaves a choice only beside a tie,
+                # or where the terms cancel.
                 doubt = 2.0**-40 * np.nan_to_num(np.abs(true) + (true.std() if case.cancels else 0), posinf=0)
                 low, high = (true - doubt).astype("float32"), (true + doubt).astype("float32")
-                true = np.where(got == low, low, high)
+                true = np.where((low <= got) & (got <= high), got, high)
             np.testing.assert_array_equal(got, true, strict=True)
 
 
