@@ -13,7 +13,8 @@ ALIGNMENT = 64
 
 
 def padded_bytes(buffer: Buffer) -> int:
-    return -(-buffer.bytes // ALIGNMENT) * ALIGNMENT
+    """An empty buffer takes room too, so that there is a workspace for it to point into."""
+    return -(-max(buffer.bytes, 1) // ALIGNMENT) * ALIGNMENT
 
 
 def _allocations(block: Block, threaded: bool) -> Iterator[tuple[Buffer, bool]]:

@@ -161,6 +161,14 @@ def test_floats_saturate_to_short_integers_in_vectors():
         assert got.tolist() == np.trunc(np.nan_to_num(x)).clip(limits.min, limits.max).tolist()
 
 
+@pytest.mark.parametrize("target", ["c", "cuda-emulated"])
+def test_the_only_temporary_may_be_empty(target):
+    shapes = (1, 1, 0, 1), (1, 1, 1, 1), (1, 1, 1, 1)
+    subject = program("padding", lambda a, b, w: ops.conv(a @ b, w, padding=(1, 0)), *shapes)
+    got = codegen.compile(subject, target)(*(np.ones(shape, "float32") for shape in shapes))
+    assert got.tolist() == [[[[0], [0]]]]
+
+
 def test_a_reshape_is_no_copy():
     chain = program("p", lambda a: ops.relu(ops.reshape(ops.reshape(a, (6, 35)), (15, 14))), (2, 3, 5, 7))
     for schedule in ("plain", "tuned"):
