@@ -75,7 +75,8 @@ def _product_bound(on: Arithmetic, x: Array, radius: Array) -> Array:
 
 
 def _product_deviation(on: Arithmetic, x: Array) -> Array:
-    return np.asarray(on.format.unit * np.sqrt(lengths(x)) * running(np.multiply, x, 1))
+    magnified = on.underflow * running(np.multiply, np.maximum(_finite_size(x), 1), 1)
+    return np.asarray(on.format.unit * np.sqrt(lengths(x)) * np.abs(running(np.multiply, x, 1)) + magnified)
 
 
 def _log_sum_bound(on: Arithmetic, x: Array, radius: Array) -> Array:

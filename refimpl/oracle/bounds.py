@@ -99,7 +99,8 @@ def _enclose(step: Step, operands: Sequence[Span]) -> list[Span]:
     if record.strays and not all(each.is_point for each in operands):
         doubtful, unknown = [each.doubtful for each in operands], [each.unknown for each in operands]
         indices = np.where(doubtful[1], 0, operands[1].low)
-        results = [results[0].freed(record.strays(indices, doubtful, unknown, **step.node.attrs))]
+        strays = record.strays(indices, doubtful, unknown, **step.node.attrs)
+        results = [results[0].with_either_zero().freed(strays)]  # a product can turn an open sign about
     if step.may("flush-subnormals"):
         results = list(map(licences.flushed, results))
     if not step.profile.textbook:

@@ -3,15 +3,16 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.random import Generator
 
 from refimpl.exact import sums
-from refimpl.exact.rounding import FORMATS, round_to, wide
+from refimpl.exact.rounding import FORMATS, Format, round_to, skeleton, wide
 from refimpl.exact.sums import Dot
 from refimpl.graph import Array
+from refimpl.graph.custom import COMPUTE
 from refimpl.ops.evaluation import evaluate_node, record_of
 from refimpl.ops.models import FUNCTION_NOISE, Composite, Model, Pointwise, Selection, Summation, sum_noise
 from refimpl.oracle import leeway, licences
@@ -48,6 +49,14 @@ class Runs:
 State: TypeAlias = Span | Runs
 
 
+class _Method(NamedTuple):
+    """A node's function in float64, one that draws a run's error, and where that error has no bound."""
+
+    compute: Callable[..., Array]
+    draw: Callable[[Array, Generator], Array] | None = None
+    unbounded: Any = False
+
+
 def as_span(state: State, profile: Profile) -> Span:
     return state if isinstance(state, Span) else state.span(profile)
 
@@ -66,10 +75,10 @@ def simulate(step: Step, operands: Sequence[State], random: Generator) -> Sequen
         each.centre if isinstance(each, Runs) else wide(each.low) if each.low.dtype in FORMATS else each.low
         for each in operands
     ]
-    compute, draw = _method(step, model, fixed)
+    compute, draw, unbounded = _method(step, model, fixed)
     centre = wide(compute(*fixed))
     readings = [] if step.profile.textbook else leeway.readings(step.node)
-    others = [_method(replace(step, node=node), model, fixed)[0](*fixed) - centre for node in readings]
+    others = [_method(replace(step, node=node), model, fixed).compute(*fixed) - centre for node in readings]
 
     def run(number: int) -> Array:
         if spans == len(operands):
@@ -81,9 +90,12 @@ def simulate(step: Step, operands: Sequence[State], random: Generator) -> Sequen
             )
         y = np.where(np.isfinite(centre), y + others[number % len(others)], y) if others else y
         y = y if draw is None else np.where(np.isfinite(y), y + draw(y, random), y)
+        y = np.where(unbounded, np.nan, y) if np.any(unbounded) else y
         return wide(round_to(y, np.dtype("float32"))) if step.narrowed else round_to(y, step.dtype)
 
-    return [Runs(centre, [run(number) for number in range(RUNS)])]
+    noisy = [run(number) for number in range(RUNS)]
+    # A number where the runs have NaN leaves all that follows from it unjudged.
+    return [Runs(np.where(unbounded, 1.0, centre) if np.any(unbounded) else centre, noisy)]
 
 
 def _inexact(step: Step, model: Model) -> bool:
@@ -109,39 +121,59 @@ def _settled(span: Span) -> Span:
     return Span.of(span.low) if decided else span
 
 
-def _sum_deviation(unit: float, coarse: float, given: Dot) -> Array:
-    """`coarse` is the relative error of each factor. Truncation makes it one-sided, and so scale the sum."""
+def _sum_deviation(working: Format, coarse: float, given: Dot) -> Array:
+    """`coarse` is the relative error of each factor. Truncation makes it one-sided, and so scale the sum.
+
+    It is NaN where a partial sum could overflow.
+    """
     dot = given.finite_part()
     terms = dot.total(lambda x: wide(x != 0))
     total, squares = dot.total(), dot.total(np.square)
-    deviation = sum_noise(unit, terms, total, squares)
+    safe = np.sqrt(terms * squares) < working.greatest * min(1.0, abs(dot.alpha) or 1.0)
+    deviation = np.where(safe, sum_noise(working.unit, terms, total, squares), np.nan)
     return dot.divided(deviation + coarse / 2 * np.sqrt(squares + total * total) if coarse else deviation)
 
 
-def _method(
-    step: Step, model: Model, centres: Sequence[Array]
-) -> tuple[Callable[..., Array], Callable[[Array, Generator], Array] | None]:
-    """A node's function in float64, and one that draws a run's error in its result."""
+def _overflows(step: Step, model: Composite, centres: Sequence[Array]) -> Any:
+    """Where a step of the formula could leave the format's range, though the operands are finite."""
+    if step.node.op == COMPUTE:  # a user's function has no bound anywhere
+        return False
+    finite = [np.where(np.isfinite(each), each, 1.0) for each in centres]
+    try:
+        error = model.bound(step.arithmetic, finite, [np.zeros(x.shape) for x in finite], **step.node.attrs)
+    except OverflowError:  # a very long sum in 16 bits, whose typical error is still of use
+        return False
+    if np.isfinite(error).all():
+        return False
+    return ~np.isfinite(error) & ~np.isnan(model.estimate(*map(skeleton, centres), **step.node.attrs))
+
+
+def _method(step: Step, model: Model, centres: Sequence[Array]) -> _Method:
     on, attrs = step.arithmetic, step.node.attrs
     unit = on.format.unit
     match model:
         case Summation(layout):
             coarse = licences.TF32_STEP if step.may("tf32") else 0.0
-            deviation = layout(functools.partial(_sum_deviation, unit, coarse), *centres, **attrs)
+            deviation = layout(functools.partial(_sum_deviation, on.format, coarse), *centres, **attrs)
+            unbounded = np.isnan(deviation)
             if step.may("fast-conv"):
                 deviation = deviation + licences.fast_conv_deviation(step.node, model, list(centres), unit)
             compute = functools.partial(layout, sums.estimate, **attrs)
-            return compute, lambda y, random: deviation * random.standard_normal(y.shape, np.float32)
+            return _Method(
+                compute, lambda y, random: deviation * random.standard_normal(y.shape, np.float32), unbounded
+            )
         case Composite(estimate, noise=noise):
-            draw = noise(on, *centres, **attrs)
-            return functools.partial(estimate, **attrs), lambda y, random: draw(random)
+            draw, compute = noise(on, *centres, **attrs), functools.partial(estimate, **attrs)
+            return _Method(compute, lambda y, random: draw(random), _overflows(step, model, centres))
         case Pointwise(estimate, "library" | "quotient", floor=floor) if (
             model.accuracy == "library" or len(centres) == 1
         ):  # sqrt, not ÷
             extra = floor(*centres, **attrs) if floor and not step.profile.gradual else 0.0
             compute = functools.partial(estimate, **attrs)
-            return compute, lambda y, random: (FUNCTION_NOISE * y + extra) * (unit * random.standard_normal())
+            return _Method(
+                compute, lambda y, random: (FUNCTION_NOISE * y + extra) * (unit * random.standard_normal())
+            )
         case Pointwise(estimate):
-            return functools.partial(estimate, **attrs), None
+            return _Method(functools.partial(estimate, **attrs))
         case _:
-            return lambda *arrays: step.exact(arrays), None
+            return _Method(lambda *arrays: step.exact(arrays))

@@ -166,3 +166,42 @@ def test_no_false_alarm_on_random_chains():
 @pytest.mark.slow
 def test_no_false_alarm_on_many_random_chains():
     assert sum(map(check_chain, range(150, 6150))) > 5200
+
+
+OVERFLOWING = {
+    "sum": (lambda x: ops.sum(x, axis=1, keepdims=True), lambda x: x.cumsum(1)[:, -1:]),
+    "prod": (lambda x: ops.prod(x, axis=1, keepdims=True), lambda x: x.cumprod(1)[:, -1:]),
+    "rms_norm": (
+        lambda x: ops.rms_norm(x, 1.0),
+        lambda x: x / np.sqrt((x * x).mean(1, keepdims=True) + 1e-5),
+    ),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", OVERFLOWING)
+def test_what_follows_an_overflow_in_a_deep_program_is_not_judged(name, dtype):
+    def deepened(y, tanh):
+        for _ in range(3):
+            y = tanh(y) @ np.eye(y.shape[1], dtype=dtype)
+        return y
+
+    ours, theirs = OVERFLOWING[name]
+    subject = program(lambda x: deepened(ours(x), ops.tanh), (4, 6), dtype=dtype)
+    x, most = np.linspace(0.5, 1, 24, dtype=dtype).reshape(4, 6), np.finfo(dtype).max
+    x[0] = most, most, -most, -most, -most, 0
+    with np.errstate(all="ignore"):
+        y = deepened(theirs(x), np.tanh)
+    inputs, (output,) = {subject.inputs[0].name: x}, subject.outputs
+    assert refimpl.compare(subject, inputs, {output.name: y}).ok
+    y[1] *= 1.01
+    assert refimpl.compare(subject, inputs, {output.name: y}).verdict == "wrong"
+
+
+@pytest.mark.parametrize("zero", [0.0, -0.0])
+def test_a_scattered_product_leaves_the_sign_of_a_sums_zero_open(zero):
+    subject = program(
+        lambda x, by: ops.scatter(ops.sum(x, axis=1), np.int64([0]), by, reduction="mul"), (1, 2), (1,)
+    )
+    inputs = dict(zip((x.name for x in subject.inputs), (f32([[0, 0]]), f32([-0.0])), strict=True))
+    assert refimpl.compare(subject, inputs, {subject.outputs[0].name: f32([zero])}, "strict").ok
