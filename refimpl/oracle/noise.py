@@ -1,6 +1,7 @@
 """The statistical judgement of deep programs: runs in float64, each with a backend's typical errors."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
@@ -13,6 +14,7 @@ from refimpl.exact.rounding import FORMATS, Format, round_to, skeleton, wide
 from refimpl.exact.sums import Dot
 from refimpl.graph import Array
 from refimpl.graph.custom import COMPUTE
+from refimpl.graph.dtypes import HALVES, DType
 from refimpl.ops.evaluation import evaluate_node, record_of
 from refimpl.ops.models import FUNCTION_NOISE, Composite, Model, Pointwise, Selection, Summation, sum_noise
 from refimpl.oracle import leeway, licences
@@ -21,6 +23,7 @@ from refimpl.oracle.profiles import Profile
 from refimpl.oracle.spans import Span, around, ordinal
 
 RUNS = 8
+LANE = 8  # the fewest elements whose deviations are pooled, where a tensor has that many
 
 
 @dataclass(frozen=True)
@@ -39,11 +42,18 @@ class Runs:
             squares += np.where(same, 0.0, np.square((run - self.centre) / scale)) / len(self.noisy)
         known = np.isfinite(squares)
         if squares.ndim:
-            lane = squares.sum(-1, keepdims=True, where=known) / np.maximum(known.sum(-1, keepdims=True), 1)
-            squares = np.maximum(squares, lane)
+            axes = _lane_axes(squares.shape)
+            count = np.maximum(known.sum(axes, keepdims=True), 1)
+            squares = np.maximum(squares, squares.sum(axes, keepdims=True, where=known) / count)
         error = MARGIN * scale * np.sqrt(squares) + profile.arithmetic(dtype).underflow
         span = around(self.centre, self.centre, error, dtype).with_either_zero()
         return span.freed(~(known if profile.every_edge else known & finite))
+
+
+def _lane_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The last axis, and as many before it as a lane needs."""
+    first = max((at for at in range(len(shape)) if math.prod(shape[at:]) >= LANE), default=0)
+    return tuple(range(first, len(shape)))
 
 
 State: TypeAlias = Span | Runs
@@ -91,11 +101,25 @@ def simulate(step: Step, operands: Sequence[State], random: Generator) -> Sequen
         y = np.where(np.isfinite(centre), y + others[number % len(others)], y) if others else y
         y = y if draw is None else np.where(np.isfinite(y), y + draw(y, random), y)
         y = np.where(unbounded, np.nan, y) if np.any(unbounded) else y
-        return wide(round_to(y, np.dtype("float32"))) if step.narrowed else round_to(y, step.dtype)
+        if step.narrowed:
+            return wide(round_to(y, np.dtype("float32")))
+        return round_to(_dithered(y, step.dtype, random) if number and _coarse(step) else y, step.dtype)
 
     noisy = [run(number) for number in range(RUNS)]
     # A number where the runs have NaN leaves all that follows from it unjudged.
     return [Runs(np.where(unbounded, 1.0, centre) if np.any(unbounded) else centre, noisy)]
+
+
+def _coarse(step: Step) -> bool:
+    """Whether rounding its result hides the runs' noise, so that they would all round alike."""
+    given = [x.dtype.itemsize for x in step.node.inputs if x.dtype in FORMATS]
+    return step.dtype in HALVES or step.dtype.itemsize < max(given, default=0)
+
+
+def _dithered(y: Array, dtype: DType, random: Generator) -> Array:
+    """y moved to one of its two neighbours in the dtype, and more often to the nearer."""
+    spacing = FORMATS[dtype].ulp(y)
+    return np.asarray(np.copysign(np.floor(y / spacing + random.random(y.shape, np.float32)) * spacing, y))
 
 
 def _inexact(step: Step, model: Model) -> bool:

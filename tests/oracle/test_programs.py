@@ -84,6 +84,30 @@ def test_a_16_bit_intermediate_may_be_kept_wide_only_by_default():
     assert refimpl.check(fused, subject, profile="strict").verdict == "wrong"
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("kept", [None, 0, 1])
+@pytest.mark.parametrize(("rows", "seeds"), [(2048, 2), (1, 60)])
+def test_a_deep_16_bit_program_with_one_column_may_keep_any_intermediate_wide(dtype, kept, rows, seeds):
+    def verdicts(seed):
+        draw = np.random.default_rng(seed)
+        x, *weights = (
+            (draw.standard_normal(shape) / 4).astype(dtype)
+            for shape in [(rows, 16), (16, 16), (16, 16), (16, 1)]
+        )
+        subject = program(
+            lambda x: ops.relu(ops.relu(x @ weights[0]) @ weights[1]) @ weights[2], x.shape, dtype=dtype
+        )
+        y = f32(x)
+        for layer, weight in enumerate(weights):
+            y = k.matmul_in_order(np.maximum(y, 0) if layer else y, f32(weight))
+            y = y if layer == kept else f32(y.astype(dtype))
+        return [refimpl.compare(subject, {"a": x}, {"y": z.astype(dtype)}).verdict for z in (y, y * 1.25)]
+
+    correct, scaled = zip(*map(verdicts, range(seeds)), strict=True)
+    assert "wrong" not in correct
+    assert scaled.count("wrong") > seeds / 2
+
+
 def test_either_zero_carries_on_into_a_division():
     subject = program(lambda x: 1.0 / ops.relu(x), (3,))
     verdicts = [
