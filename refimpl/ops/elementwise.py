@@ -187,8 +187,18 @@ def _integer_power(a: Array, b: Array) -> Array:
     return np.where((b >= 0) | (a == 1) | (a == -1), power, a.dtype.type(0))
 
 
+def _float_power(a: Array, b: Array) -> Array:
+    """numpy takes a square root for a lone exponent of 0.5, which is another function at -0 and -inf."""
+    half = np.equal(b, 0.5)
+    return np.asarray(
+        np.power(np.where(half & ((a == 0) | np.isinf(a)), np.abs(a), a) if half.any() else a, b)
+    )
+
+
 def _power(a: Array, b: Array) -> Array:
-    return correctly_rounded(np.power, native("pow"), a, b) if a.dtype in FORMATS else _integer_power(a, b)
+    return (
+        correctly_rounded(_float_power, native("pow"), a, b) if a.dtype in FORMATS else _integer_power(a, b)
+    )
 
 
 def _extremum(pick: Function, tie: Function) -> Function:
@@ -224,7 +234,7 @@ basic("fmod", np.fmod, BINARY, continuous=False, piece=_turns, unspecified=_by_z
 define(
     "pow",
     lambda a, b: in_chunks(_power, [a, b]),
-    Pointwise(np.power, "library", piece=lambda a, b: np.where(a < 0, b, 0.0)),
+    Pointwise(_float_power, "library", piece=lambda a, b: np.where(a < 0, b, 0.0)),
     BINARY,
     domain={0: POSITIVE},
     unspecified=_wraps(np.power),

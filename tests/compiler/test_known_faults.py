@@ -29,6 +29,10 @@ KINDS = {
         ("y, z = TopK (a, b)", [f4([-7, 0.0, -0.0, 0.0]), [3]], [0.0, -0.0, 0.0], [1, 2, 3]),
         ("y = Pad (a, b, c)", [f4([-0.0]), [1, 0], f4(-0.0)], [-0.0, -0.0]),
     ],
+    "a square root in place of a power": [
+        ("y = Pow (a, b)", [f4([-inf, -0.0, inf]), f4(0.5)], [inf, 0.0, inf]),
+        ("h = Constant <value_float = 0.5> () y = Pow (a, h)", [f4([-inf, -0.0, inf])], [inf, 0.0, inf]),
+    ],
     "a starting value that data can equal": [
         ("y = ArgMax (a)", [f8([-inf] * 19)], [0]),
         ("y = ArgMin (a)", [i8([5, 4, LEAST, LEAST])], [2]),

@@ -38,6 +38,28 @@ def test_nan_and_infinities(dtype):
 
 
 @floats
+@pytest.mark.parametrize(
+    "name",
+    ["add", "subtract", "multiply", "divide", "remainder", "fmod", "pow", "atan2", "maximum", "minimum"],
+)
+def test_a_lone_operand_acts_as_an_array_of_it(name, dtype):
+    """numpy has short cuts for an operand that is broadcast."""
+    op, x = getattr(ops, name), np.array([-inf, -2, -1, -0.5, -0.0, 0.0, 0.5, 1, 2, 3, inf, nan], dtype)
+    for lone in map(np.array, x):
+        assert_same(op(x, lone), op(x, np.full_like(x, lone)))
+        assert_same(op(lone, x), op(np.full_like(x, lone), x))
+
+
+@floats
+def test_the_power_of_a_half_is_no_square_root(dtype):
+    x, y = np.array([-inf, -0.0, -4, 4], dtype), np.array([inf, 0.0, nan, 2], dtype)
+    assert_same(ops.pow(x, 0.5), y)
+    a = refimpl.placeholder("a", x.shape, dtype)
+    program = refimpl.Program("p", [a], {"y": a**0.5})
+    assert refimpl.compare(program, {"a": x}, {"y": y}, "strict").ok
+
+
+@floats
 def test_padding_takes_part_in_products(dtype):
     y = ops.conv(np.ones((1, 1, 2), dtype), np.array([[[inf, 1]]], dtype), padding=1)
     assert_same(y, [[[nan, inf, inf]]])
