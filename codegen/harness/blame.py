@@ -20,8 +20,8 @@ from codegen.scheduling.schedule import plan_of, replayed
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import Array, Program
 from refimpl.oracle.backends.protocol import brief, results_of
-from refimpl.oracle.hearings import Hearing
 from refimpl.oracle.inputs import Trial, draw
+from refimpl.oracle.judge import Judge
 from refimpl.oracle.profiles import as_profile
 from refimpl.oracle.reports import Report, with_notes
 
@@ -78,13 +78,13 @@ class _Judge:
     def __init__(self, program: Program, report: Report, seconds: float) -> None:
         inputs = draw(program) if report.inputs is None else dict(report.inputs)
         self.trial = Trial("as given", inputs, "given" if len(report.tried) <= 1 else "probe")
-        self.hearing, self.seconds = Hearing(program, as_profile(report.profile)), max(seconds, 60)
-        self.expected = self.hearing.expect(self.trial)
+        self.judge, self.seconds = Judge(program, as_profile(report.profile)), max(seconds, 60)
+        self.expected = self.judge.expect(self.trial)
         self._faults: dict[_Step, str] = {}
 
     def _outputs(self, step: _Step) -> Mapping[str, Array]:
         results = results_of(step.build()(*self.trial.inputs.values()))
-        return {y.name: np.array(each) for y, each in zip(self.hearing.program.outputs, results, strict=True)}
+        return {y.name: np.array(each) for y, each in zip(self.judge.program.outputs, results, strict=True)}
 
     def _fault(self, step: _Step) -> str:
         try:
@@ -93,7 +93,7 @@ class _Judge:
             raise
         except Exception as error:
             return str(error) if isinstance(error, Error) else brief(error)
-        failure = self.hearing.judge(self.trial, self.expected, outputs)
+        failure = self.judge.outputs(self.trial, self.expected, outputs)
         return "" if failure is None else failure.summary
 
     def fault(self, step: _Step) -> str:

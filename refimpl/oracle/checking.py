@@ -18,14 +18,14 @@ from refimpl.ops.records import Range
 from refimpl.oracle import tracing
 from refimpl.oracle.backends.naming import resolve
 from refimpl.oracle.backends.protocol import Run, as_array, brief, results_of
-from refimpl.oracle.expectations import Expectation, is_deep, require_memory
-from refimpl.oracle.hearings import Hearing
+from refimpl.oracle.backends.session import Session
+from refimpl.oracle.bounds.allowances import may_trap
+from refimpl.oracle.bounds.propagation import Expectation, is_deep, require_memory
+from refimpl.oracle.bounds.relaxations import matters
 from refimpl.oracle.inputs import Trial, trials
-from refimpl.oracle.leeway import may_trap
-from refimpl.oracle.licences import matters
-from refimpl.oracle.profiles import LICENCES, Profile, as_profile
+from refimpl.oracle.judge import Judge
+from refimpl.oracle.profiles import RELAXATIONS, Profile, as_profile
 from refimpl.oracle.reports import Report, with_notes
-from refimpl.oracle.subjects import Subject
 
 
 class Mismatch(Error, AssertionError):
@@ -86,30 +86,30 @@ def check(
     _checked(program, "check(backend, program)")
     resolved = resolve(backend, {**(options or {}), **({} if arrays is None else {"arrays": arrays})})
     other = candidate if isinstance(candidate, ModelProto | None) else Path(candidate)
-    subject = Subject(resolved, program, other)
+    session = Session(resolved, program, other)
     allowed = as_profile(getattr(resolved, "profile", None) if profile is None else profile)
     drawn = functools.partial(trials, program, _arrays(inputs), ranges, seed, gentle=not allowed.every_edge)
     others = drawn()
     first = next(others)  # which checks the arguments
 
-    def hearing(under: Profile) -> Hearing:
-        return Hearing(subject.program, under, None if first.kind == "given" else int(seed))
+    def judge(under: Profile) -> Judge:
+        return Judge(session.program, under, None if first.kind == "given" else int(seed))
 
     try:
-        run = subject.prepare()
+        run = session.prepare()
     except Exception as error:
-        report = hearing(allowed).failure(error, None)
+        report = judge(allowed).failure(error, None)
     else:
-        outcome = _hear(hearing(allowed), run, itertools.chain([first], others))
+        outcome = _judged(judge(allowed), run, itertools.chain([first], others))
         report = outcome.report
         if outcome.wrong and explain:
             report = _excused(
-                outcome, hearing(allowed), lambda under: _hear(hearing(under), run, drawn()).report.ok
+                outcome, judge(allowed), lambda under: _judged(judge(under), run, drawn()).report.ok
             )
-            report = _traced(report, subject, outcome.wrong[1], allowed)
-        elif report.verdict in ("pass", "inconclusive") and _needs_nodes(subject, allowed, by_node):
-            report = _by_node(report, subject, first, allowed)
-    if subject.program is not program:
+            report = _traced(report, session, outcome.wrong[1], allowed)
+        elif report.verdict in ("pass", "inconclusive") and _needs_nodes(session, allowed, by_node):
+            report = _by_node(report, session, first, allowed)
+    if session.program is not program:
         report = with_notes(report, "ops that ONNX lacks were run and judged as their function bodies")
     more = {"profile": allowed.name, "arrays": arrays, "options": options}
     more["candidate"] = str(other) if isinstance(other, Path) else None
@@ -123,18 +123,18 @@ def check(
     )
 
 
-def _hear(hearing: Hearing, run: Run, drawn: Iterable[Trial]) -> _Outcome:
-    names = [value.name for value in hearing.program.outputs]
+def _judged(judge: Judge, run: Run, drawn: Iterable[Trial]) -> _Outcome:
+    names = [value.name for value in judge.program.outputs]
     refusal = declined = None
     for trial in drawn:
         try:
-            expected = hearing.expect(trial)
+            expected = judge.expect(trial)
         except Unsupported:
             raise
         except Error as error:  # an index, computed from drawn values, that is out of range
             refusal = refusal or error
             continue
-        hearing.tried.append(trial.label)
+        judge.tried.append(trial.label)
         handed = {name: array.copy() for name, array in trial.inputs.items()}
         try:
             with np.errstate(all="ignore"):  # edge values are meant to overflow
@@ -143,49 +143,50 @@ def _hear(hearing: Hearing, run: Run, drawn: Iterable[Trial]) -> _Outcome:
             declined = error
             continue
         except Exception as error:
-            if hearing.profile.every_edge or not may_trap(hearing.program, trial.inputs):
-                return _Outcome(hearing.failure(error, trial))
-            hearing.notes.append(f"unspecified, and no failure: it stops at a division ({trial.label})")
+            if judge.profile.every_edge or not may_trap(judge.program, trial.inputs):
+                return _Outcome(judge.failure(error, trial))
+            judge.notes.append(f"unspecified, and no failure: it stops at a division ({trial.label})")
             continue
         if len(results) != len(names):
             counts = f"the backend gave {len(results)} result(s), but the program has {len(names)}"
-            return _Outcome(hearing.report("wrong", f"{counts}: {', '.join(map(repr, names))}", trial))
+            return _Outcome(judge.report("wrong", f"{counts}: {', '.join(map(repr, names))}", trial))
         outputs = dict(zip(names, results, strict=True))
-        if (failure := hearing.judge(trial, expected, outputs)) is not None:
+        if (failure := judge.outputs(trial, expected, outputs)) is not None:
             kept = {name: array.copy() for name, array in outputs.items()}  # it may reuse its buffers
             return _Outcome(failure, (trial, expected, kept) if failure.findings else None)
-        if (failure := hearing.judge_inputs(trial, handed)) is not None:
+        if (failure := judge.inputs_after(trial, handed)) is not None:
             return _Outcome(failure)
-    if refusal and not hearing.tried:
-        hint = "" if hearing.seed is None else " No drawn inputs were valid: give inputs= or ranges=."
+    if refusal and not judge.tried:
+        hint = "" if judge.seed is None else " No drawn inputs were valid: give inputs= or ranges=."
         raise Error(f"{refusal}{hint}")
-    return _Outcome(hearing.conclude() if declined is None else hearing.failure(declined, None))
+    return _Outcome(judge.conclude() if declined is None else judge.failure(declined, None))
 
 
 def _fails(expected: Mapping[str, Expectation], outputs: Mapping[str, Array]) -> bool:
     with np.errstate(all="ignore"):
-        spans = {name: each.span for name, each in expected.items()}
+        intervals = {name: each.interval for name, each in expected.items()}
         return any(
-            span.rejects(np.asarray(outputs[name], span.low.dtype)).any() for name, span in spans.items()
+            interval.rejects(np.asarray(outputs[name], interval.low.dtype)).any()
+            for name, interval in intervals.items()
         )
 
 
 def _looser(profile: Profile, program: Program) -> Iterator[tuple[Profile, str]]:
     """The profiles that allow one thing more and could change a verdict, each with what it allows."""
     if profile.every_edge:
-        profile = functools.reduce(Profile.allowing, sorted(profile.licences), as_profile("default"))
+        profile = functools.reduce(Profile.allowing, sorted(profile.relaxations), as_profile("default"))
         yield profile, "an ordinary library's accuracy"
-    for licence, meaning in LICENCES.items():
-        if licence not in profile.licences and matters(licence, program):
-            yield profile.allowing(licence), meaning
+    for relaxation, meaning in RELAXATIONS.items():
+        if relaxation not in profile.relaxations and matters(relaxation, program):
+            yield profile.allowing(relaxation), meaning
 
 
-def _excused(outcome: _Outcome, hearing: Hearing, passes: Callable[[Profile], bool]) -> Report:
+def _excused(outcome: _Outcome, judge: Judge, passes: Callable[[Profile], bool]) -> Report:
     """The report, with the first looser profile that these outputs fit and under which all of it `passes`."""
     assert outcome.wrong
     trial, _, outputs = outcome.wrong
-    for profile, meaning in _looser(hearing.profile, hearing.program):
-        if not _fails(hearing.expect(trial, profile), outputs) and passes(profile):
+    for profile, meaning in _looser(judge.profile, judge.program):
+        if not _fails(judge.expect(trial, profile), outputs) and passes(profile):
             report = with_notes(
                 outcome.report, f"consistent with {meaning}: it passes under profile {profile.name}"
             )
@@ -194,13 +195,13 @@ def _excused(outcome: _Outcome, hearing: Hearing, passes: Callable[[Profile], bo
 
 
 def _traced(
-    report: Report, subject: Subject, expected: Mapping[str, Expectation], profile: Profile
+    report: Report, session: Session, expected: Mapping[str, Expectation], profile: Profile
 ) -> Report:
     assert report.inputs is not None
     try:
-        if not subject.intermediates():
+        if not session.intermediates():
             return report
-        culprit = tracing.trace(subject, report.inputs, profile, functools.partial(_fails, expected))
+        culprit = tracing.trace(session, report.inputs, profile, functools.partial(_fails, expected))
     except Exception as error:
         return with_notes(report, f"not traced to a node: with its intermediates as outputs, {brief(error)}")
     if culprit is None:
@@ -210,32 +211,32 @@ def _traced(
     return replace(report, culprit=culprit)
 
 
-def _needs_nodes(subject: Subject, profile: Profile, asked: bool | None) -> bool:
+def _needs_nodes(session: Session, profile: Profile, asked: bool | None) -> bool:
     """Strict backends are compilers, which would build twice. But statistics say little about float64."""
     if asked is not None:
         return asked
-    wide = any(value.dtype == np.float64 for node in subject.program.nodes for value in node.outputs)
-    return (wide or not profile.every_edge) and not subject.fixed and is_deep(subject.program)
+    wide = any(value.dtype == np.float64 for node in session.program.nodes for value in node.outputs)
+    return (wide or not profile.every_edge) and not session.fixed and is_deep(session.program)
 
 
-def _by_node(report: Report, subject: Subject, trial: Trial, profile: Profile) -> Report:
+def _by_node(report: Report, session: Session, trial: Trial, profile: Profile) -> Report:
     try:
-        if not (values := subject.intermediates()):
+        if not (values := session.intermediates()):
             return with_notes(
                 report, "not judged node by node: there are no intermediates to ask the backend for"
             )
-        seen = subject.observe(trial.inputs, values)
+        seen = session.observe(trial.inputs, values)
     except Exception as error:
         return with_notes(
             report, f"not judged node by node: with its intermediates as outputs, {brief(error)}"
         )
-    culprit = tracing.first_wrong(subject.program, {**trial.inputs, **seen}, profile)
+    culprit = tracing.first_wrong(session.program, {**trial.inputs, **seen}, profile)
     if culprit is None:
         return with_notes(
             report, f"judged node by node too, on {len(values)} of the backend's own intermediates"
         )
     summary = f"{culprit.output!r} is outside its bounds, on the backend's own intermediates"
-    found = Hearing(subject.program, profile, report.seed, [trial.label]).report("wrong", summary, trial)
+    found = Judge(session.program, profile, report.seed, [trial.label]).report("wrong", summary, trial)
     return replace(found, culprit=culprit)
 
 
@@ -251,14 +252,14 @@ def compare(
     trial = Trial("as given", checked_inputs(program, _arrays(inputs)), "given")
     results = [outputs[name] for name in names]
 
-    def heard(under: Profile) -> _Outcome:
-        return _hear(Hearing(program, under), lambda *_: results, [trial])
+    def judged(under: Profile) -> _Outcome:
+        return _judged(Judge(program, under), lambda *_: results, [trial])
 
     allowed = as_profile(profile)
-    outcome = heard(allowed)
+    outcome = judged(allowed)
     if outcome.wrong is None:
         return outcome.report
-    report = _excused(outcome, Hearing(program, allowed), lambda under: heard(under).report.ok)
+    report = _excused(outcome, Judge(program, allowed), lambda under: judged(under).report.ok)
     return replace(report, reproduce=f"refimpl.compare(program, report.inputs, outputs, {allowed.name!r})")
 
 

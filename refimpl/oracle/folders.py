@@ -14,7 +14,7 @@ from refimpl.graph.arguments import checked_inputs
 from refimpl.onnx import read_tensor
 from refimpl.ops.evaluation import evaluate
 from refimpl.oracle.backends import Model
-from refimpl.oracle.expectations import expect
+from refimpl.oracle.bounds.propagation import expect
 from refimpl.oracle.inputs import Trial, trials
 from refimpl.oracle.profiles import as_profile
 
@@ -43,7 +43,7 @@ def telling_inputs(program: Program, given: Mapping[str, Array], seed: int) -> l
             expected = expect(program, trial.inputs, as_profile("default"), typical=False)
         except Error:  # an index, computed from drawn values, that is out of range
             return False
-        return all(each.decided == each.span.low.size for each in expected.values())
+        return all(each.decided == each.interval.low.size for each in expected.values())
 
     return [trial.inputs for trial in (ordinary, *filter(telling, others))]
 

@@ -1,4 +1,4 @@
-"""Profiles: what a backend is allowed to do. Each looser one adds a single licence to the default."""
+"""Profiles: what a backend is allowed to do. Each looser one adds a single relaxation to the default."""
 
 import functools
 import re
@@ -21,20 +21,20 @@ class Profile:
     rounds_each_op: bool  # else it may fuse a product into a sum, or keep a 16-bit result wider
     gradual: bool  # sums and functions keep their accuracy among the subnormals
     textbook: bool  # means and norms follow their definition
-    licences: frozenset[str] = frozenset()
+    relaxations: frozenset[str] = frozenset()
 
     def arithmetic(self, dtype: DType) -> Arithmetic:
         """How it works on a node with results of a float dtype."""
-        widens = dtype in HALVES and "float16-accumulation" not in self.licences
+        widens = dtype in HALVES and "float16-accumulation" not in self.relaxations
         working = FORMATS[np.dtype("float32") if widens else dtype]
         return Arithmetic(working, self.ulps, working.least if self.gradual else working.tiny, self.textbook)
 
-    def allowing(self, licence: str) -> "Profile":
-        if licence in self.licences:
+    def allowing(self, relaxation: str) -> "Profile":
+        if relaxation in self.relaxations:
             return self
-        name = licence if self.name == "default" else f"{self.name}+{licence}"
-        gradual = self.gradual and licence != "flush-subnormals"
-        return replace(self, name=name, gradual=gradual, licences=self.licences | {licence})
+        name = relaxation if self.name == "default" else f"{self.name}+{relaxation}"
+        gradual = self.gradual and relaxation != "flush-subnormals"
+        return replace(self, name=name, gradual=gradual, relaxations=self.relaxations | {relaxation})
 
 
 _BASES = {
@@ -43,8 +43,8 @@ _BASES = {
         "default", 8, 2, every_edge=False, rounds_each_op=False, gradual=False, textbook=False
     ),
 }
-# Each licence, and what a result that needs it is consistent with.
-LICENCES = {
+# Each relaxation, and what a result that needs it is consistent with.
+RELAXATIONS = {
     "unstable-ties": "ties broken in any order",
     "flush-subnormals": "subnormals flushed to zero",
     "fast-conv": "Winograd or FFT convolution",
@@ -58,8 +58,8 @@ def as_profile(given: str | Profile | None) -> Profile:
     if isinstance(given, Profile):
         return given
     first, *others = names = re.split("[+,]", "default" if given is None else str(given))
-    licences = others if first in _BASES else names
-    if not set(licences) <= set(LICENCES):
-        legal = ", ".join(map(repr, [*_BASES, *LICENCES]))
+    relaxations = others if first in _BASES else names
+    if not set(relaxations) <= set(RELAXATIONS):
+        legal = ", ".join(map(repr, [*_BASES, *RELAXATIONS]))
         raise Error(f"there is no profile {given!r}. Use one of {legal}, or several as in 'tf32+fast-conv'.")
-    return functools.reduce(Profile.allowing, licences, _BASES.get(first, _BASES["default"]))
+    return functools.reduce(Profile.allowing, relaxations, _BASES.get(first, _BASES["default"]))

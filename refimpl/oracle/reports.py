@@ -14,7 +14,7 @@ import numpy as np
 from refimpl.exact.rounding import FORMATS, wide
 from refimpl.graph import Array
 from refimpl.graph.values import printable
-from refimpl.oracle.spans import Span, ordinal
+from refimpl.oracle.bounds.intervals import Interval, ordinal
 
 Verdict: TypeAlias = Literal["pass", "wrong", "crashed", "timeout", "unsupported", "inconclusive"]
 
@@ -46,18 +46,19 @@ class Finding:
     pattern: str
 
     @staticmethod
-    def of(output: str, exact: Array, got: Array, span: Span, wrong: Array) -> "Finding":
+    def of(output: str, exact: Array, got: Array, interval: Interval, wrong: Array) -> "Finding":
         places, floats = np.argwhere(wrong), got.dtype in FORMATS
         distance = np.nan_to_num(np.abs(wide(got[wrong]) - wide(exact[wrong])), nan=np.inf)
         worst = []
         for place in places[np.argsort(-distance, stable=True)[:SHOWN]]:
             at = tuple(place.tolist())
             mine, true, low, high = (
-                float(x[at]) if floats else int(ordinal(x)[at]) for x in (got, exact, span.low, span.high)
+                float(x[at]) if floats else int(ordinal(x)[at])
+                for x in (got, exact, interval.low, interval.high)
             )
             finite = floats and math.isfinite(mine) and math.isfinite(true)
             ulps = abs(int(ordinal(got)[at]) - int(ordinal(exact)[at])) if finite else None
-            ranked = span.admits and span.unknown[at] and exact.dtype not in FORMATS
+            ranked = interval.admits and interval.unknown[at] and exact.dtype not in FORMATS
             worst.append(Element(at, mine, true, None if ranked else low, None if ranked else high, ulps))
         return Finding(
             output, got.dtype.name, len(places), got.size, tuple(worst), _pattern(places, got, wrong)

@@ -8,16 +8,16 @@ import numpy as np
 from refimpl.errors import Error
 from refimpl.graph import Array, Node, Program, Value
 from refimpl.ops.evaluation import evaluate
-from refimpl.oracle.bounds import Step
-from refimpl.oracle.expectations import expect, is_deep
+from refimpl.oracle.backends.session import Session
+from refimpl.oracle.bounds.intervals import Interval
+from refimpl.oracle.bounds.propagation import expect, is_deep
+from refimpl.oracle.bounds.worst_case import Step
 from refimpl.oracle.profiles import Profile
 from refimpl.oracle.reports import Culprit, Finding
-from refimpl.oracle.spans import Span
-from refimpl.oracle.subjects import Subject
 
 
 def trace(
-    subject: Subject,
+    session: Session,
     inputs: Mapping[str, Array],
     profile: Profile,
     fails: Callable[[Mapping[str, Array]], bool],
@@ -26,13 +26,13 @@ def trace(
 
     `fails` tells whether outputs are wrong, and those of the untouched program are.
     """
-    values = subject.intermediates()
-    seen = subject.observe(inputs, values)
-    if (culprit := first_wrong(subject.program, {**inputs, **seen}, profile)) or fails(seen):
+    values = session.intermediates()
+    seen = session.observe(inputs, values)
+    if (culprit := first_wrong(session.program, {**inputs, **seen}, profile)) or fails(seen):
         return culprit
 
     def hiding(start: int, stop: int) -> dict[str, Array]:
-        return subject.observe(inputs, values[:start] + values[stop:])
+        return session.observe(inputs, values[:start] + values[stop:])
 
     # The shortest prefix that must stay hidden for the fault to show, and then the shortest end of that.
     stop = bisect.bisect_left(range(len(values)), True, lo=1, key=lambda stop: fails(hiding(0, stop)))
@@ -43,7 +43,7 @@ def trace(
     length = bisect.bisect_left(lengths, True, reach // 2 + 1, key=lambda n: fails(hiding(stop - n, stop)))
     start = stop - min(length, stop)
     known, hidden = {**inputs, **hiding(start, stop)}, set(values[start:stop])
-    return first_wrong(subject.program, known, profile, hidden) or _unconfirmed(subject.program, hidden)
+    return first_wrong(session.program, known, profile, hidden) or _unconfirmed(session.program, hidden)
 
 
 def first_wrong(
@@ -93,20 +93,22 @@ def _judged(
     part = Program("part", [copies[x] for x in operands], {y.name: copies[y] for y in results})
     arrays = {value.name: known[value.name] for value in operands}
     with np.errstate(all="ignore"):
-        spans = {value.name: _as_used(value, arrays[value.name], profile) for value in operands}
+        intervals = {value.name: _as_used(value, arrays[value.name], profile) for value in operands}
         try:
-            expected = expect(part, arrays if is_deep(part) else spans, profile)
+            expected = expect(part, arrays if is_deep(part) else intervals, profile)
         except Error:  # an index out of range, after an op whose result was unspecified
             return None
         for name, expectation in expected.items():
-            if (wrong := expectation.span.rejects(known[name])).any():
-                return Finding.of(name, evaluate(part, arrays)[name], known[name], expectation.span, wrong)
+            if (wrong := expectation.interval.rejects(known[name])).any():
+                return Finding.of(
+                    name, evaluate(part, arrays)[name], known[name], expectation.interval, wrong
+                )
     return None
 
 
-def _as_used(value: Value, shown: Array, profile: Profile) -> Span:
+def _as_used(value: Value, shown: Array, profile: Profile) -> Interval:
     """A backend that shows a rounded result may still pass on the unrounded one."""
     if value.node is None or not Step(value.node, profile, feeds_others=True).unrounded:
-        return Span.of(shown)
+        return Interval.of(shown)
     low, high = (np.nextafter(shown, shown.dtype.type(end)) for end in (-np.inf, np.inf))
-    return Span(np.asarray(low), np.asarray(high))
+    return Interval(np.asarray(low), np.asarray(high))

@@ -24,8 +24,8 @@ from codegen.ir import build, stmt
 from codegen.ir.expr import Const
 from codegen.scheduling.schedule import plan_of
 from refimpl import ops
-from refimpl.oracle.expectations import Expectation
-from refimpl.oracle.spans import Span
+from refimpl.oracle.bounds.intervals import Interval
+from refimpl.oracle.bounds.propagation import Expectation
 
 SCRIPT = "</script><script>document.title='ran'</script>"
 IMAGE = '"><img src=x onerror=alert(1)><!--'
@@ -117,7 +117,7 @@ def test_the_picture_follows_fused_loops_and_takes_lanes_at_once():
 
 
 def test_error_is_a_share_of_the_room_on_its_own_side():
-    exact, span = np.zeros(5, "f"), Span(np.full(5, -1, "f"), np.full(5, 8, "f"))
+    exact, span = np.zeros(5, "f"), Interval(np.full(5, -1, "f"), np.full(5, 8, "f"))
     found = Accuracy.of("y", np.float32([0, 2, -0.75, 24, np.nan]), exact, Expectation(span, False, 5))
     assert found.heat.shares.tolist() == [[0, 0.25, 0.75, 3, np.inf]]
     assert found.counts == [1, 0, 0, 0, 1, 1, 2]

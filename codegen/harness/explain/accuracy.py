@@ -7,7 +7,7 @@ import numpy as np
 from refimpl.exact.rounding import wide
 from refimpl.graph import Array
 from refimpl.graph.dtypes import type_text
-from refimpl.oracle.expectations import Expectation
+from refimpl.oracle.bounds.propagation import Expectation
 
 BANDS = {
     "exact": 0.0,
@@ -46,16 +46,16 @@ class Accuracy:
 
     @staticmethod
     def of(output: str, got: Array, exact: Array, expected: Expectation) -> "Accuracy":
-        span = expected.span
+        interval = expected.interval
         with np.errstate(all="ignore"):
-            wrong = span.rejects(got)
+            wrong = interval.rejects(got)
             mine, true = wide(got), wide(exact)
             same = (got == exact) | ((got != got) & (exact != exact))
             error = np.where(same, 0.0, np.nan_to_num(np.abs(mine - true), nan=np.inf, posinf=np.inf))
-            room = np.where(mine > true, wide(span.high) - true, true - wide(span.low))
+            room = np.where(mine > true, wide(interval.high) - true, true - wide(interval.low))
             shares = np.where(same, 0.0, np.nan_to_num(np.abs(error / room), nan=np.inf, posinf=np.inf))
         shares = np.where(wrong, np.where(shares > 1, shares, np.inf), np.minimum(shares, 1.0))
-        judged = wrong | same | ~span.unknown
+        judged = wrong | same | ~interval.unknown
         bands = np.searchsorted(list(BANDS.values()), shares[judged])
         return Accuracy(
             output,

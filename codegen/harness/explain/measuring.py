@@ -18,9 +18,9 @@ from codegen.runtime.kernel import Timing
 from refimpl.graph import Array, Program
 from refimpl.oracle.backends import Backend
 from refimpl.oracle.backends.protocol import Run, results_of
-from refimpl.oracle.expectations import is_deep
-from refimpl.oracle.hearings import Hearing
+from refimpl.oracle.bounds.propagation import is_deep
 from refimpl.oracle.inputs import Trial, trials
+from refimpl.oracle.judge import Judge
 from refimpl.oracle.profiles import as_profile
 from refimpl.oracle.reports import Report, Verdict
 
@@ -56,18 +56,18 @@ def measure(
 def _measure(name: str, backend: Backend, build: Build, given: Mapping[str, Array], seed: int) -> Measurement:
     program, profile = build.plan.program, as_profile(getattr(backend, "profile", None))
     first = next(trials(program, given, None, seed, gentle=not profile.every_edge))
-    hearing = Hearing(program, profile, None if first.kind == "given" else seed)
+    judge = Judge(program, profile, None if first.kind == "given" else seed)
     try:
         run = backend.prepare(program)
     except Exception as error:
-        return Measurement(name, hearing.failure(error, None))
+        return Measurement(name, judge.failure(error, None))
     # The bounds of a deep program take seconds for each set of inputs, so it gets one.
     report, trial = None, first
     if not is_deep(program):
         report = refimpl.check(backend, program, inputs=given, seed=seed)
         if report.inputs is not None and len(report.tried) > 1:
             trial = Trial(report.tried[-1], dict(report.inputs), "probe")
-    own, outputs = _judged(program, hearing, run, trial)
+    own, outputs = _judged(program, judge, run, trial)
     if report is None and own.verdict == "wrong":
         report = refimpl.check(backend, program, inputs=first.inputs)  # which looks for the node at fault
     found = Measurement(
@@ -85,19 +85,19 @@ def _measure(name: str, backend: Backend, build: Build, given: Mapping[str, Arra
     return replace(found, timing=timing, seconds=seconds)
 
 
-def _judged(program: Program, hearing: Hearing, run: Run, trial: Trial) -> tuple[Report, list[Accuracy]]:
-    expected = hearing.expect(trial)
-    hearing.tried.append(trial.label)
+def _judged(program: Program, judge: Judge, run: Run, trial: Trial) -> tuple[Report, list[Accuracy]]:
+    expected = judge.expect(trial)
+    judge.tried.append(trial.label)
     try:
         results = results_of(run(*(array.copy() for array in trial.inputs.values())))
     except Exception as error:
-        return hearing.failure(error, trial), []
+        return judge.failure(error, trial), []
     if len(results) != len(expected):
-        return hearing.report("wrong", f"{len(results)} results came back, not {len(expected)}", trial), []
+        return judge.report("wrong", f"{len(results)} results came back, not {len(expected)}", trial), []
     outputs = dict(zip(expected, results, strict=True))
-    failure = hearing.judge(trial, expected, outputs)
+    failure = judge.outputs(trial, expected, outputs)
     if failure is not None and not failure.findings:  # a wrong shape or dtype
         return failure, []
     exact = refimpl.evaluate(program, trial.inputs)
     found = [Accuracy.of(x, np.asarray(outputs[x], exact[x].dtype), exact[x], expected[x]) for x in expected]
-    return hearing.conclude() if failure is None else failure, found
+    return judge.conclude() if failure is None else failure, found

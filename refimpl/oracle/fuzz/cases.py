@@ -20,14 +20,14 @@ from refimpl.onnx.tables import IMPORTS
 from refimpl.ops.evaluation import record_of
 from refimpl.ops.models import Composite, Pointwise, Summation
 from refimpl.ops.samples import sample_programs
+from refimpl.oracle.bounds.relaxations import sum_size
 from refimpl.oracle.fuzz import layers  # noqa: F401  (it adds to the families)
 from refimpl.oracle.fuzz.draws import LARGE, SMALL, Call, Draw, Drawer, Scale
 from refimpl.oracle.fuzz.families import FAMILIES
 from refimpl.oracle.fuzz.generic import from_record, from_schema, onnx_form
 from refimpl.oracle.fuzz.sketches import Leaf, Sketch, Step
 from refimpl.oracle.inputs import trials
-from refimpl.oracle.licences import sum_size
-from refimpl.oracle.roles import ANYWHERE, roles
+from refimpl.oracle.inputs.domains import ANYWHERE, domains
 
 NEWEST_OPSET = defs.onnx_opset_version()
 
@@ -235,7 +235,7 @@ def _with_constants(sketch: Sketch, random: Random) -> Sketch:
     program = sketch.program(standard=False)
     families = trials(program, seed=random.getrandbits(32), gentle=True)
     *_, trial = itertools.islice(families, random.choice([1, 1, 2, 2, 2, 2, random.randint(1, 12)]))
-    free = {value.name for value, role in roles(program).items() if role.limits == ANYWHERE}
+    free = {value.name for value, domain in domains(program).items() if domain.limits == ANYWHERE}
     leaves = dict(sketch.leaves)
     for name in chosen:
         data = trial.inputs[name]

@@ -12,25 +12,25 @@ from refimpl.graph.budget import byte_size, require_run
 from refimpl.graph.custom import COMPUTE, expanded, require_meanings
 from refimpl.ops.evaluation import interpret, record_of
 from refimpl.ops.models import Composite, Summation
-from refimpl.oracle.bounds import Step, enclose
-from refimpl.oracle.noise import RUNS, State, as_span, simulate
+from refimpl.oracle.bounds.intervals import Interval
+from refimpl.oracle.bounds.statistical import RUNS, State, as_interval, simulate
+from refimpl.oracle.bounds.worst_case import Step, enclose
 from refimpl.oracle.profiles import Profile
-from refimpl.oracle.spans import Span
 
 SHALLOW = 2  # the most sums and norms in a row that bounds are carried through
 
 
 @dataclass(frozen=True)
 class Expectation:
-    """One output's span, how it was found, and how many elements it pins down usefully."""
+    """One output's interval, how it was found, and how many elements it pins down usefully."""
 
-    span: Span
+    interval: Interval
     statistical: bool
     decided: int
 
     @property
     def meaningful(self) -> bool:
-        return 2 * self.decided >= self.span.low.size
+        return 2 * self.decided >= self.interval.low.size
 
 
 def depths(program: Program) -> dict[Value, int]:
@@ -74,7 +74,7 @@ def require_memory(program: Program) -> None:
 
 
 def expect(
-    program: Program, inputs: Mapping[str, Array | Span], profile: Profile, typical: bool = True
+    program: Program, inputs: Mapping[str, Array | Interval], profile: Profile, typical: bool = True
 ) -> dict[str, Expectation]:
     """Derived bounds for each shallow output, and the statistical judgement for each deep one.
 
@@ -98,18 +98,20 @@ def expect(
             program if whole else Program(program.name, program.inputs, {each.name: each for each in outputs})
         )
 
-    def rated(span: Span, statistical: bool) -> Expectation:
-        return Expectation(span, statistical, _decided(span, coarsest**0.25))
+    def rated(interval: Interval, statistical: bool) -> Expectation:
+        return Expectation(interval, statistical, _decided(interval, coarsest**0.25))
 
-    def lift(given: Array | Span) -> Span:
-        return given if isinstance(given, Span) else Span.of(given)
+    def lift(given: Array | Interval) -> Interval:
+        return given if isinstance(given, Interval) else Interval.of(given)
 
     operands: Any = inputs
     found: dict[str, Expectation] = {}
     with np.errstate(all="ignore"):
         if shallow := [value for value in program.outputs if depth.get(value, 0) <= most]:
-            spans = interpret(only(shallow), operands, lift, lambda node, given: enclose(step(node), given))
-            found = {name: rated(span, False) for name, span in spans.items()}
+            intervals = interpret(
+                only(shallow), operands, lift, lambda node, given: enclose(step(node), given)
+            )
+            found = {name: rated(interval, False) for name, interval in intervals.items()}
         vague = {name for name, each in found.items() if typical and not each.meaningful}
         deep = [
             value for value in program.outputs if depth.get(value, 0) > (1 if value.name in vague else most)
@@ -119,7 +121,7 @@ def expect(
             states: dict[str, State] = interpret(
                 only(deep), operands, lift, lambda node, given: simulate(step(node), given, random)
             )
-            found |= {name: rated(as_span(state, profile), True) for name, state in states.items()}
+            found |= {name: rated(as_interval(state, profile), True) for name, state in states.items()}
     return {value.name: found[value.name] for value in program.outputs}
 
 
@@ -133,17 +135,17 @@ def _scaled(program: Program) -> set[str]:
     return found
 
 
-def _decided(span: Span, share: float) -> int:
+def _decided(interval: Interval, share: float) -> int:
     """How many elements are known to within a share of their own size, or of the tensor's typical one."""
-    certain = ~span.doubtful
-    if span.low.dtype not in FORMATS or certain.all():
+    certain = ~interval.doubtful
+    if interval.low.dtype not in FORMATS or certain.all():
         return int(np.count_nonzero(certain))
-    low, high = wide(span.low), wide(span.high)
+    low, high = wide(interval.low), wide(interval.high)
     size = np.abs(low / 2 + high / 2)
-    usable = np.isfinite(size) & ~span.unknown
+    usable = np.isfinite(size) & ~interval.unknown
     typical = np.sum(size / max(np.count_nonzero(usable), 1), where=usable)
     radius = high / 2 - low / 2
     narrow = usable & (
-        radius <= np.maximum(share * np.maximum(size, typical), 16 * FORMATS[span.low.dtype].tiny)
+        radius <= np.maximum(share * np.maximum(size, typical), 16 * FORMATS[interval.low.dtype].tiny)
     )
     return int(np.count_nonzero(narrow | certain))

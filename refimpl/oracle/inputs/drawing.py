@@ -16,7 +16,8 @@ from refimpl.graph.custom import expanded
 from refimpl.graph.shapes import as_int
 from refimpl.ops.evaluation import record_of
 from refimpl.ops.records import Range, extreme
-from refimpl.oracle.families import (
+from refimpl.oracle.inputs.domains import ANYWHERE, Domain, domains
+from refimpl.oracle.inputs.generators import (
     COVERAGE,
     COVERING,
     Family,
@@ -27,7 +28,6 @@ from refimpl.oracle.families import (
     fitted,
     whole_limits,
 )
-from refimpl.oracle.roles import ANYWHERE, Role, roles
 
 _MOST_ROUNDS = 4  # the runs over which a small input may spread one family
 
@@ -43,18 +43,18 @@ class Trial:
 
 def _drawn(slot: Slot, family: Family) -> Array:
     """A family's values for one input, kept within its limits."""
-    low, high = slot.role.limits
-    if slot.role.mask and low <= 0 < high:  # ones, and then some padding
+    low, high = slot.domain.limits
+    if slot.domain.mask and low <= 0 < high:  # ones, and then some padding
         length = slot.shape[-1] if slot.shape else 1
         kept = slot.random.integers((length + 1) // 2, length + 1, (*slot.shape[:-1], 1))
         return (np.arange(length) < kept).astype(slot.dtype).reshape(slot.shape)
     array = fitted(slot, family(slot))
     if slot.gentle and slot.dtype.kind in "iu":
         array = array + ((array == 0) | (array == extreme(slot.dtype, greatest=False)))
-    if slot.role.limits != ANYWHERE and array.size:
-        exact, valid = wide(array) if slot.dtype in FORMATS else array, between(slot, slot.role.limits)
+    if slot.domain.limits != ANYWHERE and array.size:
+        exact, valid = wide(array) if slot.dtype in FORMATS else array, between(slot, slot.domain.limits)
         if slot.dtype not in FORMATS:  # the two ends themselves are the likeliest to be mishandled
-            ends = np.array(whole_limits(slot, slot.role.limits), slot.dtype)
+            ends = np.array(whole_limits(slot, slot.domain.limits), slot.dtype)
             valid = np.where(slot.random.random(slot.shape) < 0.25, slot.pick(ends), valid)
         array = np.where((exact >= low) & (exact <= high), array, valid)
     return np.asarray(array)
@@ -62,7 +62,7 @@ def _drawn(slot: Slot, family: Family) -> Array:
 
 def _in_rounds(slot: Slot, family: Family, rounds: int) -> Array:
     """Values for several runs, along a new first axis, which together cover what one large input would."""
-    if rounds == 1 or slot.role.mask:
+    if rounds == 1 or slot.domain.mask:
         return np.stack([_drawn(slot, family) for _ in range(rounds)])
     return _drawn(replace(slot, value=Value(slot.value.name, (rounds, *slot.shape), slot.dtype)), family)
 
@@ -98,12 +98,12 @@ def trials(
     random = np.random.default_rng(as_int(seed, "the seed", least=0))
     traps = any(record_of(node.op).traps and node.outputs[0].dtype not in FORMATS for node in program.nodes)
     slots: list[Slot] = []
-    for value, role in roles(program).items():
+    for value, domain in domains(program).items():
         if ranges and value.name in ranges:
             limits = _checked_range(value.name, ranges[value.name])
-            role = replace(Role(limits, limits) & role, mask=False)
+            domain = replace(Domain(limits, limits) & domain, mask=False)
         if value.name not in given:
-            slots.append(Slot(value, role, len(slots), random, gentle and traps))
+            slots.append(Slot(value, domain, len(slots), random, gentle and traps))
     if not slots:
         yield Trial("as given", {name: given[name] for name in by_name}, "given")
         return

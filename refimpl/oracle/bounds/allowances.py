@@ -13,7 +13,7 @@ from refimpl.graph import Array, Node, Program, Value
 from refimpl.graph.custom import expanded
 from refimpl.ops.evaluation import evaluate_node, interpret, record_of
 from refimpl.ops.models import Summation
-from refimpl.oracle.spans import Span, around
+from refimpl.oracle.bounds.intervals import Interval, around
 
 # For each level of a fast transform: Bluestein's method takes three, and a butterfly errs by under 7 units.
 _BUTTERFLIES = 21
@@ -25,70 +25,74 @@ _BY_SIGMOID = 25
 _CUBIC = 216
 
 
-def operands(node: Node, given: Sequence[Span], working: Format | None) -> list[Span]:
+def operands(node: Node, given: Sequence[Interval], working: Format | None) -> list[Interval]:
     """With doubt in what we work out exactly, and others in their `working` format or in integers."""
-    spans, unit = list(given), working.unit if working else 0.0
+    intervals, unit = list(given), working.unit if working else 0.0
     slip: Any
     match node.origin and node.origin.op, node.op:
         case "DFT" | "STFT", "matmul" if working:  # an FFT's error is relative to the whole signal
             length = max(*node.inputs[1].shape, 1)
             at, slip = 1, (_BUTTERFLIES * math.log2(4 * length) + _ANGLES * length) * unit
-            spans[0] = _up_to(spans[0], working.greatest / (4 * length) ** 3)  # three transforms' growth
+            intervals[0] = _up_to(
+                intervals[0], working.greatest / (4 * length) ** 3
+            )  # three transforms' growth
         case "LayerNormalization", "mean":  # a running mean rounds three times at each step
             terms = node.inputs[0].size // max(node.outputs[0].size, 1)
-            at, slip = 0, (3 * terms + 4) * unit * _size(spans[0])
-        case ("ReduceMean" | "ReduceL2") as op, "astype" | "fmod" if spans[0].low.dtype.kind in "iu":
-            room = np.iinfo(spans[0].low.dtype).max / max(spans[0].low.size, 1)  # or else the sum may wrap
-            return [_up_to(spans[0], math.sqrt(room) if op == "ReduceL2" else room), *spans[1:]]
+            at, slip = 0, (3 * terms + 4) * unit * _size(intervals[0])
+        case ("ReduceMean" | "ReduceL2") as op, "astype" | "fmod" if intervals[0].low.dtype.kind in "iu":
+            room = np.iinfo(intervals[0].low.dtype).max / max(
+                intervals[0].low.size, 1
+            )  # or else the sum may wrap
+            return [_up_to(intervals[0], math.sqrt(room) if op == "ReduceL2" else room), *intervals[1:]]
         case "Sum" | "Mean", "add" if working and node.origin and (terms := node.origin.operands) > 2:
             # In any order, and scaled first or last, each term is rounded no more often than this.
-            safe = [_up_to(x, working.greatest / terms) for x in spans]
+            safe = [_up_to(x, working.greatest / terms) for x in intervals]
             return [_doubted(x, (terms + 1) * unit * _size(x)) for x in safe]
         case "GridSample", "sum" if working:  # one axis at a time, it may overflow before a small weight
-            return [_up_to(spans[0], math.sqrt(working.greatest))]
+            return [_up_to(intervals[0], math.sqrt(working.greatest))]
         case "GridSample", "remainder":  # a place may be reflected by subtracting its whole turns
-            at, slip = 0, 4 * unit * (_size(spans[0]) + _size(spans[1]))
-        case "ReduceL2" | "LpNormalization", "abs" if working and spans[0].low.dtype == "float64":
-            size = _size(spans[0])  # others do not rescale, so their squares may overflow or vanish
-            x = _up_to(spans[0], math.sqrt(working.greatest / max(size.size, 1)))
+            at, slip = 0, 4 * unit * (_size(intervals[0]) + _size(intervals[1]))
+        case "ReduceL2" | "LpNormalization", "abs" if working and intervals[0].low.dtype == "float64":
+            size = _size(intervals[0])  # others do not rescale, so their squares may overflow or vanish
+            x = _up_to(intervals[0], math.sqrt(working.greatest / max(size.size, 1)))
             return [x.freed((size > 0) & (size < math.sqrt(working.tiny)))]
         case "AffineGrid", "matmul":  # the points may be counted up, a step at a time
             at, slip = 0, (node.inputs[0].shape[0] + 2) * unit
         case _, "add" | "subtract" | "multiply" | "divide" | "pow" | "prelu":
             exempt = node.op != "pow" and node.outputs[0].dtype == "float32"  # PyTorch's exponent is float64
-            return spans if exempt else list(map(_as_written, node.inputs, spans))
+            return intervals if exempt else list(map(_as_written, node.inputs, intervals))
         case _, "gelu" | "hard_swish" if working:  # the usual formulas divide by 2 or by 6 last
-            return [spans[0].freed(wide(spans[0].high) > working.greatest / 6)]
+            return [intervals[0].freed(wide(intervals[0].high) > working.greatest / 6)]
         case "GridSample", "maximum":  # ONNX does not say where a place is that no index can reach
-            return [_up_to(spans[0], 2.0**31), spans[1]]
+            return [_up_to(intervals[0], 2.0**31), intervals[1]]
         case _:
-            return spans
-    spans[at] = _doubted(spans[at], slip)
-    return spans
+            return intervals
+    intervals[at] = _doubted(intervals[at], slip)
+    return intervals
 
 
-def _as_written(value: Value, span: Span) -> Span:
+def _as_written(value: Value, interval: Interval) -> Interval:
     """A kernel may keep more digits of a Python number than the other operand's dtype holds."""
-    if value._written is None or not np.isfinite(span.low):
-        return span
+    if value._written is None or not np.isfinite(interval.low):
+        return interval
     number = np.array(value._written)
     return (
-        span
-        if wide(span.low) == number
-        else span.joined(around(number, number, 0.0, value.dtype, outward=True))
+        interval
+        if wide(interval.low) == number
+        else interval.joined(around(number, number, 0.0, value.dtype, outward=True))
     )
 
 
-def _doubted(x: Span, slip: Any) -> Span:
+def _doubted(x: Interval, slip: Any) -> Interval:
     return around(wide(x.low), wide(x.high), slip, x.low.dtype, outward=True).freed(x.unknown)
 
 
-def _size(span: Span) -> Array:
-    return np.asarray(np.maximum(np.abs(wide(span.low)), np.abs(wide(span.high))))
+def _size(interval: Interval) -> Array:
+    return np.asarray(np.maximum(np.abs(wide(interval.low)), np.abs(wide(interval.high))))
 
 
-def _up_to(span: Span, most: float) -> Span:
-    return span.freed(~(_size(span) <= most))
+def _up_to(interval: Interval, most: float) -> Interval:
+    return interval.freed(~(_size(interval) <= most))
 
 
 def is_own_cast(node: Node) -> bool:
@@ -113,40 +117,50 @@ def readings(node: Node) -> list[Node]:
     return [Node.make(node.op, node.inputs, {**node.attrs, **each}, types) for each in corners if each]
 
 
-def compensated(node: Node, span: Span) -> Span:
+def compensated(node: Node, interval: Interval) -> Interval:
     """Kahan's sum takes an infinite term from itself, and so gives NaN where others give that infinity."""
     adds = isinstance(record_of(node.op).model, Summation) or node.op == "cumulative_sum"
-    if not adds or span.low.dtype not in FORMATS or not (infinite := np.isinf(span.low)).any():
-        return span
-    infinite = infinite & (span.low == span.high)
-    return replace(span.freed(infinite), admits=lambda got: ~span.rejects(got) | (infinite & (got != got)))
+    if not adds or interval.low.dtype not in FORMATS or not (infinite := np.isinf(interval.low)).any():
+        return interval
+    infinite = infinite & (interval.low == interval.high)
+    return replace(
+        interval.freed(infinite), admits=lambda got: ~interval.rejects(got) | (infinite & (got != got))
+    )
 
 
-def result(node: Node, span: Span) -> Span:
-    if node.origin is None or span.low.dtype not in FORMATS:
-        return span
+def result(node: Node, interval: Interval) -> Interval:
+    if node.origin is None or interval.low.dtype not in FORMATS:
+        return interval
     if node.origin.widened:
-        narrow = around(span.low, span.high, 0.0, np.dtype("float32"), outward=True)
+        narrow = around(interval.low, interval.high, 0.0, np.dtype("float32"), outward=True)
         if np.any(narrow.low < narrow.high):
-            span = replace(span, low=wide(narrow.low), high=wide(narrow.high))
-    to = FORMATS[span.low.dtype]
+            interval = replace(interval, low=wide(narrow.low), high=wide(narrow.high))
+    to = FORMATS[interval.low.dtype]
     match node.origin.op, node.op:
         case "LRN", "add":  # the window may slide, by adding and subtracting
-            peak = np.where(span.unknown, np.inf, _size(span)).max(1, keepdims=True, initial=0)
-            span = _doubted(span, 2 * span.low.shape[1] * to.unit * peak).freed(~np.isfinite(peak))
+            peak = np.where(interval.unknown, np.inf, _size(interval)).max(1, keepdims=True, initial=0)
+            interval = _doubted(interval, 2 * interval.low.shape[1] * to.unit * peak).freed(
+                ~np.isfinite(peak)
+            )
         case "RNN" | "GRU" | "LSTM", "tanh" | "sigmoid":  # a gate's operand is clipped, which may lose a NaN
-            span = _doubted(span, _BY_SIGMOID * to.unit * (node.op == "tanh")).freed(span.low != span.low)
+            interval = _doubted(interval, _BY_SIGMOID * to.unit * (node.op == "tanh")).freed(
+                interval.low != interval.low
+            )
         case "GridSample", "multiply" if (last := node.inputs[1].node) and last.op == "where":
-            span = _doubted(span, _CUBIC * to.unit)
+            interval = _doubted(interval, _CUBIC * to.unit)
         case "Range", "add":  # ONNX's body counts up a step at a time
-            peak = _size(span).max(initial=0)
-            rounds = np.any(wide(span.low) % to.ulp(2 * peak))
-            span = _doubted(span, span.low.size * to.unit * peak) if rounds else span
-    if node.origin.op == "Clip" and np.isinf(span.low).any():  # its text makes the limits finite by default
-        most = span.low.dtype.type(to.greatest)
-        span = replace(span, low=np.minimum(span.low, most), high=np.maximum(span.high, -most))
+            peak = _size(interval).max(initial=0)
+            rounds = np.any(wide(interval.low) % to.ulp(2 * peak))
+            interval = _doubted(interval, interval.low.size * to.unit * peak) if rounds else interval
+    if (
+        node.origin.op == "Clip" and np.isinf(interval.low).any()
+    ):  # its text makes the limits finite by default
+        most = interval.low.dtype.type(to.greatest)
+        interval = replace(
+            interval, low=np.minimum(interval.low, most), high=np.maximum(interval.high, -most)
+        )
     adds = node.origin.op in ("Einsum", "Sum", "Mean")  # the first term may be added to 0
-    return span.with_either_zero() if adds else span
+    return interval.with_either_zero() if adds else interval
 
 
 def may_trap(program: Program, inputs: Mapping[str, Array]) -> bool:

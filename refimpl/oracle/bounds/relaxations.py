@@ -11,7 +11,7 @@ from refimpl.graph import Array, Node, Program
 from refimpl.graph.dtypes import HALVES
 from refimpl.ops.evaluation import record_of
 from refimpl.ops.models import Ranking, Summation
-from refimpl.oracle.spans import Span
+from refimpl.oracle.bounds.intervals import Interval
 
 TF32_STEP = 2.0**-10  # the relative spacing of TF32's numbers, which is the error of truncating to them
 # How much Winograd's F(4, 3) magnifies independent rounding errors along one axis, against the direct sum:
@@ -31,9 +31,9 @@ def sum_size(node: Node, model: Summation) -> tuple[int, int]:
     return sizes[0]
 
 
-def bears_on(licence: str, node: Node) -> bool:
+def bears_on(relaxation: str, node: Node) -> bool:
     model, dtype = record_of(node.op).model, node.outputs[0].dtype
-    match licence:
+    match relaxation:
         case "unstable-ties":
             return isinstance(model, Ranking) or node.op == "sort"
         case "fast-conv":
@@ -45,30 +45,32 @@ def bears_on(licence: str, node: Node) -> bool:
     return any(value.dtype in FORMATS for value in (*node.inputs, *node.outputs))
 
 
-def matters(licence: str, program: Program) -> bool:
-    return any(bears_on(licence, node) for node in program.nodes)
+def matters(relaxation: str, program: Program) -> bool:
+    return any(bears_on(relaxation, node) for node in program.nodes)
 
 
-def flushed(span: Span) -> Span:
-    """A span with the zero that each of its subnormals may become. So may what rounds up to normal."""
-    if span.low.dtype not in FORMATS:
-        return span
-    tiny, zero = FORMATS[span.low.dtype].tiny, span.low.dtype.type(0)
-    above, below = (span.low > 0) & (span.low <= tiny), (span.high < 0) & (span.high >= -tiny)
+def flushed(interval: Interval) -> Interval:
+    """An interval with the zero that each of its subnormals may become. So may what rounds up to normal."""
+    if interval.low.dtype not in FORMATS:
+        return interval
+    tiny, zero = FORMATS[interval.low.dtype].tiny, interval.low.dtype.type(0)
+    above, below = (interval.low > 0) & (interval.low <= tiny), (interval.high < 0) & (interval.high >= -tiny)
     if not (above.any() or below.any()):
-        return span
-    return replace(span, low=np.where(above, zero, span.low), high=np.where(below, -zero, span.high))
+        return interval
+    return replace(
+        interval, low=np.where(above, zero, interval.low), high=np.where(below, -zero, interval.high)
+    )
 
 
-def in_tf32(span: Span) -> Span:
-    """A float32 span out to the TF32 numbers around it, as hardware may round or truncate."""
+def in_tf32(interval: Interval) -> Interval:
+    """A float32 interval out to the TF32 numbers around it, as hardware may round or truncate."""
 
     def end(x: Array, rounding: Any) -> Array:
         step = FORMATS[x.dtype].ulp(wide(x)) * 2.0**13
         return np.asarray(rounding(wide(x) / step) * step, x.dtype)
 
-    low, high = end(span.low, np.floor), end(span.high, np.ceil)
-    return span if np.array_equal(low, high) else replace(span, low=low, high=high)
+    low, high = end(interval.low, np.floor), end(interval.high, np.ceil)
+    return interval if np.array_equal(low, high) else replace(interval, low=low, high=high)
 
 
 def fast_conv_deviation(node: Node, model: Summation, arrays: list[Array], unit: float) -> Array:

@@ -1,4 +1,4 @@
-"""Derived bounds: from the spans of a node's operands to the spans of its results, by its error model."""
+"""Worst-case bounds: from the intervals of a node's operands to those of its results, by its error model."""
 
 import functools
 import itertools
@@ -16,9 +16,9 @@ from refimpl.graph.dtypes import HALVES
 from refimpl.ops.evaluation import evaluate_node, record_of
 from refimpl.ops.models import Arithmetic, Composite, Pointwise, Ranking, Selection, Summation
 from refimpl.ops.ordering import order
-from refimpl.oracle import leeway, licences
+from refimpl.oracle.bounds import allowances, relaxations
+from refimpl.oracle.bounds.intervals import Interval, around, hull
 from refimpl.oracle.profiles import Profile
-from refimpl.oracle.spans import Span, around, hull
 
 MARGIN = 10  # where errors are judged statistically, how many times their deviation a backend may be off by
 
@@ -61,30 +61,34 @@ class Step:
         in_float64 = accuracy == "rounded" and self.dtype != FLOAT64
         return self.kept_wide or (self.fusable and (accuracy == "product" or in_float64))
 
-    def may(self, licence: str) -> bool:
-        return licence in self.profile.licences and licences.bears_on(licence, self.node)
+    def may(self, relaxation: str) -> bool:
+        return relaxation in self.profile.relaxations and relaxations.bears_on(relaxation, self.node)
 
     def exact(self, arrays: Sequence[Array]) -> Array:
         return evaluate_node(self.node, arrays)[0]
 
 
-def enclose(step: Step, operands: Sequence[Span]) -> list[Span]:
-    """What a backend may give for a node, if its operands lie within these spans."""
+def enclose(step: Step, operands: Sequence[Interval]) -> list[Interval]:
+    """What a backend may give for a node, if its operands lie within these intervals."""
     results = _enclose(step, operands)
-    for node in [] if step.profile.textbook else leeway.readings(step.node):
-        results = list(map(Span.joined, results, _enclose(replace(step, node=node), operands)))
-    return results if step.profile.every_edge else [leeway.compensated(step.node, span) for span in results]
+    for node in [] if step.profile.textbook else allowances.readings(step.node):
+        results = list(map(Interval.joined, results, _enclose(replace(step, node=node), operands)))
+    return (
+        results
+        if step.profile.every_edge
+        else [allowances.compensated(step.node, interval) for interval in results]
+    )
 
 
-def _enclose(step: Step, operands: Sequence[Span]) -> list[Span]:
+def _enclose(step: Step, operands: Sequence[Interval]) -> list[Interval]:
     record = record_of(step.node.op)
     if step.may("flush-subnormals"):
-        operands = list(map(licences.flushed, operands))
+        operands = list(map(relaxations.flushed, operands))
     if step.may("tf32"):
-        operands = list(map(licences.in_tf32, operands))
+        operands = list(map(relaxations.in_tf32, operands))
     if not step.profile.textbook:
         working = step.arithmetic.format if step.dtype in FORMATS else None
-        operands = leeway.operands(step.node, operands, working)
+        operands = allowances.operands(step.node, operands, working)
     match record.model:
         case Selection() as model:
             results = [_selection(step, model, operands)]
@@ -102,43 +106,47 @@ def _enclose(step: Step, operands: Sequence[Span]) -> list[Span]:
         strays = record.strays(indices, doubtful, unknown, **step.node.attrs)
         results = [results[0].with_either_zero().freed(strays)]  # a product can turn an open sign about
     if step.may("flush-subnormals"):
-        results = list(map(licences.flushed, results))
+        results = list(map(relaxations.flushed, results))
     if not step.profile.textbook:
-        results = [_accumulated(step, operands, leeway.result(step.node, span)) for span in results]
+        results = [
+            _accumulated(step, operands, allowances.result(step.node, interval)) for interval in results
+        ]
     if record.unspecified is None or step.profile.every_edge:
         return results
     masks = (record.unspecified(*arrays, **step.node.attrs) for arrays in _ends(operands))
     unspecified = functools.reduce(np.logical_or, masks)
-    return [_excused(span, unspecified) for span in results]
+    return [_excused(interval, unspecified) for interval in results]
 
 
-def _accumulated(step: Step, operands: Sequence[Span], span: Span) -> Span:
+def _accumulated(step: Step, operands: Sequence[Interval], interval: Interval) -> Interval:
     """What is added to a sum of products may be in the accumulator while each term is added."""
     if step.node.op != "add" or step.dtype not in FORMATS or step.profile.rounds_each_op:
-        return span
+        return interval
     for value, other in zip(step.node.inputs, operands[::-1], strict=True):
         if value.node and isinstance(model := record_of(value.node.op).model, Summation):
-            terms, factors = licences.sum_size(value.node, model)
-            start, low, high = wide(other.high), wide(span.low), wide(span.high)
+            terms, factors = relaxations.sum_size(value.node, model)
+            start, low, high = wide(other.high), wide(interval.low), wide(interval.high)
             slip = step.arithmetic.format.unit * np.abs(start)
             whole = (start % 1 == 0) & (low % 1 == 0) & (low == high) & (slip < 1)  # so every order is exact
             error = np.where((factors == 2) & np.isfinite(start) & ~whole, (terms + 1) * slip, 0.0)
-            span = around(low, high, error, step.dtype).freed(span.unknown) if error.any() else span
-    return span
+            interval = (
+                around(low, high, error, step.dtype).freed(interval.unknown) if error.any() else interval
+            )
+    return interval
 
 
-def _excused(span: Span, mask: Any) -> Span:
-    admits = span.admits
-    return replace(span.freed(mask), admits=admits and (lambda got: admits(got) | mask))
+def _excused(interval: Interval, mask: Any) -> Interval:
+    admits = interval.admits
+    return replace(interval.freed(mask), admits=admits and (lambda got: admits(got) | mask))
 
 
-def _ends(operands: Sequence[Span]) -> list[list[Array]]:
+def _ends(operands: Sequence[Interval]) -> list[list[Array]]:
     """All the low ends, and then all the high ends if they differ."""
-    lows, highs = [span.low for span in operands], [span.high for span in operands]
-    return [lows] if all(span.low is span.high for span in operands) else [lows, highs]
+    lows, highs = [interval.low for interval in operands], [interval.high for interval in operands]
+    return [lows] if all(interval.low is interval.high for interval in operands) else [lows, highs]
 
 
-def _selection(step: Step, model: Selection, operands: Sequence[Span]) -> Span:
+def _selection(step: Step, model: Selection, operands: Sequence[Interval]) -> Interval:
     doubts = {at: operands[at].doubtful for at in model.selectors if not operands[at].is_point}
 
     def picked(data: Sequence[Array], guess: int = 0) -> Array:
@@ -149,56 +157,66 @@ def _selection(step: Step, model: Selection, operands: Sequence[Span]) -> Span:
         return step.exact(arrays)
 
     results = [picked(arrays) for arrays in _ends(operands)]
-    span = Span(results[0], results[-1])
+    interval = Interval(results[0], results[-1])
     if any(operand.free is not None for operand in operands):
         masks = [operand.unknown for operand in operands]
-        span = span.freed(model.reach(*masks, **step.node.attrs) if model.reach else picked(masks))
+        interval = interval.freed(model.reach(*masks, **step.node.attrs) if model.reach else picked(masks))
     if doubts:  # number the elements, and see which results change with the guess
         numbers = [
             np.arange(each.low.size).reshape(each.low.shape) * len(operands) + at
             for at, each in enumerate(operands)
         ]
-        span = span.freed(picked(numbers) != picked(numbers, -1))
+        interval = interval.freed(picked(numbers) != picked(numbers, -1))
     tied = model.either_zero or (model.reach and len(results) > 1) or step.may("unstable-ties")
-    return span.with_either_zero() if tied else span
+    return interval.with_either_zero() if tied else interval
 
 
-def _corners(span: Span, turn: float | None = None) -> list[Array]:
-    """The ends of a span and, where it holds them, the two zeros and a turning point."""
-    if span.low is span.high or span.low.dtype not in FORMATS:
-        return [span.low]
-    across = np.signbit(span.low) & ~np.signbit(span.high) & (span.low <= span.high)
-    zeros = [np.where(across, span.low.dtype.type(zero), span.low) for zero in (-0.0, 0.0) if across.any()]
-    turns = [] if turn is None else [np.clip(turn, wide(span.low), wide(span.high)).astype(span.low.dtype)]
-    return [span.low, span.high, *zeros, *turns]
+def _corners(interval: Interval, turn: float | None = None) -> list[Array]:
+    """The ends of an interval and, where it holds them, the two zeros and a turning point."""
+    if interval.low is interval.high or interval.low.dtype not in FORMATS:
+        return [interval.low]
+    across = np.signbit(interval.low) & ~np.signbit(interval.high) & (interval.low <= interval.high)
+    zeros = [
+        np.where(across, interval.low.dtype.type(zero), interval.low) for zero in (-0.0, 0.0) if across.any()
+    ]
+    turns = (
+        []
+        if turn is None
+        else [np.clip(turn, wide(interval.low), wide(interval.high)).astype(interval.low.dtype)]
+    )
+    return [interval.low, interval.high, *zeros, *turns]
 
 
-def _pointwise(step: Step, model: Pointwise, operands: Sequence[Span]) -> Span:
+def _pointwise(step: Step, model: Pointwise, operands: Sequence[Interval]) -> Interval:
     turn = model.turn(**step.node.attrs) if model.turn else None
     corners = list(itertools.product(*(_corners(operand, turn) for operand in operands)))
     fused = step.unrounded
     ulps = {"library": step.profile.ulps, "quotient": step.profile.quotient_ulps}.get(model.accuracy, 0)
     if step.dtype in FORMATS and model.accuracy != "exact" and (ulps or fused):
-        span = _approximate(step, model, corners, ulps, fused)
-    elif step.kept_wide and leeway.is_own_cast(step.node):
-        span = around(wide(operands[0].low), wide(operands[0].high), 0.0, step.dtype, outward=True)
+        interval = _approximate(step, model, corners, ulps, fused)
+    elif step.kept_wide and allowances.is_own_cast(step.node):
+        interval = around(wide(operands[0].low), wide(operands[0].high), 0.0, step.dtype, outward=True)
     else:
-        span = hull([step.exact(corner) for corner in corners])
+        interval = hull([step.exact(corner) for corner in corners])
     if len(corners) > 1:
-        unsure = span.low != span.low  # NaN at every corner need not be NaN between them: pow(1, NaN) is 1
+        unsure = (
+            interval.low != interval.low
+        )  # NaN at every corner need not be NaN between them: pow(1, NaN) is 1
         if model.piece:
             first, *others = (model.piece(*map(wide, corner)) for corner in corners)
             unsure = functools.reduce(np.logical_or, (other != first for other in others), unsure)
-        span = span.freed(unsure & functools.reduce(np.logical_or, (each.doubtful for each in operands)))
+        interval = interval.freed(
+            unsure & functools.reduce(np.logical_or, (each.doubtful for each in operands))
+        )
     for operand in operands:
         if not operand.is_point:
-            span = span.freed(operand.unknown if operand.low.dtype in FORMATS else operand.doubtful)
-    return span.with_either_zero() if model.either_zero else span
+            interval = interval.freed(operand.unknown if operand.low.dtype in FORMATS else operand.doubtful)
+    return interval.with_either_zero() if model.either_zero else interval
 
 
 def _approximate(
     step: Step, model: Pointwise, corners: Sequence[Sequence[Array]], ulps: float, fused: bool
-) -> Span:
+) -> Interval:
     on = step.arithmetic
     if step.dtype == FLOAT64:  # there is nothing wider to hold an unrounded result
         real, ulps = hull([step.exact(corner) for corner in corners]), ulps + fused + model.float64_ulps
@@ -255,7 +273,7 @@ def _with_own_error(on: Arithmetic, error: Array) -> Array:
     return error * (1 + FORMATS[FLOAT64].unit / on.format.unit)
 
 
-def _summation(step: Step, model: Summation, operands: Sequence[Span]) -> Span:
+def _summation(step: Step, model: Summation, operands: Sequence[Interval]) -> Interval:
     def layout(kernel: sums.Kernel, *arrays: Array) -> Array:
         given = [operands[at].low if at in model.selectors else each for at, each in enumerate(arrays)]
         return model.layout(kernel, *given, **step.node.attrs)
@@ -265,8 +283,8 @@ def _summation(step: Step, model: Summation, operands: Sequence[Span]) -> Span:
         return any(mask.any() for mask in masks) and np.isnan(layout(sums.estimate, *marked))
 
     if step.dtype not in FORMATS:
-        span = Span.of(step.exact([operand.low for operand in operands]))
-        return span.freed(spoiled([operand.doubtful for operand in operands]))
+        interval = Interval.of(step.exact([operand.low for operand in operands]))
+        return interval.freed(spoiled([operand.doubtful for operand in operands]))
 
     on = step.arithmetic
     stored = FORMATS[step.dtype].unit if step.dtype in HALVES and not on.textbook else 0.0
@@ -274,7 +292,7 @@ def _summation(step: Step, model: Summation, operands: Sequence[Span]) -> Span:
     y = layout(sums.estimate, *middles)
     mixed: Any = 0.0
     if step.may("fast-conv"):
-        mixed = MARGIN * licences.fast_conv_deviation(step.node, model, list(middles), on.format.unit)
+        mixed = MARGIN * relaxations.fast_conv_deviation(step.node, model, list(middles), on.format.unit)
         y = np.where(np.isfinite(mixed), y, 0.0)  # not even a NaN is required
     if step.scaled and step.fusable:  # the scale is rounded, and then each weight: as if 4 more roundings
         mixed = mixed + 4.04 * FORMATS[step.dtype].unit * np.nan_to_num(layout(sums.magnitude, *middles))
@@ -298,14 +316,14 @@ def _summation(step: Step, model: Summation, operands: Sequence[Span]) -> Span:
     carried = (layout(sums.magnitude, *grown(lever)) - layout(sums.magnitude, *grown(0))) / lever
     rounding = layout(functools.partial(_sum_error, on, stored, False), *grown(1))
     error = np.abs(carried) + _with_own_error(on, rounding) + mixed
-    span = around(y, y, error, step.dtype, outward=step.kept_wide)
-    return span.freed(spoiled(unknown) | ~np.isfinite(y)).with_either_zero()
+    interval = around(y, y, error, step.dtype, outward=step.kept_wide)
+    return interval.freed(spoiled(unknown) | ~np.isfinite(y)).with_either_zero()
 
 
-def _composite(step: Step, model: Composite, operands: Sequence[Span]) -> Span:
+def _composite(step: Step, model: Composite, operands: Sequence[Interval]) -> Interval:
     if step.dtype not in FORMATS:
-        span = Span.of(step.exact([operand.low for operand in operands]))
-        return span.freed(any(operand.doubtful.any() for operand in operands))
+        interval = Interval.of(step.exact([operand.low for operand in operands]))
+        return interval.freed(any(operand.doubtful.any() for operand in operands))
     on, attrs = step.arithmetic, step.node.attrs
     middles, radii = zip(*(operand.centred() for operand in operands), strict=True)
     y = model.estimate(*middles, **attrs)
@@ -319,23 +337,23 @@ def _composite(step: Step, model: Composite, operands: Sequence[Span]) -> Span:
         shift = model.estimate(np.zeros_like(middles[0]), *middles[1:], **attrs) if len(middles) > 1 else 0.0
         half = FORMATS[step.dtype]
         error = error + 2.01 * half.unit * (np.abs(y) + np.abs(np.nan_to_num(shift)) + error + half.tiny)
-    span = around(y, y, error, step.dtype, outward=step.kept_wide).freed(
+    interval = around(y, y, error, step.dtype, outward=step.kept_wide).freed(
         np.isinf(y) & (not model.sure_infinities)
     )
     if np.isnan(y).any():  # it is required only if no overflow or rounding can have made it
         certain = not any(radius.any() for radius in radii)
-        span = span.freed(
+        interval = interval.freed(
             np.isnan(y) & ~(certain & np.isnan(model.estimate(*map(skeleton, middles), **attrs)))
         )
-    return span.with_either_zero()
+    return interval.with_either_zero()
 
 
-def _ranking(step: Step, model: Ranking, x: Span) -> list[Span]:
-    """An index may stand at any place that its element can take in a sort: a stable one, unless licensed."""
+def _ranking(step: Step, model: Ranking, x: Interval) -> list[Interval]:
+    """An index may stand at any place that its element can take in a sort: a stable one, unless relaxed."""
     results = evaluate_node(step.node, [x.low])
     unstable = step.may("unstable-ties")
     if (x.is_point and not unstable) or not results[-1].size:
-        return [Span.of(result) for result in results]
+        return [Interval.of(result) for result in results]
     axis, descending = step.node.attrs["axis"], model.descending(**step.node.attrs)
 
     def lanes(array: Array) -> Array:
@@ -369,7 +387,7 @@ def _ranking(step: Step, model: Ranking, x: Span) -> list[Span]:
 
     movable = np.take_along_axis(first != last, indices, -1)
     values = [
-        Span(low, high).freed(result(lost)).with_either_zero()
+        Interval(low, high).freed(result(lost)).with_either_zero()
         for low, high in zip(results[:-1], evaluate_node(step.node, [x.high]), strict=False)
     ]
-    return [*values, Span(results[-1], results[-1], admits=admits).freed(result(lost | movable))]
+    return [*values, Interval(results[-1], results[-1], admits=admits).freed(result(lost | movable))]

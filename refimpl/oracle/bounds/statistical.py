@@ -17,10 +17,10 @@ from refimpl.graph.custom import COMPUTE
 from refimpl.graph.dtypes import HALVES, DType
 from refimpl.ops.evaluation import evaluate_node, record_of
 from refimpl.ops.models import FUNCTION_NOISE, Composite, Model, Pointwise, Selection, Summation, sum_noise
-from refimpl.oracle import leeway, licences
-from refimpl.oracle.bounds import MARGIN, Step, enclose
+from refimpl.oracle.bounds import allowances, relaxations
+from refimpl.oracle.bounds.intervals import Interval, around, ordinal
+from refimpl.oracle.bounds.worst_case import MARGIN, Step, enclose
 from refimpl.oracle.profiles import Profile
-from refimpl.oracle.spans import Span, around, ordinal
 
 RUNS = 8
 LANE = 8  # the fewest elements whose deviations are pooled, where a tensor has that many
@@ -33,7 +33,7 @@ class Runs:
     centre: Array
     noisy: Sequence[Array]
 
-    def span(self, profile: Profile) -> Span:
+    def interval(self, profile: Profile) -> Interval:
         dtype, finite = self.noisy[0].dtype, np.isfinite(self.centre)
         scale = np.max(np.abs(self.centre), where=finite, initial=FORMATS[dtype].tiny)  # so that squares fit
         squares = np.zeros(self.centre.shape)
@@ -46,8 +46,8 @@ class Runs:
             count = np.maximum(known.sum(axes, keepdims=True), 1)
             squares = np.maximum(squares, squares.sum(axes, keepdims=True, where=known) / count)
         error = MARGIN * scale * np.sqrt(squares) + profile.arithmetic(dtype).underflow
-        span = around(self.centre, self.centre, error, dtype).with_either_zero()
-        return span.freed(~(known if profile.every_edge else known & finite))
+        interval = around(self.centre, self.centre, error, dtype).with_either_zero()
+        return interval.freed(~(known if profile.every_edge else known & finite))
 
 
 def _lane_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -56,7 +56,7 @@ def _lane_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(range(first, len(shape)))
 
 
-State: TypeAlias = Span | Runs
+State: TypeAlias = Interval | Runs
 
 
 class _Method(NamedTuple):
@@ -67,19 +67,22 @@ class _Method(NamedTuple):
     unbounded: Any = False
 
 
-def as_span(state: State, profile: Profile) -> Span:
-    return state if isinstance(state, Span) else state.span(profile)
+def as_interval(state: State, profile: Profile) -> Interval:
+    return state if isinstance(state, Interval) else state.interval(profile)
 
 
 def simulate(step: Step, operands: Sequence[State], random: Generator) -> Sequence[State]:
-    """A node's results in every run. At a discontinuous op the runs become spans, until those are points."""
+    """A node's results in every run. At a discontinuous op the runs become intervals."""
     model = record_of(step.node.op).model
-    points = [each.low for each in operands if isinstance(each, Span) and each.is_point]
+    points = [each.low for each in operands if isinstance(each, Interval) and each.is_point]
     if len(points) == len(operands) and not _inexact(step, model):
-        return [Span.of(result) for result in evaluate_node(step.node, points)]
-    spans = sum(isinstance(each, Span) for each in operands)
-    if spans > len(points) or not _continuous(step, model):
-        return [_settled(span) for span in enclose(step, [as_span(each, step.profile) for each in operands])]
+        return [Interval.of(result) for result in evaluate_node(step.node, points)]
+    intervals = sum(isinstance(each, Interval) for each in operands)
+    if intervals > len(points) or not _continuous(step, model):
+        return [
+            _settled(interval)
+            for interval in enclose(step, [as_interval(each, step.profile) for each in operands])
+        ]
 
     fixed = [
         each.centre if isinstance(each, Runs) else wide(each.low) if each.low.dtype in FORMATS else each.low
@@ -87,11 +90,11 @@ def simulate(step: Step, operands: Sequence[State], random: Generator) -> Sequen
     ]
     compute, draw, unbounded = _method(step, model, fixed)
     centre = wide(compute(*fixed))
-    readings = [] if step.profile.textbook else leeway.readings(step.node)
+    readings = [] if step.profile.textbook else allowances.readings(step.node)
     others = [_method(replace(step, node=node), model, fixed).compute(*fixed) - centre for node in readings]
 
     def run(number: int) -> Array:
-        if spans == len(operands):
+        if intervals == len(operands):
             y = centre
         else:
             pairs = zip(operands, fixed, strict=True)
@@ -140,9 +143,9 @@ def _continuous(step: Step, model: Model) -> bool:
     return smooth and step.dtype in FORMATS
 
 
-def _settled(span: Span) -> Span:
-    decided = span.free is None and np.array_equal(ordinal(span.low), ordinal(span.high))
-    return Span.of(span.low) if decided else span
+def _settled(interval: Interval) -> Interval:
+    decided = interval.free is None and np.array_equal(ordinal(interval.low), ordinal(interval.high))
+    return Interval.of(interval.low) if decided else interval
 
 
 def _sum_deviation(working: Format, coarse: float, given: Dot) -> Array:
@@ -177,11 +180,11 @@ def _method(step: Step, model: Model, centres: Sequence[Array]) -> _Method:
     unit = on.format.unit
     match model:
         case Summation(layout):
-            coarse = licences.TF32_STEP if step.may("tf32") else 0.0
+            coarse = relaxations.TF32_STEP if step.may("tf32") else 0.0
             deviation = layout(functools.partial(_sum_deviation, on.format, coarse), *centres, **attrs)
             unbounded = np.isnan(deviation)
             if step.may("fast-conv"):
-                deviation = deviation + licences.fast_conv_deviation(step.node, model, list(centres), unit)
+                deviation = deviation + relaxations.fast_conv_deviation(step.node, model, list(centres), unit)
             compute = functools.partial(layout, sums.estimate, **attrs)
             return _Method(
                 compute, lambda y, random: deviation * random.standard_normal(y.shape, np.float32), unbounded

@@ -1,4 +1,4 @@
-"""Spans: for each element of a tensor, the values that a correct backend may have there."""
+"""Intervals: for each element of a tensor, the values that a correct backend may have there."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ from refimpl.graph import Array, DType
 
 
 @dataclass(frozen=True)
-class Span:
+class Interval:
     """From `low` to `high`, in the tensor's dtype, with -0 below +0. Where they are NaN, any NaN.
 
     Where `free` is set nothing is known, or nothing is required. `admits`, if present, is a finer test of a
@@ -25,8 +25,8 @@ class Span:
     admits: Callable[[Array], Array] | None = None
 
     @staticmethod
-    def of(array: Array) -> "Span":
-        return Span(array, array)
+    def of(array: Array) -> "Interval":
+        return Interval(array, array)
 
     @property
     def is_point(self) -> bool:
@@ -41,14 +41,14 @@ class Span:
         """Where more than one number is possible."""
         return np.asarray(self.unknown | (self.low < self.high))
 
-    def freed(self, mask: Any) -> "Span":
+    def freed(self, mask: Any) -> "Interval":
         """The same, with nothing known where a mask that broadcasts is set."""
         return replace(self, free=np.asarray(self.unknown | mask)) if np.any(mask) else self
 
-    def joined(self, other: "Span") -> "Span":
+    def joined(self, other: "Interval") -> "Interval":
         return hull([self.low, self.high, other.low, other.high]).freed(self.unknown | other.unknown)
 
-    def with_either_zero(self) -> "Span":
+    def with_either_zero(self) -> "Interval":
         if self.low.dtype not in FORMATS or (self.low.all() and self.high.all()):
             return self
         low = np.where(self.low == 0, -np.abs(self.low), self.low)
@@ -86,19 +86,19 @@ def _mirrored(patterns: Array) -> Array:
     return np.asarray(patterns ^ ((patterns >> (width - 1)) & (2 ** (width - 1) - 1)))
 
 
-def hull(candidates: Sequence[Array]) -> Span:
-    """The least span that holds them all. It is free where only some are NaN."""
+def hull(candidates: Sequence[Array]) -> Interval:
+    """The least interval that holds them all. It is free where only some are NaN."""
     first = candidates[0]
     if len(candidates) == 1:
-        return Span.of(first)
+        return Interval.of(first)
     keys = [ordinal(each) for each in candidates]
     ends = [np.asarray(functools.reduce(pick, keys)) for pick in (np.minimum, np.maximum)]
     low, high = ((_mirrored(end) if first.dtype in FORMATS else end).view(first.dtype) for end in ends)
     nans = sum(each != each for each in candidates)
-    return Span(low, high).freed((nans > 0) & (nans < len(candidates)))
+    return Interval(low, high).freed((nans > 0) & (nans < len(candidates)))
 
 
-def around(low: Array, high: Array, error: Any, dtype: DType, *, outward: bool = False) -> Span:
+def around(low: Array, high: Array, error: Any, dtype: DType, *, outward: bool = False) -> Interval:
     """What real results from low - error to high + error round to, or with `outward` what lies around them.
 
     It is free where the error is not finite, unless the result is NaN.
@@ -110,4 +110,4 @@ def around(low: Array, high: Array, error: Any, dtype: DType, *, outward: bool =
     if outward:
         below = np.where(wide(below) > least, np.nextafter(below, dtype.type(-np.inf)), below)
         above = np.where(wide(above) < most, np.nextafter(above, dtype.type(np.inf)), above)
-    return Span(below, above).freed(unbounded)
+    return Interval(below, above).freed(unbounded)

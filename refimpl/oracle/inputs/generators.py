@@ -16,10 +16,10 @@ from refimpl.graph.dtypes import HALVES
 from refimpl.ops.evaluation import record_of
 from refimpl.ops.models import Composite, Pointwise, Ranking, Selection, Summation
 from refimpl.ops.records import Range, extreme
-from refimpl.oracle.edges import edge_values
-from refimpl.oracle.expectations import is_attention, is_deep
-from refimpl.oracle.licences import sum_size
-from refimpl.oracle.roles import ANYWHERE, Role
+from refimpl.oracle.bounds.propagation import is_attention, is_deep
+from refimpl.oracle.bounds.relaxations import sum_size
+from refimpl.oracle.inputs.domains import ANYWHERE, Domain
+from refimpl.oracle.inputs.edges import edge_values
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Slot:
     """An input that is to be drawn."""
 
     value: Value
-    role: Role
+    domain: Domain
     position: int
     random: Generator
     gentle: bool  # no integer 0 and no least integer, on which another backend's division may trap
@@ -42,7 +42,7 @@ class Slot:
 
     def signs(self) -> Array:
         """-1 and 1 at random, or only 1 where negative numbers are of no use."""
-        if self.dtype.kind == "u" or self.role.domain[0] >= 0:
+        if self.dtype.kind == "u" or self.domain.typical[0] >= 0:
             return np.ones(self.shape, np.int64)
         return np.asarray(2 * self.random.integers(0, 2, self.shape) - 1)
 
@@ -62,7 +62,7 @@ COVERAGE = 64
 
 
 def _ordinary(slot: Slot) -> Any:
-    (low, high), random = slot.role.domain, slot.random
+    (low, high), random = slot.domain.typical, slot.random
     if slot.dtype in FORMATS:
         if math.isfinite(low) and math.isfinite(high):
             return random.uniform(low, high, slot.shape)
@@ -99,7 +99,7 @@ def _large_scores(slot: Slot) -> Any:
 
 
 def _small_variances(epsilon: float, slot: Slot) -> Any:
-    return _ordinary(slot) * (abs(epsilon) if slot.role.domain[0] == 0 else 1)
+    return _ordinary(slot) * (abs(epsilon) if slot.domain.typical[0] == 0 else 1)
 
 
 def _tiny_integers(slot: Slot) -> Any:
@@ -225,7 +225,7 @@ _SPOILED: dict[str, Family] = {
 def _ramp(rising: bool, slot: Slot) -> Any:
     """Values in order along every axis, so that the extremes lie at the ends."""
     x = np.sort(fitted(slot, _ordinary(slot)), axis=None)
-    if slot.role.domain == ANYWHERE:
+    if slot.domain.typical == ANYWHERE:
         x[:1], x[-1:] = 0 if slot.dtype.kind in "bu" else -120, 120
     return (x if rising else x[::-1]).reshape(slot.shape)
 

@@ -10,17 +10,17 @@ from refimpl.errors import Error, Unsupported
 from refimpl.graph import Array, Program
 from refimpl.graph.dtypes import type_text
 from refimpl.ops.evaluation import evaluate
-from refimpl.oracle.bounds import MARGIN
-from refimpl.oracle.expectations import Expectation, expect
+from refimpl.oracle.bounds.intervals import ordinal
+from refimpl.oracle.bounds.propagation import Expectation, expect
+from refimpl.oracle.bounds.statistical import RUNS
+from refimpl.oracle.bounds.worst_case import MARGIN
 from refimpl.oracle.inputs import Trial
-from refimpl.oracle.noise import RUNS
 from refimpl.oracle.profiles import Profile
 from refimpl.oracle.reports import Finding, Report, Verdict
-from refimpl.oracle.spans import ordinal
 
 
 @dataclass
-class Hearing:
+class Judge:
     program: Program
     profile: Profile
     seed: int | None = None
@@ -37,7 +37,7 @@ class Hearing:
             self.program, trial.inputs, profile or self.profile, trial.kind in ("given", "ordinary")
         )
 
-    def judge(
+    def outputs(
         self, trial: Trial, expected: Mapping[str, Expectation], outputs: Mapping[str, Any]
     ) -> Report | None:
         """The report of a failure, if these outputs are one."""
@@ -57,8 +57,8 @@ class Hearing:
         excused = {}
         with np.errstate(all="ignore"):
             for name, expectation in expected.items():
-                span = expectation.span
-                if span.free is not None and np.any(span.free & ~span.holds(got[name])):
+                interval = expectation.interval
+                if interval.free is not None and np.any(interval.free & ~interval.holds(got[name])):
                     excused[name] = got[name]
                 self.statistical |= expectation.statistical
                 self.elements += got[name].size
@@ -73,7 +73,7 @@ class Hearing:
                     self.unspecified.setdefault(finding.output, finding)
         return None
 
-    def judge_inputs(self, trial: Trial, after: Mapping[str, Array]) -> Report | None:
+    def inputs_after(self, trial: Trial, after: Mapping[str, Array]) -> Report | None:
         """Working in place is a failure only under `strict`, as some kernels are meant to."""
         for name, array in trial.inputs.items():
             if not np.array_equal(ordinal(array).ravel(), ordinal(after[name]).ravel()):
@@ -86,9 +86,11 @@ class Hearing:
     def _findings(
         self, trial: Trial, expected: Mapping[str, Expectation], got: Mapping[str, Array]
     ) -> list[Finding]:
-        wrong = {name: mask for name in got if (mask := expected[name].span.rejects(got[name])).any()}
+        wrong = {name: mask for name in got if (mask := expected[name].interval.rejects(got[name])).any()}
         exact = evaluate(self.program, trial.inputs) if wrong else {}
-        return [Finding.of(name, exact[name], got[name], expected[name].span, wrong[name]) for name in wrong]
+        return [
+            Finding.of(name, exact[name], got[name], expected[name].interval, wrong[name]) for name in wrong
+        ]
 
     def conclude(self) -> Report:
         sets = "1 set of inputs" if len(self.tried) == 1 else f"{len(self.tried)} sets of inputs"

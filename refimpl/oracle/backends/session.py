@@ -18,7 +18,7 @@ from refimpl.onnx.tables import DOMAIN
 from refimpl.oracle.backends.protocol import Backend, Model, Run, detached, results_of
 
 
-class Subject:
+class Session:
     """`program` is what the results are judged by. The backend gets any candidate instead."""
 
     def __init__(
