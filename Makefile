@@ -2,16 +2,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint goldens gpu-setup gpu-check
+.PHONY: demo test test-extras test-all lint goldens gpu-setup gpu-check
 
 # The workers fill the cores, so a kernel's idle threads must not spin.
-test test-all: export OMP_WAIT_POLICY = passive
+test test-extras test-all: export OMP_WAIT_POLICY = passive
 
 demo: .venv/installed-base
 	$(BIN)/python examples/demo.py
 
 test: .venv/installed-test
-	$(BIN)/python -m pytest -n auto --dist worksteal
+	$(BIN)/python -m pytest -n auto --dist worksteal -m "not slow and not extras"
+
+# The tests that need PyTorch, JAX, TVM, Dask, OpenVINO or pycuda, and ONNX's node cases. It needs nvcc.
+test-extras: .venv/installed-extras
+	$(BIN)/python -m pytest -n auto --dist worksteal -m extras --no-skips
 
 # With the long sweeps and the large shapes, one of which needs 9 GB of memory.
 test-all: .venv/installed-test
@@ -43,4 +47,11 @@ EXTRAS_lint := [test,lint]
 
 .venv/installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.$(EXTRAS_$*)'
+	@touch $@
+
+# OpenVINO's only dependency besides numpy is its telemetry.
+.venv/installed-extras: .venv/installed-test .ci/install-pycuda
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dask,jax,tvm]' torch==2.13.0 onnxscript
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps openvino
+	$(BIN)/python -c 'import pycuda' 2>/dev/null || .ci/install-pycuda $(BIN)/python
 	@touch $@

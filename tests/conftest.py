@@ -10,7 +10,7 @@ import pytest
 
 import refimpl
 
-pytest_plugins = ["pytester"]
+pytest_plugins = ["pytester", "tests.extras"]
 
 
 def pytest_configure(config):

@@ -40,6 +40,7 @@ def test_the_runner_passes_right_cases_and_fails_wrong_ones(backend, monkeypatch
     assert [test.id().rpartition(".")[2] for test, _ in result.failures] == ["test_wrong_cpu"]
 
 
+@pytest.mark.extras
 @pytest.mark.slow  # onnx takes seconds to generate its cases
 @pytest.mark.filterwarnings("ignore")
 @BACKENDS

@@ -12,7 +12,7 @@ import refimpl
 from refimpl.onnx import input_names
 from refimpl.onnx.tables import IMPORTS
 
-pytestmark = pytest.mark.slow  # onnx takes seconds to generate them
+pytestmark = [pytest.mark.slow, pytest.mark.extras]  # onnx takes seconds to generate them
 
 # The cases whose stored values differ from ours by more than their tolerance. Each must still differ.
 DIFFERENT = {

@@ -44,7 +44,7 @@ def with_explicit_padding(node):
     return [run(x, 0) / run(np.ones_like(x), 0) if attrs.get("count_include_pad") == 0 else run(x, 0)]
 
 
-def by_pytorch(node):
+def by_pytorch(node, ours):
     torch = pytest.importorskip("torch")
     x, grid = map(torch.from_numpy, node.operands)
     options = node.attrs | {"align_corners": bool(node.attrs["align_corners"])}
@@ -82,8 +82,6 @@ def expected(node, ours):
         symmetric = node.attrs["coordinate_transformation_mode"] == "half_pixel_symmetric"
         if not (symmetric and 1 in (node.operands[2] or ())):
             return ReferenceEvaluator(node.model).run(None, node.inputs)
-    if has_ties_to_reflect(node):  # a place is reflected, and then rounded
-        return by_pytorch(node)
     if node.op == "Pad" and attrs["mode"] == "reflect" and max(node.operands[1]) >= min(x.shape) - 1:
         return reflected_by_numpy(*node.operands)  # "similar to numpy.pad", which reflects again and again
     if node.op == "Slice":  # an end is clamped to the axis, the greatest int64 too
@@ -93,7 +91,7 @@ def expected(node, ours):
     return runtime(node)
 
 
-def compare(drawn):
+def compare(drawn, expected=expected):
     for node in drawn:
         ours = list(refimpl.evaluate(refimpl.load(node.model), node.inputs).values())
         with np.errstate(invalid="ignore"):
@@ -103,13 +101,19 @@ def compare(drawn):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_reference_agrees(kind):
-    compare(node for node in nodes(kind, 30) if not has_ties_to_reflect(node))  # PyTorch is slow to import
+    compare(node for node in nodes(kind, 30) if not has_ties_to_reflect(node))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_reference_agrees_at_length(kind):
-    compare(sorted(nodes(kind, 1000), key=has_ties_to_reflect))
+    compare(node for node in nodes(kind, 1000) if not has_ties_to_reflect(node))
+
+
+def test_a_place_is_reflected_and_then_rounded_as_in_pytorch():
+    drawn = list(filter(has_ties_to_reflect, nodes("grid_sample", 1000)))
+    assert drawn
+    compare(drawn, by_pytorch)
 
 
 @pytest.mark.slow

@@ -11,26 +11,22 @@ from tests.oracle.kernels import f32, program
 WEIGHTS = np.random.default_rng(0).standard_normal((17, 5), f32)
 DENSE = program(lambda x: (ops.relu(x @ WEIGHTS), ops.sum(x, 1)), (3, 17))
 HALF_PRODUCT = program(ops.matmul, (3, 17), (17, 5), dtype="bfloat16")
-
-
-def library(name):
-    return pytest.importorskip(name, reason=f"{name} is not installed")
+TORCH, TVM = pytest.mark.extras("torch"), pytest.mark.extras("tvm")
 
 
 @pytest.mark.parametrize(
-    ("backend", "module", "options"),
+    ("backend", "options"),
     [
-        ("onnxruntime", "onnxruntime", {"optimization": "none", "threads": 2}),
-        ("onnxruntime.backend", "onnxruntime", {}),
-        ("onnx.reference", "onnx", {}),
-        ("refimpl:OnnxBackend", "onnx", {}),
-        ("torch", "torch", {"device": "cpu"}),
-        ("tvm", "tvm", {"target": "llvm"}),
-        pytest.param("torch-compile", "torch", {}, marks=pytest.mark.slow),
+        ("onnxruntime", {"optimization": "none", "threads": 2}),
+        ("onnxruntime.backend", {}),
+        ("onnx.reference", {}),
+        ("refimpl:OnnxBackend", {}),
+        pytest.param("torch", {"device": "cpu"}, marks=TORCH),
+        pytest.param("tvm", {"target": "llvm"}, marks=TVM),
+        pytest.param("torch-compile", {}, marks=[TORCH, pytest.mark.slow]),
     ],
 )
-def test_an_adapter_passes_and_its_results_are_really_judged(backend, module, options):
-    library(module)
+def test_an_adapter_passes_and_its_results_are_really_judged(backend, options):
     refimpl.assert_matches(backend, DENSE, options=options)
     other = program(lambda x: (ops.relu(x @ (WEIGHTS * 1.001)), ops.sum(x, 1)), (3, 17))
     report = refimpl.check(backend, DENSE, options=options, candidate=refimpl.to_onnx(other), explain=False)
@@ -41,17 +37,15 @@ def test_an_adapter_passes_and_its_results_are_really_judged(backend, module, op
     ("backend", "subject"),
     [
         ("onnxruntime", program(ops.tan, (3,), dtype="bfloat16")),
-        ("torch", program(ops.popcount, (3,), dtype="int32")),
-        ("torch", program(ops.add, (3,), (3,), dtype="uint32")),
+        pytest.param("torch", program(ops.popcount, (3,), dtype="int32"), marks=TORCH),
+        pytest.param("torch", program(ops.add, (3,), (3,), dtype="uint32"), marks=TORCH),
     ],
 )
 def test_a_refusal_is_never_a_pass(backend, subject):
-    library(backend)
     assert refimpl.check(backend, subject).verdict == "unsupported"
 
 
 def test_onnx_runtime_moves_bfloat16_and_checks_its_options():
-    library("onnxruntime")
     subject = program(lambda x: ops.permute_dims(x, (1, 0)), (3, 5), dtype="bfloat16")
     assert "onnxruntime" in refimpl.assert_matches("onnxruntime", subject).versions
     with pytest.raises(refimpl.Error, match="no option 'speed'"):
@@ -61,7 +55,6 @@ def test_onnx_runtime_moves_bfloat16_and_checks_its_options():
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 def test_exported_bodies_mean_what_their_ops_mean_on_onnx_runtime(dtype):
     """A function on arrays is judged by the op itself, and not by its body."""
-    library("onnxruntime")
     from refimpl.oracle.backends import resolve
 
     def away(x):
@@ -78,7 +71,7 @@ def test_exported_bodies_mean_what_their_ops_mean_on_onnx_runtime(dtype):
 
 
 def test_torch_tensors_go_in_and_come_back():
-    torch = library("torch")
+    torch = pytest.importorskip("torch")
 
     def kernel(a, b):
         assert a.dtype == torch.bfloat16
@@ -94,13 +87,13 @@ def test_torch_tensors_go_in_and_come_back():
 
 
 def test_cuda_tensors_need_a_gpu():
-    torch = library("torch")
+    torch = pytest.importorskip("torch")
     report = refimpl.check(torch.neg, program(ops.negative, (3,)), arrays="torch:cuda")
     assert report.verdict == ("pass" if torch.cuda.is_available() else "unsupported")
 
 
 def test_jax_arrays_go_in_and_come_back_at_their_own_width():
-    jax = library("jax")
+    jax = pytest.importorskip("jax")
 
     def kernel(a, b):
         assert isinstance(a, jax.Array)
@@ -116,10 +109,9 @@ def test_an_unknown_library_is_refused():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backend", ["onnxruntime", "torch"])
+@pytest.mark.parametrize("backend", ["onnxruntime", pytest.param("torch", marks=TORCH)])
 def test_a_library_passes_the_op_cases_but_for_its_known_faults(backend):
     """docs/checking.md lists the faults. Other releases may lack some."""
-    library(backend)
     known = {
         "onnxruntime": (
             "pow_",
