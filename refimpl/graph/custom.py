@@ -47,10 +47,7 @@ def expanded(program: Program) -> Program:
             if meaning := _meaning(node):
                 (new[node.outputs[0]],) = copied(meaning, operands, names[0] or COMPUTE)
             else:
-                types = [(own, y.shape, y.dtype) for own, y in zip(names, node.outputs, strict=True)]
-                new.update(
-                    zip(node.outputs, Node.make(node.op, operands, node.attrs, types).outputs, strict=True)
-                )
+                new.update(zip(node.outputs, node.copy(operands, names).outputs, strict=True))
         return [new[value] for value in part.outputs]
 
     if not any(map(_meaning, program.nodes)):

@@ -135,7 +135,6 @@ def _copy(node: Node, names: Mapping[Value, str], copies: dict[Value, Value]) ->
     for value in node.inputs:
         if value not in copies:
             copies[value] = replace(value, name=names[value])
-    results = [(names[value], value.shape, value.dtype) for value in node.outputs]
-    copy = Node.make(node.op, [copies[value] for value in node.inputs], node.attrs, results, node.origin)
+    copy = node.copy([copies[value] for value in node.inputs], [names[value] for value in node.outputs])
     copies.update(zip(node.outputs, copy.outputs, strict=True))
     return copy

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import MappingProxyType
@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from refimpl.errors import Error
+from refimpl.graph.allowances import Allowance
 from refimpl.graph.budget import require
 from refimpl.graph.dtypes import Array, DType, Shape, as_dtype, type_text
 from refimpl.graph.shapes import Ints, as_int, as_shape
@@ -114,15 +115,6 @@ class Value:
     __neg__, __abs__, __invert__ = _operator("negative"), _operator("abs"), _operator("bitwise_invert")
 
 
-@dataclass(frozen=True)
-class Origin:
-    """The ONNX op that a node is a step of. It is `widened` if it is in float64 only for accuracy's sake."""
-
-    op: str
-    widened: bool
-    operands: int
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
     """One application of an op. `attrs` are its signature's keyword arguments, in their normal form."""
@@ -130,7 +122,7 @@ class Node:
     op: str
     inputs: tuple[Value, ...]
     attrs: Mapping[str, Any]
-    origin: Origin | None = None
+    allowances: tuple[Allowance, ...] = ()
     outputs: tuple[Value, ...] = field(init=False)
 
     @staticmethod
@@ -139,12 +131,21 @@ class Node:
         inputs: Sequence[Value],
         attrs: Mapping[str, Any],
         results: Sequence[tuple[str, Shape, DType]],
-        origin: Origin | None = None,
+        allowances: Sequence[Allowance] = (),
     ) -> Node:
-        node = Node(op, tuple(inputs), MappingProxyType(dict(attrs)), origin)
+        node = Node(op, tuple(inputs), MappingProxyType(dict(attrs)), tuple(allowances))
         outputs = tuple(Value(name, as_shape(shape), dtype, node) for name, shape, dtype in results)
         object.__setattr__(node, "outputs", outputs)
         return node
+
+    def copy(self, inputs: Sequence[Value], names: Sequence[str] | None = None, **attrs: Any) -> Node:
+        """The same node on other operands of the same types. It may get new names or attributes too."""
+        names = [value.name for value in self.outputs] if names is None else names
+        results = [(name, y.shape, y.dtype) for name, y in zip(names, self.outputs, strict=True)]
+        return Node.make(self.op, inputs, {**self.attrs, **attrs}, results, self.allowances)
+
+    def allows(self, kind: type[Allowance]) -> bool:
+        return any(isinstance(each, kind) for each in self.allowances)
 
     @property
     def call(self) -> str:
@@ -155,6 +156,28 @@ class Node:
     def __repr__(self) -> str:
         results = ", ".join(value.name or "<unnamed>" for value in self.outputs)
         return f"{results} = {self.call}"
+
+
+def allow(value: Value, *allowances: Allowance) -> Value:
+    """Adds allowances to the node that computes a value. Only a front end that has just built it may."""
+    if (node := value.node) is None:
+        raise Error(f"{described(value)}, which no op computes, so it can have no allowances.")
+    for each in allowances:
+        each.check(len(node.inputs), value.ndim)
+    object.__setattr__(node, "allowances", tuple(dict.fromkeys((*node.allowances, *allowances))))
+    return value
+
+
+def nodes_between(operands: Iterable[Value], results: Iterable[Value]) -> list[Node]:
+    """The nodes that lead from some values to others."""
+    found: dict[Node, None] = {}
+    given, stack = set(operands), list(results)
+    while stack:
+        value = stack.pop()
+        if value.node and value not in given and value.node not in found:
+            found[value.node] = None
+            stack += value.node.inputs
+    return list(found)
 
 
 def printable(name: str) -> str:

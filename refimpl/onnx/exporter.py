@@ -15,6 +15,7 @@ from refimpl.graph import Array, Node, Program, Value, placeholder, rebuild
 from refimpl.graph.custom import COMPUTE, expanded
 from refimpl.graph.dtypes import FLOATS, as_dtype
 from refimpl.graph.elementwise import astype
+from refimpl.onnx.allowances import write_allowances
 from refimpl.onnx.files import TEXT_SUFFIX, write_file
 from refimpl.onnx.schemas import Schema, find_schema, type_of
 from refimpl.onnx.tables import DOMAIN, EXPORTS, PINNED_KEY, Onnx
@@ -71,6 +72,7 @@ def to_onnx(program: Program) -> ModelProto:
     if program.pinned:
         pins = {name: array.tolist() for name, array in sorted(program.pinned.items())}
         model.metadata_props.add(key=PINNED_KEY, value=json.dumps(pins))
+    write_allowances(program, model)
     return model
 
 

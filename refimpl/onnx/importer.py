@@ -9,8 +9,9 @@ from onnx import AttributeProto, FunctionProto, NodeProto, helper
 
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import SIGNATURES, Array, Value, constant
-from refimpl.graph.dtypes import BOOL, FLOATS
-from refimpl.graph.values import Origin, as_name, described
+from refimpl.graph.allowances import ExactAttributes, InFloat32, Unrounded
+from refimpl.graph.dtypes import BOOL, FLOATS, HALVES
+from refimpl.graph.values import allow, as_name, described, nodes_between
 from refimpl.onnx.files import Source
 from refimpl.onnx.folding import Folder, is_fixed
 from refimpl.onnx.rows.refused import REFUSED
@@ -163,7 +164,7 @@ class Importer:
         while positional and positional[-1] is None:
             positional.pop()
         results = row.build(*positional, **settings)
-        _mark(node.op_type, [each for each in positional if each is not None], _listed(results))
+        _add_allowances(node.op_type, [each for each in positional if each is not None], _listed(results))
         return results
 
     def _own(self, op: str, node: NodeProto, operands: Operands) -> Results:
@@ -210,16 +211,17 @@ def _listed(results: Results) -> Sequence[Value]:
     return [results] if isinstance(results, Value) else results
 
 
-def _mark(op: str, operands: Sequence[Value], results: Sequence[Value]) -> None:
-    """Gives each node that a row has just built its origin, by which other backends get their leeway."""
+def _add_allowances(op: str, operands: Sequence[Value], results: Sequence[Value]) -> None:
+    """Those that hold of every row: the types that it works in are our choice, and not the model's."""
     narrow = 0 < max((x.dtype.itemsize for x in (*operands, *results) if x.dtype in FLOATS), default=0) < 8
-    seen, stack = set(operands), list(results)
-    while stack:
-        if (value := stack.pop()).node and value not in seen:
-            seen.add(value)
-            stack += value.node.inputs
-            widened = narrow and value.node.outputs[0].dtype == "float64"
-            object.__setattr__(value.node, "origin", Origin(op, widened, len(operands)))
+    for node in nodes_between(operands, results):
+        y = node.outputs[0]
+        if y.dtype == "float64" and narrow:
+            allow(y, InFloat32())
+        if y.dtype == "float64" and any(isinstance(each, float) for each in node.attrs.values()):
+            allow(y, ExactAttributes())
+        if y.dtype in HALVES and node.op == "astype" and op not in ("Cast", "CastLike"):
+            allow(y, Unrounded())
 
 
 def _named(value: Value, name: str) -> Value:

@@ -14,6 +14,7 @@ from refimpl.errors import Error, Unsupported
 from refimpl.graph import Array, DType, Program, Shape, Value, constant, placeholder
 from refimpl.graph.budget import tally
 from refimpl.graph.values import described
+from refimpl.onnx.allowances import read_allowances
 from refimpl.onnx.files import Source, read_model
 from refimpl.onnx.folding import Folder
 from refimpl.onnx.importer import FAILED, Importer, Problems
@@ -135,7 +136,9 @@ def _program(
     problems.report()
     outputs = dict(zip(names, results, strict=True))
     pinned = _saved_pins(model, inputs) | fold.pinned
-    return Program(graph.name or "model", inputs, outputs, pinned=pinned, source=source)
+    program = Program(graph.name or "model", inputs, outputs, pinned=pinned, source=source)
+    read_allowances(model, program)
+    return program
 
 
 def _saved_pins(model: ModelProto, inputs: list[Value]) -> dict[str, Array]:

@@ -86,9 +86,7 @@ def _judged(
             if value not in copies and value.data is None:
                 copies[value] = Value(value.name, value.shape, value.dtype)
                 operands.append(value)
-        types = [(value.name, value.shape, value.dtype) for value in node.outputs]
-        given = [copies.get(value, value) for value in node.inputs]
-        copy = Node.make(node.op, given, node.attrs, types, node.origin)
+        copy = node.copy([copies.get(value, value) for value in node.inputs])
         copies.update(zip(node.outputs, copy.outputs, strict=True))
     part = Program("part", [copies[x] for x in operands], {y.name: copies[y] for y in results})
     arrays = {value.name: known[value.name] for value in operands}

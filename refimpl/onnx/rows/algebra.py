@@ -4,15 +4,19 @@ from refimpl.errors import Error, Unsupported
 from refimpl.graph import Value, ordering, reductions
 from refimpl.graph import elementwise as ew
 from refimpl.graph import movement as mv
+from refimpl.graph.allowances import EitherZero
 from refimpl.graph.einsum import einsum
-from refimpl.graph.values import described
+from refimpl.graph.values import allow, described
 from refimpl.onnx.rows.constants import counting
 from refimpl.onnx.rows.elementwise import cast
 from refimpl.onnx.tables import imports
 
 MAX_DET_ROWS = 256
 
-imports("Einsum")(lambda *operands, equation: einsum(equation, *operands))
+
+@imports("Einsum")
+def _einsum(*operands: Value, equation: str) -> Value:
+    return allow(einsum(equation, *operands), EitherZero())  # a lone term may be added to 0
 
 
 @imports("Det")

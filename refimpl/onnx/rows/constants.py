@@ -5,12 +5,15 @@ import math
 import numpy as np
 
 from refimpl.errors import Error
+from refimpl.exact.rounding import FORMATS
 from refimpl.graph import Array, Value, constant
+from refimpl.graph.allowances import Doubt
 from refimpl.graph.dtypes import FLOATS, HALVES, INT64
 from refimpl.graph.elementwise import astype, equal
 from refimpl.graph.movement import broadcast_to
 from refimpl.graph.padding import diagonals
 from refimpl.graph.shapes import check_table
+from refimpl.graph.values import allow
 from refimpl.onnx.rows.elementwise import cast
 from refimpl.onnx.tables import imports
 from refimpl.onnx.tensors import dtype_of
@@ -75,4 +78,10 @@ def _range(*, start: Array, limit: Array, delta: Array, stash_type: int = 1) -> 
         check_table(count := -((first - end) // step))
         return constant(first + step * np.arange(max(count, 0), dtype=INT64), start.dtype)
     wide = dtype_of(stash_type) if start.dtype in HALVES else start.dtype
-    return cast(first + astype(counting(max((end - first) / step, 0)), wide) * step, start.dtype)
+    if wide not in FLOATS:
+        raise Error(f"stash_type must be a float type, not {wide.name}.")
+    y = first + astype(counting(max((end - first) / step, 0)), wide) * step
+    spacing = FORMATS[wide].ulp(np.array(2 * max(abs(first), abs(end))))
+    if first % spacing or step % spacing:  # ONNX's body counts up a step at a time, and so each sum rounds
+        allow(y, Doubt(y.size, "greatest"))
+    return cast(y, start.dtype)

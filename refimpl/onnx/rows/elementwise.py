@@ -7,11 +7,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from refimpl.errors import Unsupported
+from refimpl.exact.rounding import FORMATS
 from refimpl.graph import Value, reductions
 from refimpl.graph import elementwise as ew
+from refimpl.graph.allowances import Doubt, EitherZero, Limit, Saturates
 from refimpl.graph.dtypes import BOOL, FLOATS, HALVES, SIGNED, as_dtype
 from refimpl.graph.movement import broadcast_to, concat, full, identity
 from refimpl.graph.signatures import as_choice
+from refimpl.graph.values import allow
 from refimpl.onnx.rows.refused import TRAINING
 from refimpl.onnx.tables import Onnx, exports, imports, same
 from refimpl.onnx.tensors import dtype_of, type_code
@@ -77,7 +80,21 @@ def _mean(*terms: Value) -> Value:
     return reductions.mean(concat([broadcast_to(each, (1, *shape)) for each in terms], 0), 0)
 
 
-imports("Sum")(lambda *terms: functools.reduce(ew.add, terms))
+@imports("Sum")
+def _sum(total: Value, *terms: Value) -> Value:
+    count = 1 + len(terms)
+    for term in terms:
+        total = allow(total + term, EitherZero())  # the first term may be added to 0
+        for at in (0, 1) if count > 2 and total.dtype in FLOATS else ():
+            # In any order no term is rounded more often than this, and no sum of such terms overflows.
+            allow(
+                total,
+                Doubt(count + 1, "element", at),
+                Limit(FORMATS[total.dtype].greatest / count, operand=at),
+            )
+    return total
+
+
 imports("Max")(lambda *terms: functools.reduce(ew.maximum, terms))
 imports("Min")(lambda *terms: functools.reduce(ew.minimum, terms))
 exports("maximum")(lambda a, b: Onnx("Max"))
@@ -224,12 +241,13 @@ exports("astype")(lambda x, *, dtype: Onnx("Cast", to=type_code(as_dtype(dtype))
 
 @imports("Clip")
 def _clip_to_attributes(x: Value, *, min: float, max: float) -> Value:
-    return ew.clip(x, min, max)
+    return _clip(x, min, max)
 
 
 @imports("Clip", since=11)
-def _clip(x: Value, low: Value | None = None, high: Value | None = None) -> Value:
-    return identity(x) if low is None and high is None else ew.clip(x, low, high)
+def _clip(x: Value, low: Value | float | None = None, high: Value | float | None = None) -> Value:
+    y = identity(x) if low is None and high is None else ew.clip(x, low, high)
+    return allow(y, Saturates()) if x.dtype in FLOATS else y  # its text makes the limits finite by default
 
 
 @imports("Dropout", ignoring=["ratio", "seed"])

@@ -5,10 +5,11 @@ from collections.abc import Callable
 
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import Value, norms, reductions, windows
+from refimpl.graph.allowances import Doubt
 from refimpl.graph.elementwise import equal, sqrt, where
 from refimpl.graph.movement import broadcast_to, expand_dims, reshape
 from refimpl.graph.shapes import as_axis, as_int
-from refimpl.graph.values import described
+from refimpl.graph.values import allow, described
 from refimpl.onnx.rows.elementwise import cast
 from refimpl.onnx.rows.movement import flatten
 from refimpl.onnx.rows.reductions import squarable
@@ -63,9 +64,10 @@ def _layer_norm(
     """The result is rounded once, so `stash_type` only sets the dtype of the two statistics."""
     y = norms.layer_norm(x, scale, bias, axis=axis, epsilon=epsilon)
     wide, axes, stash = cast(x, "float64"), range(x.ndim)[axis:], dtype_of(stash_type)
-    mean = reductions.mean(wide, axes, keepdims=True)
+    running = Doubt(3 * math.prod(x.shape[axis:]) + 4, "element", 0)  # a running mean rounds thrice a step
+    mean = allow(reductions.mean(wide, axes, keepdims=True), running)
     deviation = wide - mean
-    variance = reductions.mean(deviation * deviation, axes, keepdims=True)
+    variance = allow(reductions.mean(deviation * deviation, axes, keepdims=True), running)
     return y, cast(mean, stash), cast(1 / sqrt(variance + epsilon), stash)
 
 
@@ -120,4 +122,5 @@ def _local_response_norm(x: Value, *, size: int, alpha: float, beta: float, bias
     squares = reshape(wide * wide, (x.shape[0], 1, x.shape[1], math.prod(x.shape[2:])))
     padding = (as_int(size, "size", least=1) - 1) // 2, 0, size // 2, 0
     mean = windows.avg_pool(squares, (size, 1), stride=1, padding=padding, count_include_pad=True)
-    return cast(wide / (bias + alpha * reshape(mean, x.shape)) ** beta, x.dtype)
+    sliding = Doubt(2 * x.shape[1], "greatest", axis=1)  # the window may add one term and subtract another
+    return cast(wide / allow(bias + alpha * reshape(mean, x.shape), sliding) ** beta, x.dtype)

@@ -10,10 +10,11 @@ from refimpl.graph import Shape, Value
 from refimpl.graph import activations as act
 from refimpl.graph import elementwise as ew
 from refimpl.graph import movement as mv
+from refimpl.graph.allowances import Doubt, LosesNan
 from refimpl.graph.contractions import gemm
 from refimpl.graph.shapes import as_int, resized
 from refimpl.graph.signatures import as_choice
-from refimpl.graph.values import described
+from refimpl.graph.values import allow, described
 from refimpl.onnx.rows.elementwise import cast
 from refimpl.onnx.tables import imports
 
@@ -22,15 +23,27 @@ MAX_STEPS = 4096
 Function: TypeAlias = Callable[[Value], Value]
 Numbers: TypeAlias = list[float] | None
 
+# tanh as 2 sigmoid(2x) - 1: twice a sigmoid's 8 ULP and 4 units, and one more rounding.
+_BY_SIGMOID = Doubt(25)
+
+
+def _sigmoid(x: Value) -> Value:
+    return allow(ew.sigmoid(x), LosesNan())  # runtimes clip a gate's operand first
+
+
+def _tanh(x: Value) -> Value:
+    return allow(ew.tanh(x), LosesNan(), _BY_SIGMOID)
+
+
 # Each activation, with the defaults of the alpha and the beta that it takes.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Value], dict[str, float]]] = {
     "relu": (ew.relu, {}),
-    "tanh": (ew.tanh, {}),
-    "sigmoid": (ew.sigmoid, {}),
+    "tanh": (_tanh, {}),
+    "sigmoid": (_sigmoid, {}),
     "affine": (lambda x, alpha, beta: alpha * x + beta, {"alpha": 1, "beta": 0}),
     "leakyrelu": (act.leaky_relu, {"alpha": 0.01}),
     "thresholdedrelu": (lambda x, alpha: ew.where(x >= alpha, x, 0), {"alpha": 1}),
-    "scaledtanh": (lambda x, alpha, beta: alpha * ew.tanh(beta * x), {"alpha": 1, "beta": 1}),
+    "scaledtanh": (lambda x, alpha, beta: alpha * _tanh(beta * x), {"alpha": 1, "beta": 1}),
     "hardsigmoid": (act.hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
     "elu": (act.elu, {"alpha": 1}),
     "softsign": (act.softsign, {}),

@@ -7,20 +7,24 @@ from collections.abc import Sequence
 import numpy as np
 
 from refimpl.errors import Error
+from refimpl.exact.rounding import FORMATS
 from refimpl.graph import DType, Value, constant, contractions, reductions, windows
 from refimpl.graph import elementwise as ew
 from refimpl.graph import movement as mv
+from refimpl.graph.allowances import Doubt, Limit
 from refimpl.graph.dtypes import FLOATS, INT64, as_dtype
 from refimpl.graph.indexing import take_along_axis
 from refimpl.graph.padding import pad
 from refimpl.graph.shapes import as_int, as_ints, check_table, resized
 from refimpl.graph.signatures import as_choice, operand
-from refimpl.graph.values import described
+from refimpl.graph.values import allow, described
 from refimpl.onnx.rows.elementwise import cast
 from refimpl.onnx.rows.windows import Sizes, read_window, tap_places
 from refimpl.onnx.tables import imports
 
 _MARGIN = 4  # how far outside an axis a tap can lie, once its place is clamped
+# A cubic weight by Horner's rule: six roundings, of terms whose sizes add up to at most 36.
+_BY_HORNER = Doubt(6 * 36)
 
 
 def _working(*values: Value) -> DType:
@@ -52,7 +56,9 @@ def _taps(place: Value, size: int, mode: str, outside: str) -> tuple[Value, Valu
     d = abs(place - first - np.array(offsets, place.dtype))
     if mode == "linear":
         return indices, 1 - d
-    return indices, (d - 1) * ew.where(d <= 1, (1.25 * d - 1) * d - 1, -0.75 * (d - 2) * (d - 2))
+    return indices, allow(
+        (d - 1) * ew.where(d <= 1, (1.25 * d - 1) * d - 1, -0.75 * (d - 2) * (d - 2)), _BY_HORNER
+    )
 
 
 def _terms(x: Value, taps: Sequence[tuple[Value, Value]]) -> Value:
@@ -72,7 +78,11 @@ def _terms(x: Value, taps: Sequence[tuple[Value, Value]]) -> Value:
 
 
 def _reflected(place: Value, low: float, high: float) -> Value:
-    return high - abs((place - low) % (2 * (high - low)) - (high - low)) if high > low else place * 0
+    if high <= low:
+        return place * 0
+    turn = 2 * (high - low)  # others subtract the whole turns: four roundings, of the place or of one turn
+    rest = allow((place - low) % turn, Doubt(4, "element", 0), Doubt(4 * turn, "one", 0))
+    return high - abs(rest - (high - low))
 
 
 @imports("GridSample")
@@ -91,9 +101,12 @@ def _grid_sample(x: Value, grid: Value, *, mode: str, padding_mode: str, align_c
         place = share / 2 * (size - 1) if align_corners else (share * size - 1) / 2
         if padding_mode == "reflection":
             place = _reflected(place, 0, size - 1) if align_corners else _reflected(place, -0.5, size - 0.5)
-        taps.append(_taps(place, size, mode, outside))
+        reachable = Limit(2.0**31)  # ONNX does not say where a place is that no index can reach
+        taps.append(_taps(allow(place, reachable), size, mode, outside))
     terms = _terms(cast(x, work), taps)
-    return cast(reductions.sum(terms, -1), x.dtype)
+    # Taken one axis at a time, a sum may overflow before it meets a small weight.
+    moderate = Limit(math.sqrt(FORMATS[work].greatest), operand=0)
+    return cast(allow(reductions.sum(terms, -1), moderate), x.dtype)
 
 
 @imports("AffineGrid")
@@ -109,7 +122,8 @@ def _affine_grid(theta: Value, *, size: list[int], align_corners: int) -> Value:
         line = line.astype(work).reshape(resized((1,) * (rank + 1), at, count))
         columns.insert(0, mv.broadcast_to(line, (*space, 1)))
     points = mv.reshape(mv.concat(columns, -1), (math.prod(space), rank + 1))
-    grid = points @ mv.permute_dims(cast(theta, work), (0, 2, 1))
+    counted = Doubt(points.shape[0] + 2, operand=0)  # the points may be counted up, a step at a time
+    grid = allow(points @ mv.permute_dims(cast(theta, work), (0, 2, 1)), counted)
     return cast(mv.reshape(grid, (batch, *space, rank)), theta.dtype)
 
 

@@ -1,17 +1,26 @@
 """Rows of the Fourier transforms, each a product with a constant float64 matrix, and of the mel filters."""
 
+import math
+
 import gmpy2
 import numpy as np
 
 from refimpl.errors import Error
-from refimpl.graph import Array, Value, constant
+from refimpl.exact.rounding import FORMATS
+from refimpl.graph import Array, DType, Value, constant
 from refimpl.graph import movement as mv
+from refimpl.graph.allowances import Doubt, Limit
 from refimpl.graph.shapes import as_axis, as_int, check_table
-from refimpl.graph.values import described
+from refimpl.graph.values import allow, described
 from refimpl.onnx.rows.constants import counting
 from refimpl.onnx.rows.elementwise import cast
 from refimpl.onnx.tables import imports
 from refimpl.onnx.tensors import dtype_of
+
+# For each level of a fast transform: Bluestein's method takes three, and a butterfly errs by under 7 units.
+_BUTTERFLIES = 21
+# For each sample: a factor's angle, or its three chirps', may reach 2π × length unreduced, with 4 roundings.
+_ANGLES = 8 * math.pi
 
 
 def _rotations(samples: int, bins: int, length: int) -> Array:
@@ -24,7 +33,14 @@ def _rotations(samples: int, bins: int, length: int) -> Array:
     return np.asarray(table[np.outer(np.arange(samples), np.arange(bins)) % length])
 
 
-def _transformed(x: Value, length: int, inverse: bool, onesided: bool) -> Value:
+def _by_any_transform(product: Value, length: int, dtype: DType) -> Value:
+    """An FFT's error is relative to the whole signal, which three transforms in a row make grow."""
+    greatest = FORMATS[dtype if dtype == "float64" else np.dtype("float32")].greatest
+    factors = Doubt(_BUTTERFLIES * math.log2(4 * length) + _ANGLES * length, operand=1)
+    return allow(product, factors, Limit(greatest / (4 * length) ** 3, operand=0))
+
+
+def _transformed(x: Value, length: int, inverse: bool, onesided: bool, dtype: DType) -> Value:
     """Along the last axis but one. The last holds the real part, and the imaginary part if there is one."""
     parts, real = x.shape[-1], inverse and onesided
     if parts not in ((1, 2) if not onesided else (2,) if inverse else (1,)):
@@ -39,7 +55,8 @@ def _transformed(x: Value, length: int, inverse: bool, onesided: bool) -> Value:
     if real:  # a bin also stands for its mirror image, unless it is its own
         matrix = matrix * np.where(2 * np.arange(samples) % length, 2, 1).reshape(-1, 1, 1, 1)
     rows = mv.reshape(mv.slice(cast(x, "float64"), [0], [samples], axes=-2), (*x.shape[:-2], samples * parts))
-    y = rows @ matrix.reshape(samples * parts, bins * matrix.shape[-1])
+    factors = matrix.reshape(samples * parts, bins * matrix.shape[-1])
+    y = _by_any_transform(rows @ factors, max(*factors.shape, 1), dtype)
     return mv.reshape(y / length if inverse else y, (*x.shape[:-2], *matrix.shape[-2:]))
 
 
@@ -51,7 +68,7 @@ def _dft(x: Value, *, inverse: int, onesided: int, axis: int = -2, dft_length: i
     order[axis], order[-2] = order[-2], axis
     if dft_length is None:
         dft_length = 2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis]
-    y = _transformed(mv.permute_dims(x, order), dft_length, bool(inverse), bool(onesided))
+    y = _transformed(mv.permute_dims(x, order), dft_length, bool(inverse), bool(onesided), x.dtype)
     return cast(mv.permute_dims(y, order), x.dtype)
 
 
@@ -76,7 +93,7 @@ def _stft(
     places = mv.expand_dims(counting(count) * frame_step, 1) + counting(frame_length)
     frames = cast(mv.take(signal, places, 1), "float64")
     frames = frames if window is None else frames * mv.expand_dims(cast(window, "float64"), 1)
-    return cast(_transformed(frames, frame_length, False, bool(onesided)), signal.dtype)
+    return cast(_transformed(frames, frame_length, False, bool(onesided), signal.dtype), signal.dtype)
 
 
 @imports("MelWeightMatrix")

@@ -147,7 +147,7 @@ class _Flat:
     name: str
     inputs: tuple[Value, ...]
     constants: tuple[Value, ...]
-    nodes: list[tuple[str, list[str], dict[str, Any], tuple[Value, ...]]]
+    nodes: list[tuple[str, list[str], dict[str, Any], tuple[Value, ...], Any]]
     outputs: list[str]
     pinned: dict[str, Array]
     source: Any
@@ -155,7 +155,13 @@ class _Flat:
     @staticmethod
     def of(program: Program) -> "_Flat":
         nodes = [
-            (node.op, [value.name for value in node.inputs], dict(node.attrs), detached(node.outputs))
+            (
+                node.op,
+                [x.name for x in node.inputs],
+                dict(node.attrs),
+                detached(node.outputs),
+                node.allowances,
+            )
             for node in program.nodes
         ]
         outputs, source = [value.name for value in program.outputs], program.source and program.source()
@@ -163,9 +169,9 @@ class _Flat:
 
     def program(self) -> Program:
         values = {value.name: value for value in self.inputs + self.constants}
-        for op, operands, attrs, results in self.nodes:
+        for op, operands, attrs, results, allowances in self.nodes:
             types = [(value.name, value.shape, value.dtype) for value in results]
-            node = Node.make(op, [values[name] for name in operands], attrs, types)
+            node = Node.make(op, [values[name] for name in operands], attrs, types, allowances)
             values.update((value.name, value) for value in node.outputs)
         outputs = {name: values[name] for name in self.outputs}
         source = None if self.source is None else lambda: self.source

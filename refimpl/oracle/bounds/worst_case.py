@@ -12,6 +12,7 @@ from refimpl.exact import sums
 from refimpl.exact.rounding import FLOAT64, FORMATS, skeleton, wide
 from refimpl.exact.sums import Dot
 from refimpl.graph import Array, DType, Node
+from refimpl.graph.allowances import InFloat32, Unrounded
 from refimpl.graph.dtypes import HALVES
 from refimpl.ops.evaluation import evaluate_node, record_of
 from refimpl.ops.models import Arithmetic, Composite, Pointwise, Ranking, Selection, Summation
@@ -38,8 +39,8 @@ class Step:
 
     @property
     def narrowed(self) -> bool:
-        """Whether it may be worked in float32, as only our own reading of an ONNX op puts it in float64."""
-        return bool(self.node.origin and self.node.origin.widened) and not self.profile.textbook
+        """Whether it may be worked in float32, though it is written in float64."""
+        return self.node.allows(InFloat32) and not self.profile.textbook
 
     @property
     def arithmetic(self) -> Arithmetic:
@@ -78,6 +79,22 @@ def enclose(step: Step, operands: Sequence[Interval]) -> list[Interval]:
         if step.profile.every_edge
         else [allowances.compensated(step.node, interval) for interval in results]
     )
+
+
+def allowed_errors(step: Step, operands: Sequence[Array], result: Array) -> tuple[list[Any], Any]:
+    """The absolute errors that a node's allowances permit in each operand and in its first result.
+
+    The arrays hold the true values in float64. Each error is a worst case that broadcasts to its array, comes
+    on top of the op's own error model, and is infinite where nothing is required. It is 0.0 if there is none.
+    """
+    node, errors = step.node, [0.0] * len(operands)
+    if step.profile.textbook or not node.allowances:
+        return errors, 0.0
+    working, own = (
+        (step.arithmetic.format.unit, FORMATS[step.dtype].unit) if step.dtype in FORMATS else (0, 0)
+    )
+    errors = [allowances.declared_error(node, at, np.abs(wide(x)), working) for at, x in enumerate(operands)]
+    return errors, allowances.declared_error(node, None, np.abs(wide(result)), own)
 
 
 def _enclose(step: Step, operands: Sequence[Interval]) -> list[Interval]:
@@ -194,7 +211,7 @@ def _pointwise(step: Step, model: Pointwise, operands: Sequence[Interval]) -> In
     ulps = {"library": step.profile.ulps, "quotient": step.profile.quotient_ulps}.get(model.accuracy, 0)
     if step.dtype in FORMATS and model.accuracy != "exact" and (ulps or fused):
         interval = _approximate(step, model, corners, ulps, fused)
-    elif step.kept_wide and allowances.is_own_cast(step.node):
+    elif step.kept_wide and step.node.allows(Unrounded):
         interval = around(wide(operands[0].low), wide(operands[0].high), 0.0, step.dtype, outward=True)
     else:
         interval = hull([step.exact(corner) for corner in corners])

@@ -1,0 +1,81 @@
+"""Allowances: what a front end knows of the other ways in which a node may rightly be computed.
+
+They are plain data, and change no exact result. The oracle reads them under every profile but `strict`.
+Where one has an `operand`, that is a position among the node's operands, or None for its result.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from refimpl.errors import Error
+
+
+@dataclass(frozen=True)
+class Allowance:
+    def check(self, operands: int, rank: int) -> None:
+        """Raises `Error` unless it fits a node with so many operands, and a result of that rank."""
+
+    def _require(self, fits: bool) -> None:
+        if not fits:
+            raise Error(f"{self} does not fit its node.")
+
+
+@dataclass(frozen=True)
+class Doubt(Allowance):
+    """Each element may be off by so many rounding units of a size.
+
+    The size is 1, the element's own, or the greatest along an `axis` of the result, by default all. An
+    operand's unit is that of the type that the node works in, and a result's is that of its own dtype.
+    """
+
+    units: float
+    of: Literal["one", "element", "greatest"] = "one"
+    operand: int | None = None
+    axis: int | None = None
+
+    def check(self, operands: int, rank: int) -> None:
+        self._require(self.units >= 0 and self.of in ("one", "element", "greatest"))
+        self._require(self.operand in (None, *range(operands)))
+        self._require(self.axis is None or (self.operand is None and self.axis in range(rank)))
+
+
+@dataclass(frozen=True)
+class Limit(Allowance):
+    """Nothing is required of NaN, of an element whose size is above `most`, or between 0 and `least`."""
+
+    most: float
+    least: float = 0.0
+    operand: int | None = None
+
+    def check(self, operands: int, rank: int) -> None:
+        self._require(0 <= self.least <= self.most and self.operand in (None, *range(operands)))
+
+
+@dataclass(frozen=True)
+class InFloat32(Allowance):
+    """A float64 node may work in float32, and round its result to that."""
+
+
+@dataclass(frozen=True)
+class Unrounded(Allowance):
+    """A cast that the user did not ask for: the next op may get the operand as it is."""
+
+
+@dataclass(frozen=True)
+class EitherZero(Allowance):
+    """A zero in the result may have either sign."""
+
+
+@dataclass(frozen=True)
+class LosesNan(Allowance):
+    """Nothing is required where the result is NaN."""
+
+
+@dataclass(frozen=True)
+class Saturates(Allowance):
+    """An infinity in the result may be the greatest finite number of that sign."""
+
+
+@dataclass(frozen=True)
+class ExactAttributes(Allowance):
+    """Its real attributes were float32 from the start. This withdraws the digits that they may have lost."""
