@@ -1,84 +1,150 @@
-"""How often the oracle calls a correct kernel wrong, and how often it misses a wrong one.
+"""How often the oracle fails a right kernel, and how often it misses a faulty one.
 
-    python benchmarks/oracle.py [--seed N] [PROBLEM...]
+    python benchmarks/oracle.py                                  # both corpora, seed 0
+    python benchmarks/oracle.py --corpus fused --seeds 0 1 2 3 4 --workers 2
+    python benchmarks/oracle.py --only "attention, bfloat16" --origin planted --each
 
-Beside it stand three fixed tolerances, each comparing with the exact result on the oracle's ordinary inputs.
+One corpus has single ops at seven lengths, and the other fused programs in three dtypes. A false alarm is any
+verdict but `pass` for a right kernel, and a catch is the verdict `wrong` for a faulty one. Beside the oracle
+stand three fixed tolerances, each comparing with the exact result on one set of ordinary inputs.
 It needs torch, jax, onnxruntime and a C compiler, and exits with 1 if the oracle falls short of its targets.
 """
 
 import argparse
+import multiprocessing
+import re
 import sys
+import textwrap
+import time
 from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
 
 import numpy as np
-from oracle_kernels import PROBLEMS, UNARY, WRONG, correct
+from oracle_cases import CASES
+from oracle_kernels import UNARY
 
 import refimpl
-from refimpl.oracle.backends import resolve, results_of
-from refimpl.oracle.inputs import draw
 
-LENGTHS = [16, 67, 256, 1031, 4096, 16384, 65536]
+TARGET = 0.98
 NEVER_MISSED = {"sum", "matmul", "conv", *UNARY}
-# (rtol, atol) for float32 and for bfloat16.
+# (rtol, atol) for each dtype.
 TOLERANCES = {
-    "np.allclose": [(1e-5, 1e-8), (1e-5, 1e-8)],
-    "PyTorch": [(1.3e-6, 1e-5), (1.6e-2, 1e-5)],
-    "ONNX": [(1e-3, 1e-7), (2**-6, 1e-7)],
+    "np.allclose": {"float32": (1e-5, 1e-8), "float16": (1e-5, 1e-8), "bfloat16": (1e-5, 1e-8)},
+    "PyTorch": {"float32": (1.3e-6, 1e-5), "float16": (1e-3, 1e-5), "bfloat16": (1.6e-2, 1e-5)},
+    "ONNX": {"float32": (1e-3, 1e-7), "float16": (1e-3, 1e-7), "bfloat16": (2**-6, 1e-7)},
 }
 
 
-def judged(backend, arguments, program, seed):
-    """The oracle's report, and whether it and each tolerance reject the kernel."""
-    report = refimpl.check(backend, program, seed=seed, explain=False, **arguments)
-    inputs = draw(program, seed=seed)
-    (exact,) = refimpl.evaluate(program, inputs).values()
-    run = resolve(backend, {"arrays": arguments.get("arrays")}).prepare(program)
-    (got,) = results_of(run(*inputs.values()))
-    pair, half = (got.astype(float), exact.astype(float)), exact.dtype.itemsize == 2
-    close = [np.allclose(*pair, *each[half], equal_nan=True) for each in TOLERANCES.values()]
-    return report, [report.verdict == "wrong", *(not each for each in close)]
+@dataclass(frozen=True)
+class Outcome:
+    verdict: str
+    report: str
+    blind_spots: list[str]
+    seconds: float
+    rejected: list[bool]  # by the oracle, and then by each tolerance
 
 
-def table(title, rejections):
-    print(f"\n{title:<24}{'kernels':>8}{'pairs':>7}{'oracle':>8}", *(f"{name:>12}" for name in TOLERANCES))
-    everything = [row for rows in rejections.values() for row in rows]
-    for name, rows in {**rejections, "all": everything}.items():
-        ours, *others = np.sum(rows, 0)
-        print(
-            f"{name:<24}{len(rows) // len(LENGTHS):>8}{len(rows):>7}{ours:>8}", *(f"{n:>12}" for n in others)
-        )
-    return np.mean(everything, 0)[0]
+def tolerances_reject(case, seed):
+    inputs = case.ordinary(seed)
+    exact = refimpl.evaluate(case.program(), inputs).values()
+    got = case.prepared()(*inputs.values())
+    pairs = [(a.astype(float), b.astype(float), b.dtype.name) for a, b in zip(got, exact, strict=True)]
+    return [
+        not all(np.allclose(a, b, *limits.get(dtype, (0, 0)), equal_nan=True) for a, b, dtype in pairs)
+        for limits in TOLERANCES.values()
+    ]
+
+
+def judge(job):
+    index, seed = job
+    case = CASES[index]
+    backend, program = case.backend(), case.program()
+    with np.errstate(all="ignore"):
+        start = time.perf_counter()
+        report = refimpl.check(backend, program, seed=seed, explain=False, **case.arguments)
+        seconds = time.perf_counter() - start
+        rejected = [
+            report.verdict == "wrong" if case.origin else not report.ok,
+            *tolerances_reject(case, seed),
+        ]
+    blind_spots = [str(each) for each in getattr(report, "blind_spots", ())]
+    return Outcome(report.verdict, str(report), blind_spots, seconds, rejected)
+
+
+def show(case, seed, outcome, each):
+    line = f"{case} (seed {seed}, {outcome.verdict}, {outcome.seconds:.2f} s)"
+    if case.origin is None and outcome.rejected[0]:
+        print(f"false alarm: {line}", textwrap.indent(outcome.report, "    "), sep="\n", flush=True)
+    elif case.origin and not outcome.rejected[0]:
+        spots = [f"blind spot: {spot}" for spot in outcome.blind_spots] or ["no blind spot is reported"]
+        print(f"missed: {line}", *spots, sep="\n    ", flush=True)
+    elif each:
+        print(line, flush=True)
+
+
+def table(title, judged):
+    groups = defaultdict(list)
+    for case, outcome in judged:
+        groups[case.problem].append((case, outcome))
+    titles = ["distinct", "checks", "oracle", *TOLERANCES, "median s", "longest s"]
+    print(f"\n{title}\n{'':<24}", *(f"{name:>11}" for name in titles))
+    for name, group in {**groups, "all": judged}.items():
+        cases, outcomes = zip(*group, strict=True)
+        counts = len({case.kernel for case in cases}), len(cases), *np.sum([o.rejected for o in outcomes], 0)
+        seconds = np.percentile([o.seconds for o in outcomes], [50, 100])
+        print(f"{name:<24}", *(f"{n:>11}" for n in counts), *(f"{s:>11.2f}" for s in seconds))
+
+
+def summarise(judged):
+    """Prints a table for each corpus and origin, and tells whether all of them meet their targets."""
+    sets, met = defaultdict(list), True
+    for case, outcome in judged:
+        sets[case.corpus, case.origin or ""].append((case, outcome))
+    for (corpus, origin), group in sorted(sets.items()):
+        passed = [case for case, outcome in group if not outcome.rejected[0]]
+        count, share = len(group) - len(passed), 1 - len(passed) / len(group)
+        if origin:
+            table(f"{corpus}: {count} of {len(group)} faults caught, {share:.1%} (origin: {origin})", group)
+            met &= share >= TARGET and not any(case.problem in NEVER_MISSED for case in passed)
+        else:
+            table(f"{corpus}: {count} false alarms on {len(group)} right kernels", group)
+            met &= count == 0
+    return met
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("problems", nargs="*", metavar="PROBLEM", help=", ".join(PROBLEMS))
-    parser.add_argument("--seed", type=int, default=0)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    origins = sorted({case.origin or "right" for case in CASES})
+    parser.add_argument("--corpus", choices=["single", "fused"], help="by default both")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0], metavar="N")
+    parser.add_argument(
+        "--only", default="", metavar="REGEX", help="sought in 'problem, dtype or length: kernel'"
+    )
+    parser.add_argument(
+        "--origin", choices=origins, nargs="+", default=origins, help="of the faults, or right"
+    )
+    parser.add_argument("--workers", type=int, default=1, metavar="N", help="processes that check at once")
+    parser.add_argument("--each", action="store_true", help="print every check, with its seconds")
     arguments = parser.parse_args()
-    alarms, catches, failed = defaultdict(list), defaultdict(list), False
-    for problem in arguments.problems or PROBLEMS:
-        for n in LENGTHS:
-            program = PROBLEMS[problem](n)
-            for name, (backend, more) in correct(problem).items():
-                report, rejected = judged(backend, more, program, arguments.seed)
-                alarms[name].append(rejected)
-                if not report.ok:
-                    failed |= report.verdict != "inconclusive"
-                    print(f"{problem} of {name}, n = {n}: {report}", flush=True)
-            for name, kernel in WRONG[problem].items():
-                report, rejected = judged(kernel, {}, program, arguments.seed)
-                if report.verdict == "crashed" or (rejected[0] and not report.findings):
-                    sys.exit(f"{problem}, {name}: the fault is not a subtle one. {report}")
-                catches[problem].append(rejected)
-                if not rejected[0]:
-                    failed |= problem in NEVER_MISSED
-                    print(f"missed: {problem}, {name}, n = {n} ({report.verdict})", flush=True)
-    table("Correct, but rejected", alarms)
-    share = table("Wrong, and caught", catches)
-    print(f"\nThe oracle caught {share:.1%} of the (fault, length) pairs.")
-    sys.exit(int(failed or share < 0.95))
+    jobs = [
+        (index, seed)
+        for seed in arguments.seeds
+        for index, case in enumerate(CASES)
+        if arguments.corpus in (None, case.corpus)
+        and (case.origin or "right") in arguments.origin
+        and re.search(arguments.only, str(case))
+    ]
+    if not jobs:
+        parser.error(f"no kernel matches. They have names such as '{CASES[-1]}'")
+    judged = []
+    # JAX's threads do not survive a fork.
+    with ProcessPoolExecutor(arguments.workers, multiprocessing.get_context("spawn")) as pool:
+        for (index, seed), outcome in zip(jobs, pool.map(judge, jobs), strict=True):
+            show(CASES[index], seed, outcome, arguments.each)
+            judged.append((CASES[index], outcome))
+    sys.exit(not summarise(judged))
 
 
 if __name__ == "__main__":
-    with np.errstate(all="ignore"):
-        main()
+    main()
