@@ -16,7 +16,7 @@ from refimpl.graph import Program
 def _importing_from(folder: Path) -> Iterator[None]:
     """Lets a file import its neighbours. They are then forgotten, as another folder may use their names."""
     known = set(sys.modules)
-    sys.path.append(str(folder))
+    sys.path.insert(0, str(folder))
     try:
         yield
     finally:

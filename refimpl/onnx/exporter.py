@@ -11,15 +11,15 @@ import numpy as np
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, checker, helper, numpy_helper
 
 from refimpl.errors import Error, Unsupported
+from refimpl.files import FilePath
 from refimpl.graph import Array, Node, Program, Value, placeholder, rebuild
 from refimpl.graph.custom import COMPUTE, expanded
 from refimpl.graph.dtypes import FLOATS, as_dtype
 from refimpl.graph.elementwise import astype
 from refimpl.onnx.allowances import write_allowances
-from refimpl.onnx.files import TEXT_SUFFIX, write_file
+from refimpl.onnx.files import TEXT_SUFFIX, write_model
 from refimpl.onnx.schemas import Schema, find_schema, type_of
 from refimpl.onnx.tables import DOMAIN, EXPORTS, PINNED_KEY, Onnx
-from refimpl.onnx.tensors import FilePath
 from refimpl.onnx.text import to_text
 
 # onnx's own defaults are newer than ONNX Runtime accepts.
@@ -37,7 +37,7 @@ def save(program: Program, path: FilePath) -> None:
     if path.suffix.lower() not in (".onnx", TEXT_SUFFIX):
         raise Error(f"cannot save as {path}: the suffix must be .onnx for binary or {TEXT_SUFFIX} for text.")
     model = to_onnx(program)
-    write_file(
+    write_model(
         path, to_text(model).encode() if path.suffix.lower() == TEXT_SUFFIX else model.SerializeToString()
     )
 

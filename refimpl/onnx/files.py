@@ -3,7 +3,6 @@
 import math
 import os
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,16 +12,18 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto, external_data_helper
 
 from refimpl.errors import Error
+from refimpl.files import FilePath, reason, write_file
 from refimpl.graph import Array
 from refimpl.graph.budget import keep
 from refimpl.graph.shapes import as_shape
 from refimpl.graph.values import printable
 from refimpl.onnx.streaming import read_apart
-from refimpl.onnx.tensors import DTYPES, FilePath, to_array
+from refimpl.onnx.tensors import DTYPES, to_array
 
 TEXT_SUFFIX = ".onnxtxt"
 _HELD = "exactop.held"  # the key under which a tensor names the array that was taken out of it
 _SMALL = 256  # tensors of up to this many elements stay in the model
+_EXTERNAL: dict[tuple[int, ...], Path] = {}  # each file of external data that was read, and its model
 
 
 def read_model(path: FilePath) -> tuple[ModelProto, dict[int, bytes]]:
@@ -36,7 +37,7 @@ def read_model(path: FilePath) -> tuple[ModelProto, dict[int, bytes]]:
             file.seek(0)
             return read_apart(file, size)
     except (OSError, ValueError) as error:
-        raise Error(f"cannot read it: {_reason(error)}.") from None
+        raise Error(f"cannot read it: {reason(error)}.") from None
     except DecodeError:
         raise Error(
             f"it is truncated, or not an ONNX model: it begins with {head!r}. "
@@ -59,20 +60,17 @@ def _parse(data: bytes) -> ModelProto:
         raise Error(f"it is not in ONNX's text form: {' '.join(lines)}") from None
 
 
-def write_file(path: Path, data: bytes) -> None:
-    """Replaces the file as a whole, or leaves it as it was."""
-    try:
-        target = Path(os.path.realpath(path))
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as folder:
-            draft = Path(folder) / target.name
-            draft.write_bytes(data)
-            draft.replace(target)
-    except (OSError, ValueError) as error:
-        raise Error(f"cannot write {path}: {_reason(error)}.") from None
+def write_model(path: Path, data: bytes) -> None:
+    """Refuses a file that holds the external data of a model that has been loaded."""
+    if os.path.isfile(path) and (model := _EXTERNAL.get(_version(path))):
+        raise Error(f"cannot write {path}: it holds the weights of {model}. Name another file.")
+    write_file(path, data)
 
 
-def _reason(error: Exception) -> str:
-    return str(getattr(error, "strerror", None) or error).rstrip(".")
+def _version(path: Path) -> tuple[int, ...]:
+    """The same for every name of a file, until its content changes."""
+    status = path.stat()
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _tensors(model: ModelProto) -> Iterator[TensorProto]:
@@ -103,13 +101,14 @@ class Source:
 
     def __init__(self, model: ModelProto, path: Path | None, apart: dict[int, bytes]) -> None:
         self._arrays: list[Array] = []
+        self.files = {path} if path else set()  # that it was read from
         for position, tensor in enumerate(_tensors(model)):
             try:
                 raw = apart.pop(position, None)
                 if raw is not None and not _is_plain(tensor, raw):
                     tensor.raw_data, raw = raw, None
                 if tensor.data_location == TensorProto.EXTERNAL and path is not None:
-                    _read_external(tensor, path)
+                    self.files.add(_read_external(tensor, path))
                 if tensor.data_location != TensorProto.EXTERNAL:
                     tensor.ClearField("external_data")
                 if tensor.data_type in DTYPES and math.prod(tensor.dims) > _SMALL:
@@ -148,7 +147,7 @@ class Source:
         return model
 
 
-def _read_external(tensor: TensorProto, model: Path) -> None:
+def _read_external(tensor: TensorProto, model: Path) -> Path:
     if tensor.data_type in DTYPES:
         keep(math.prod(as_shape(tensor.dims)) * DTYPES[tensor.data_type].itemsize)
     try:
@@ -159,7 +158,11 @@ def _read_external(tensor: TensorProto, model: Path) -> None:
                 real = (folder / entry.value).resolve()
                 if real.parent == model.resolve().parent:
                     folder, entry.value = real.parent, real.name
+        file: Path = folder / {entry.key: entry.value for entry in tensor.external_data}.get("location", "")
         external_data_helper.load_external_data_for_tensor(tensor, str(folder))
+        sys.audit("exactop.read", file)
+        _EXTERNAL[_version(file)] = model
     except (onnx.checker.ValidationError, OSError, ValueError, TypeError, RuntimeError) as error:
         raise Error(f"its external data must be in a file within the model's folder: {error}") from None
     tensor.ClearField("data_location")
+    return file

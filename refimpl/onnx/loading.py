@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +11,19 @@ import numpy as np
 from onnx import ModelProto, ValueInfoProto
 
 from refimpl.errors import Error, Unsupported
+from refimpl.files import FilePath
 from refimpl.graph import Array, DType, Program, Shape, Value, constant, placeholder
 from refimpl.graph.budget import tally
 from refimpl.graph.values import described
 from refimpl.onnx.allowances import read_allowances
+from refimpl.onnx.binding import read_inputs
 from refimpl.onnx.files import Source, read_model
 from refimpl.onnx.folding import Folder
 from refimpl.onnx.importer import FAILED, Importer, Problems
 from refimpl.onnx.sizes import input_shapes
 from refimpl.onnx.structure import default_opset, local_functions
 from refimpl.onnx.tables import PINNED_KEY
-from refimpl.onnx.tensors import FilePath, dtype_of
+from refimpl.onnx.tensors import dtype_of
 
 
 def load(
@@ -50,6 +52,16 @@ def input_names(model: FilePath | ModelProto) -> list[str]:
     """The inputs that a model must be given, in order, without loading it."""
     with _opened(model) as (proto, _):
         return [info.name for info in _inputs(proto, ())]
+
+
+def inputs_for(model: FilePath | ModelProto, paths: Sequence[Path]) -> dict[str, Array]:
+    """A model's inputs from files. They are read before it is loaded, as its sizes may depend on them."""
+    if not paths:
+        return {}
+    with _opened(model) as (proto, _):
+        names = [info.name for info in _inputs(proto, ())]
+        optional = [info.name for info in proto.graph.input if info.name not in names]
+    return read_inputs(paths, names, optional)
 
 
 @contextlib.contextmanager

@@ -1,25 +1,20 @@
 """Arrays from ONNX's tensors and from users' files: .npz, .npy and .pb."""
 
-import os
-import re
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
 from refimpl.errors import Error, Unsupported
+from refimpl.files import FilePath
 from refimpl.graph import Array, DType
 from refimpl.graph.budget import require
 from refimpl.graph.dtypes import ALL, as_dtype, type_text
 from refimpl.graph.shapes import as_shape
-
-FilePath: TypeAlias = str | os.PathLike[str]
 
 _CODES = {dtype: helper.np_dtype_to_tensor_dtype(dtype) for dtype in ALL}
 DTYPES: dict[int, DType] = {code: dtype for dtype, code in _CODES.items()}
@@ -53,51 +48,16 @@ def _plain_bools(array: Array) -> Array:
     return np.asarray(array.view(np.uint8) != 0) if array.dtype == np.bool_ else array
 
 
-def read_inputs(paths: FilePath | Iterable[FilePath], names: Sequence[str]) -> dict[str, Array]:
-    """The arrays in some files, by input name, in C order and native byte order. Some may be missing.
-
-    An array goes to the input that it names: by its key in a .npz, its name in a .pb, or else its file's
-    stem. The others fill the remaining inputs in order. A folder stands for its `input_N.pb` files.
-    They are read before the model is loaded, as its sizes may depend on them: `input_names` gives `names`.
-    """
-    takes = f"the inputs are {', '.join(map(repr, names))}" if names else "there are no inputs"
-    found: dict[str, Array] = {}
-    nameless: list[tuple[Path, Array]] = []
-    for path in _files(paths):
-        for key, array in _read(path):
-            name = key if key or path.stem not in names else path.stem
-            if name in found:
-                raise Error(f"{path}: input {name!r} is given twice.")
-            if name in names:
-                found[name] = array
-            elif path.suffix.lower() == ".npz" and not re.fullmatch(r"(arr_\d+)?", key):
-                raise Error(f"{path}: it holds {key!r}, but {takes}.")
-            else:
-                nameless.append((path, array))
-    free = [name for name in names if name not in found]
-    if len(nameless) > len(free):
-        raise Error(f"{nameless[len(free)][0]}: no input is left for it: {takes}.")
-    found |= {name: array for name, (_, array) in zip(free, nameless, strict=False)}
-    return {name: found[name] for name in names if name in found}
-
-
 def read_tensor(path: FilePath) -> Array:
     """The one array in a file."""
-    entries = _read(Path(path))
+    entries = read_arrays(Path(path))
     if len(entries) != 1:
         raise Error(f"{path}: it holds {len(entries)} arrays, where one is needed.")
     return entries[0][1]
 
 
-def _files(paths: FilePath | Iterable[FilePath]) -> list[Path]:
-    files = []
-    for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
-        inside = path.glob("input_*.pb") if os.path.isdir(path) else ()
-        files += sorted(inside, key=lambda each: (len(each.name), each.name)) or [path]
-    return files
-
-
-def _read(path: Path) -> list[tuple[str, Array]]:
+def read_arrays(path: Path) -> list[tuple[str, Array]]:
+    """Each array in a file, with its name there if it has one."""
     suffix = path.suffix.lower()
     try:
         require(path.stat().st_size, "reading it")
@@ -109,7 +69,9 @@ def _read(path: Path) -> list[tuple[str, Array]]:
         elif suffix in (".npy", ".npz"):
             entries = _read_numpy(path)
         else:
-            raise Error("arrays are read from .npz, .npy and .pb files, or a folder of input_N.pb files.")
+            raise Error(
+                "arrays are read from .npz, .npy and .pb files, or a folder of input_N.pb or .npy files."
+            )
         return [(name, _native(array)) for name, array in entries]
     except Error as error:
         raise type(error)(f"{path}: {error}") from None

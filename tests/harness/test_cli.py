@@ -81,7 +81,9 @@ def test_a_schedule_comes_from_a_file(exactop):
     assert (result.exit_code, "ZeroDivisionError" in result.stderr) == (2, True)
 
 
-def test_a_schedules_file_imports_its_own_neighbours(exactop):
+def test_a_schedules_file_imports_its_own_neighbours(exactop, monkeypatch):
+    Path("sizes.py").write_text("FACTOR = 4")
+    monkeypatch.syspath_prepend(Path.cwd())
     for factor in (2, 3):
         (folder := Path(f"by{factor}")).mkdir()
         (folder / "sizes.py").write_text(f"FACTOR = {factor}")

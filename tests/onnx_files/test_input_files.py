@@ -42,10 +42,71 @@ def test_numpy_files_in_any_order(form, tmp_path, monkeypatch):
 
 
 def test_onnx_tensors_by_name_or_in_order(tmp_path):
-    for tensors in ([(B, "b"), (A, "a")], [(A, ""), (B, "")]):
-        for number, (array, name) in zip((2, 10), tensors, strict=True):
+    for tensors in ([(B, "b"), (A, "a")], [(A, ""), (B, "")], [(A, "other"), (B, "b")]):
+        for number, (array, name) in enumerate(tensors):
             onnx.save_tensor(numpy_helper.from_array(array, name), tmp_path / f"input_{number}.pb")
         assert_both(read_inputs(tmp_path, NAMES))
+
+
+def bound(folder, files, names, *, listed=False):
+    """Each file holds its own place in `files`. `input_0.pb:a` holds a tensor named a."""
+    paths = []
+    for at, each in enumerate(files.split()):
+        file, _, name = each.partition(":")
+        paths.append(path := folder / file)
+        if path.suffix == ".pb":
+            onnx.save_tensor(numpy_helper.from_array(np.array(at), name), path)
+        else:
+            np.savez(path, **{name: at}) if name else np.save(path, at)
+    return {
+        name: int(x) for name, x in read_inputs(paths if listed else folder, names.split(), ["w"]).items()
+    }
+
+
+@pytest.mark.parametrize(
+    ("files", "names", "listed", "expected"),
+    [
+        ("input_1.pb", "a b", False, {"b": 0}),
+        ("input_2.npy input_0.pb", "a b c", False, {"a": 1, "c": 0}),
+        ("input_1.npy other.npy", "a b", True, {"a": 1, "b": 0}),
+        ("b.pb:tensor", "a b", True, {"b": 0}),
+        ("x.npz:arr_1", "a b", True, {"b": 0}),
+        ("input_0.pb:w", "a", False, {"w": 0}),
+        ("input_ids.npy", "a input_ids", False, {"input_ids": 0}),
+        ("input_0.pb input_1.pb", "input_1 input_2", False, {"input_1": 0, "input_2": 1}),
+        ("input_0.npy input_1.npy", "input_1 input_2", True, {"input_1": 0, "input_2": 1}),
+        ("input_1.pb input_2.pb", "input_1 input_2", False, {"input_1": 0, "input_2": 1}),
+        ("input_1.npy", "input_1 input_2", True, {"input_1": 0}),
+        ("input_0.pb input_1.pb", "input_1 input_0", False, {"input_1": 0, "input_0": 1}),
+    ],
+)
+def test_each_array_finds_its_input(files, names, listed, expected, tmp_path):
+    assert bound(tmp_path, files, names, listed=listed) == expected
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_twelve_files_in_a_shells_order(listed, tmp_path):
+    numbers = sorted(map(str, range(12)))
+    files, names = " ".join(f"input_{n}.npy" for n in numbers), " ".join(f"x{n}" for n in range(12))
+    assert bound(tmp_path, files, names, listed=listed) == {f"x{n}": at for at, n in enumerate(numbers)}
+    with pytest.raises(Error, match="alphabetical order"):
+        bound(tmp_path, files.replace("input_", "arg"), names, listed=True)
+
+
+@pytest.mark.parametrize(
+    ("files", "names", "message"),
+    [
+        ("input_1.pb input_2.pb", "a b", "there is no input 2"),
+        ("input_1.pb input_01.pb", "a b", "'b' is given twice"),
+        ("input_0.pb input_0.npy", "a b", "'a' is given twice"),
+        ("input_0.pb:b input_1.pb", "a b", "'b' is given twice"),
+        ("input_0.pb input_0_old.pb", "a b", "neither a number"),
+        ("input_1.pb", "input_1 input_2", "by its name, but for 'input_2' by its number"),
+    ],
+)
+def test_a_folder_that_leaves_a_doubt_is_refused(files, names, message, tmp_path):
+    with pytest.raises(Error, match=message):
+        bound(tmp_path, files, names)
 
 
 def test_bfloat16_scalars_and_odd_bools(tmp_path):

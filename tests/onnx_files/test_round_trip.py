@@ -196,7 +196,7 @@ def test_one_op_may_have_several_bodies():
         ("a\0b", "p.onnxtxt", "NUL"),
         ("\ud800", "p.onnx", "UTF-8"),
         ("x", "p.txt", "suffix must be .onnx"),
-        ("x", "absent/p.onnx", "No such file"),
+        ("x", "absent/p.onnx", "there is no folder"),
     ],
 )
 def test_a_failed_save_loses_nothing(name, file, message, tmp_path):

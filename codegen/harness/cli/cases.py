@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from codegen.harness.cli import options
+from codegen.harness.walking import refuse_broken, walk
 from refimpl.errors import Error
 
 if TYPE_CHECKING:
@@ -32,28 +34,48 @@ class Case:
             return options.load_model(self.model, dims, self.files)
         return self.model, {}
 
+    def save(self, parent: Path, program: Program, *sets: Mapping[str, Array]) -> Path:
+        """Writes it as a case folder with these sets of inputs, which is as private as its own files."""
+        from refimpl.onnx.binding import files_in
+        from refimpl.onnx.files import Source
+        from refimpl.oracle.folders import case_files, save_case
 
-def in_path(path: Path, inputs: Sequence[Path]) -> Iterator[Case]:
+        sources = [
+            *self.files,
+            *(path for each in self.files if each.is_dir() for path in files_in(each, "input")),
+        ]
+        sources += program.source.files if isinstance(program.source, Source) else []
+        return save_case(parent, self.stem, case_files(program, *sets), sources)
+
+
+def in_path(path: Path, inputs: Sequence[Path]) -> list[Case]:
+    """A model, a case folder's data sets, or those of every case folder below."""
+    if not path.is_dir():
+        return [Case(str(path), str(path), Path(os.path.realpath(path)).stem, path, inputs)]
+    cases: list[Case] = []
+    for folder, entries in walk(path):
+        if model := next((folder / name for name in _PROGRAM_NAMES if folder / name in entries), None):
+            cases += _in_case_folder(model, inputs)
+            entries.clear()
+        for entry in entries:
+            refuse_broken(entry)
+    if not cases:
+        raise Error(f"{path} is a folder with no {' or '.join(_PROGRAM_NAMES)}, and no folder with one.")
+    return cases
+
+
+def _in_case_folder(model: Path, inputs: Sequence[Path]) -> Iterator[Case]:
+    from refimpl.onnx.binding import files_in
     from refimpl.oracle.folders import data_sets
 
-    names = str(path), path.resolve().stem
-    if not path.is_dir():
-        yield Case(str(path), *names, path, inputs)
-    elif model := _model_in(path):
-        stored = [] if inputs else data_sets(path)
-        for folder in stored:
-            files = [folder] if any(folder.glob("input_*.pb")) else []
-            yield Case(str(folder if len(stored) > 1 else path), *names, model, files, folder)
-        if not stored:
-            yield Case(str(path), *names, model, inputs or list(path.glob("inputs.npz")))
-    elif inside := sorted(each for each in path.iterdir() if _model_in(each)):
-        yield from (case for each in inside for case in in_path(each, inputs))
-    else:
-        raise Error(f"{path} is a folder with no {' or '.join(_PROGRAM_NAMES)}, and no folder with one.")
-
-
-def _model_in(folder: Path) -> Path | None:
-    return next((folder / name for name in _PROGRAM_NAMES if (folder / name).exists()), None)
+    folder = model.parent
+    names, stored = (str(folder), folder.resolve().stem), [] if inputs else data_sets(folder)
+    for data_set in stored:
+        files = [data_set] if files_in(data_set, "input") else []
+        yield Case(str(data_set if len(stored) > 1 else folder), *names, model, files, data_set)
+    if not stored:
+        own = [folder / "inputs.npz"] * os.path.lexists(folder / "inputs.npz")
+        yield Case(str(folder), *names, model, inputs or own)
 
 
 def of_ops(lists: Sequence[str]) -> Iterator[Case]:

@@ -163,11 +163,11 @@ def command(
 
 
 def _export(cases: Sequence[Case], parent: Path, dims: Mapping[str, int], seed: int) -> None:
-    from refimpl.oracle.folders import case_files, save_case, telling_inputs
+    from refimpl.oracle.folders import telling_inputs
 
     for case in cases:
         program, given = case.load(dims)
-        click.echo(save_case(parent, case.stem, case_files(program, *telling_inputs(program, given, seed))))
+        click.echo(case.save(parent, program, *telling_inputs(program, given, seed)))
 
 
 def _doubts(case: Case, program: refimpl.Program, inputs: Mapping[str, Array]) -> list[str]:
@@ -176,8 +176,14 @@ def _doubts(case: Case, program: refimpl.Program, inputs: Mapping[str, Array]) -
 
     if case.data_set is None or len(inputs) < len(program.inputs):
         return []
-    stored = stored_outputs(case.data_set, program)
-    if stored is None or (report := refimpl.compare(program, inputs, stored)).verdict != "wrong":
+    try:
+        stored = stored_outputs(case.data_set, program)
+    except refimpl.Error as error:
+        return [f"the stored outputs, which do not decide the verdict, cannot be used: {error}"]
+    if not stored:
+        return []
+    exact = refimpl.evaluate(program, inputs) if len(stored) < len(program.outputs) else {}
+    if (report := refimpl.compare(program, inputs, exact | stored)).verdict != "wrong":
         return []
     return [f"the stored outputs, which do not decide the verdict, are themselves wrong: {report.summary}"]
 
@@ -191,12 +197,11 @@ def _reproducible(
     flags: list[str],
 ) -> refimpl.Report:
     """The report with a command that shows the failure: on a saved case, or else on the arguments `again`."""
-    from refimpl.oracle.folders import case_files, save_case
     from refimpl.oracle.reports import with_notes
 
     if report.inputs is not None and not (case.data_set and report.seed is None):
         try:
-            again = [str(save_case(out, case.stem, case_files(program, report.inputs)))]
+            again = [str(case.save(out, program, report.inputs))]
         except refimpl.Error as error:
             report = with_notes(report, f"the case was not saved: {error}")
     return replace(report, reproduce=shlex.join(["exactop", "check", *again, *flags]))

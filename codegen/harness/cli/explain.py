@@ -11,6 +11,7 @@ import click
 
 import codegen
 from codegen.harness.cli import options
+from codegen.harness.cli.outputs import writing
 from refimpl.errors import Error
 
 if TYPE_CHECKING:
@@ -64,12 +65,11 @@ def command(
     from codegen.harness.backends import Compiled
     from codegen.harness.explain import measuring, page, terminal
     from codegen.scheduling.schedule import Schedule
-    from refimpl.onnx.files import write_file
     from refimpl.oracle.backends import resolve
 
-    if output:
-        options.check_output(output, model, *inputs)
+    outputs = click.get_current_context().with_resource(writing(output))
     program, given = options.load_model(model, dims, inputs)
+    outputs.check()
     runner = None if no_run else resolve(backend)
     own = runner.target.removesuffix("-emulated") if isinstance(runner, Compiled) else ""
     builds, notes = {target: _build(program, target, schedule, cpu)}, []
@@ -90,7 +90,7 @@ def command(
             backend, runner, builds.get(own, builds[target]), given, seed, timeout
         )
     if output:
-        write_file(output, page.render(list(builds.values()), measurement, notes).encode(errors="replace"))
+        outputs.write(page.render(list(builds.values()), measurement, notes).encode(errors="replace"))
         lines = [*(terminal.summary(measurement) if measurement else ()), f"wrote {output}"]
     else:
         lines = [*terminal.lines(builds[target], measurement), *notes]

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 import click
 
 from codegen.runtime.host import CPUS, MAX_THREADS
-from refimpl.errors import Error
 
 if TYPE_CHECKING:
     from refimpl.graph import Array, Program
@@ -39,7 +38,7 @@ inputs = click.option(
     "--inputs",
     multiple=True,
     type=PATH,
-    help="A .npz, .npy or .pb file of inputs. They also give the sizes of open dimensions.",
+    help="A .npz, .npy or .pb file, or a folder of input_N files. They also size open dimensions.",
 )
 seed = click.option(
     "--seed", type=click.IntRange(0), default=0, metavar="N", help="The seed of the inputs that are drawn."
@@ -65,9 +64,9 @@ def load_model(
 ) -> tuple[Program, dict[str, Array]]:
     """The program, and the checked arrays of those of its inputs that the files hold."""
     from refimpl.graph.arguments import checked_input
-    from refimpl.onnx import input_names, load, read_inputs
+    from refimpl.onnx import inputs_for, load
 
-    given = read_inputs(files, input_names(model)) if files else {}
+    given = inputs_for(model, files)
     program = load(model, dims=dims, inputs=given)
     known = [value for value in program.inputs if value.name in given]
     return program, {value.name: checked_input(program, value, given[value.name]) for value in known}
@@ -87,16 +86,6 @@ def backend(
     return replace(
         found, schedule=named_schedule(schedule, program, found.target, cpu), cpu=cpu, threads=threads
     )
-
-
-def check_output(output: Path, *read: Path) -> None:
-    """Refuses, before any work, an output that cannot be written or whose writing would lose something."""
-    if not output.absolute().parent.is_dir():
-        raise Error(f"cannot write {output}: there is no folder {output.parent}.")
-    if output.exists() and not output.is_file():
-        raise Error(f"cannot write {output}: it is not a regular file.")
-    if output.exists() and any(path.exists() and output.samefile(path) for path in read):
-        raise Error(f"cannot write {output}: this command reads it. Name another file.")
 
 
 def exit_status(verdicts: Iterable[str], allowed: Collection[str] = ()) -> int:

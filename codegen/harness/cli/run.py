@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from codegen.harness.cli import options
+from codegen.harness.cli.outputs import writing
 from refimpl.errors import Error
 
 if TYPE_CHECKING:
@@ -41,13 +42,12 @@ def command(
     """Run MODEL, and print or save its outputs. Inputs that are not given are drawn."""
     from refimpl.graph.dtypes import type_text
     from refimpl.graph.values import printable
-    from refimpl.onnx.files import write_file
     from refimpl.oracle.backends.protocol import results_of
     from refimpl.oracle.inputs import draw
 
-    if output:
-        options.check_output(output, model, *inputs)
+    outputs = click.get_current_context().with_resource(writing(output))
     program, given = options.load_model(model, dims, inputs)
+    outputs.check()
     run = options.backend(backend, program, schedule, cpu, threads).prepare(program)
     arrays = draw(program, given, seed=seed)
     if drawn := [name for name in arrays if name not in given and name not in program.pinned]:
@@ -57,7 +57,7 @@ def command(
         raise Error(f"the backend {backend!r} gave {len(returned)} results, not {len(program.outputs)}.")
     results = {value.name: each for value, each in zip(program.outputs, returned, strict=True)}
     if output:
-        write_file(output, _npz(results))
+        outputs.write(_npz(results))
     for name, array in results.items():
         click.echo(
             f"{printable(name)}: {type_text(array.dtype, array.shape)}" + ("" if output else f"\n{array}")

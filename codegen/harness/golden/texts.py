@@ -6,6 +6,7 @@ from pathlib import Path
 
 from codegen.harness.source.changes import Change, classify
 from refimpl.errors import Error
+from refimpl.files import write_file
 
 PARSED_SUFFIXES = (".c", ".h", ".cu", ".cuh")
 
@@ -42,8 +43,6 @@ def compare(path: Path, text: str, *, parsed: bool) -> Difference | None:
 
 def write(path: Path, text: str) -> None:
     """Replaces the file as a whole, or leaves it as it was."""
-    from refimpl.onnx.files import write_file
-
     write_file(path, "\n".join([*_lines(text), ""]).encode())
 
 

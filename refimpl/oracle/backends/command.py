@@ -13,10 +13,13 @@ import numpy as np
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import Array
 from refimpl.onnx import read_tensor
+from refimpl.onnx.binding import files_in
+from refimpl.onnx.files import read_model
 from refimpl.oracle.backends.protocol import Crashed, Model, ModelRunner, Run
 
 UNSUPPORTED = 77  # the exit status by which a command refuses a model
 _FIELD = re.compile(r"\{(model|inputs|outputs)\}")
+_OUTPUT = re.compile(r"output_[0-9]+\.npy")
 _KEPT = 2000  # how many bytes from the end of a process's messages a report shows
 
 
@@ -31,6 +34,23 @@ def last_words(messages: bytes) -> str:
     """The end of what a process wrote, to follow a sentence."""
     lines = messages[-_KEPT:].decode(errors="replace").strip().splitlines()
     return "".join(f"\n  | {line}" for line in lines)
+
+
+def _numbering(model: Model) -> tuple[list[str], list[str]]:
+    """The names of the inputs and outputs by their files' numbers, which follow the model that is run.
+
+    A candidate may list them in another order than the program, and a model may list an output twice.
+    """
+    inputs, outputs = ([value.name for value in values] for values in (model.inputs, model.outputs))
+    try:
+        graph = (read_model(model.content)[0] if isinstance(model.content, Path) else model.content).graph
+    except Error:  # a candidate in the runtime's own format
+        return inputs, outputs
+    takes, gives = [info.name for info in graph.input], [info.name for info in graph.output]
+    return (
+        sorted(inputs, key=takes.index) if set(inputs) <= set(takes) else inputs,
+        gives if set(outputs) <= set(gives) else outputs,
+    )
 
 
 class Command(ModelRunner):
@@ -52,13 +72,17 @@ class Command(ModelRunner):
             raise Error(f"the command starts with {self.words[0]!r}, but there is no such executable.")
 
     def load(self, model: Model) -> Run:
+        inputs, outputs = _numbering(model)
+
         def run(*arrays: Array) -> list[Array]:
+            feed = model.feed(arrays)
             with tempfile.TemporaryDirectory(prefix="exactop-") as folder:
-                return self._run(model, arrays, Path(folder))
+                results = self._run(model, [feed[name] for name in inputs], len(outputs), Path(folder))
+            return [results[outputs.index(value.name)] for value in model.outputs] + results[len(outputs) :]
 
         return run
 
-    def _run(self, model: Model, arrays: tuple[Array, ...], folder: Path) -> list[Array]:
+    def _run(self, model: Model, arrays: list[Array], count: int, folder: Path) -> list[Array]:
         paths = {"model": folder / "model.onnx", "inputs": folder / "inputs", "outputs": folder / "outputs"}
         if isinstance(model.content, Path):
             paths["model"] = model.content.absolute()
@@ -78,6 +102,9 @@ class Command(ModelRunner):
         if done.returncode:
             raise Crashed(f"{words[0]} {ending(done.returncode)}{said}")
         try:
-            return [read_tensor(paths["outputs"] / f"output_{at}.npy") for at in range(len(model.outputs))]
+            files = [paths["outputs"] / f"output_{at}.npy" for at in range(count)]
+            written = files_in(paths["outputs"], "output")
+            files += [path for path in written if path not in files and _OUTPUT.fullmatch(path.name)]
+            return list(map(read_tensor, files))  # too many is a wrong result, as from any backend
         except Error as error:
             raise Crashed(f"{words[0]} exited with status 0, but {error}{said}") from None

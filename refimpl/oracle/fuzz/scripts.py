@@ -12,6 +12,7 @@ from typing import Any
 import onnx
 
 from refimpl.errors import Error
+from refimpl.files import write_file
 from refimpl.oracle.backends import GROUP, Command, Model
 from refimpl.oracle.folders import MODEL, case_files, save_case
 from refimpl.oracle.fuzz.failures import Failure
@@ -166,19 +167,16 @@ def save(
         files = case_files(program, inputs)
     except Error:  # it failed before it was given inputs, and those drawn are not valid
         files = {MODEL: model.SerializeToString()}
+    bfloat16 = any(value.dtype.name == "bfloat16" for value in (*program.inputs, *program.outputs))
+    files["reproduce.py"] = script(
+        failure, plan, reads_onnx, bfloat16
+    ).encode()  # so a folder has one backend
     folder = save_case(parent, "_".join(failure.ops), files)
     report = replace(failure.report, reproduce=shlex.join(["exactop", "check", str(folder), *flags]))
-    bfloat16 = any(value.dtype.name == "bfloat16" for value in (*program.inputs, *program.outputs))
     shown = [f"{name} = {array!r}" for name, array in inputs.items()]
-    texts = {
-        "report.txt": "\n".join(
-            [failure.signature, "", str(report), "", onnx.printer.to_text(model), *shown, ""]
-        ),
-        "reproduce.py": script(failure, plan, reads_onnx, bfloat16),
-    }
-    try:
-        for name, text in texts.items():
-            (folder / name).write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise Error(f"cannot write in {folder}: {error.strerror}.") from None
+    lines = [failure.signature, "", str(report), "", onnx.printer.to_text(model), *shown, ""]
+    if not (
+        folder / "report.txt"
+    ).exists():  # one that is there tells of the same failure, and may have notes
+        write_file(folder / "report.txt", "\n".join(lines).encode(errors="replace"))
     return folder, str(report)

@@ -1,0 +1,58 @@
+"""The header that `emit -o` writes beside a text, and that the texts of one folder share."""
+
+import hashlib
+from pathlib import Path
+
+from codegen.printers.entry import INCLUDE
+from codegen.runtime import cinn, library, unit
+from refimpl.errors import Error
+from refimpl.files import identity
+
+_SUFFIXES = {"c": ".c", "cuda": ".cu"}  # of the targets whose text includes exactop.h
+_STAMP = "// `exactop emit` writes this file, and replaces it unless it has been edited. Digest: "
+_UNSTAMPED = (  # how the headers of 0.1.0 begin
+    "// Helpers for C. Each is defined for every argument",
+    "// Helpers for CUDA. Each is defined for every argument",
+    "#ifdef __CUDACC__\n// Helpers for CUDA. Each is defined for every argument",
+    "// What text in CINN's dialect needs of a runtime.",
+)
+
+
+def beside(output: Path, target: str) -> Path:
+    """Where the header goes. A file that is there must be an earlier header, as exactop wrote it."""
+    path = output.parent / (cinn.HEADER_NAME if target == "cinn" else unit.HEADER_NAME)
+    if path == output:
+        raise Error(f"cannot write {output}: {path.name} is the name of the text's header.")
+    if path.is_file():
+        old = path.read_text("utf-8-sig", errors="replace")
+        if old and old != _stamped(old.partition("\n")[2]) and not old.startswith(_UNSTAMPED):
+            raise Error(
+                f"cannot write the header {path}: the file there is not one that exactop wrote, or has been "
+                "edited. Move it, write to another folder, or use --standalone."
+            )
+    return path
+
+
+def content(header: Path, output: Path, target: str, text: str) -> str:
+    """The header for this text and for those that were emitted beside it before."""
+    folders, replaced = sorted({header.parent.resolve(), header.resolve().parent}), identity(output)
+
+    def others(suffix: str, include: str) -> list[str]:
+        paths = (path for folder in folders for path in sorted(folder.glob(f"*{suffix}")) if path.is_file())
+        texts = (path.read_text("utf-8", errors="replace") for path in paths if identity(path) != replaced)
+        return [other for other in texts if include in other]
+
+    if target == "cinn":
+        texts = [text, *others(".cc", cinn.INCLUDE), *others(".cpp", cinn.INCLUDE)]
+        return _stamped(cinn.header("\n".join(texts)))
+    headers = {}
+    for each, suffix in _SUFFIXES.items():
+        if texts := [text] * (each == target) + others(suffix, INCLUDE):
+            headers[each] = library.header(each, "\n".join(texts))
+    if len(headers) == 1:
+        return _stamped(headers[target])
+    return _stamped(f"#ifdef __CUDACC__\n{headers['cuda']}#else\n{headers['c']}#endif\n")
+
+
+def _stamped(text: str) -> str:
+    return f"{_STAMP}{hashlib.sha256(text.encode()).hexdigest()[:16]}\n{text}"
