@@ -21,6 +21,7 @@ __all__ = [
     "constant",
     "evaluate",
     "load",
+    "model_under_test",
     "ops",
     "placeholder",
     "save",
@@ -34,12 +35,14 @@ if TYPE_CHECKING:
     from refimpl.onnx.backend import OnnxBackend
     from refimpl.ops.evaluation import evaluate
     from refimpl.oracle import Report, assert_matches, check, compare
+    from refimpl.oracle.backends import model_under_test
 else:
     __getattr__ = exports(
         globals(),
         {
             "ops": "refimpl.ops",
             "OnnxBackend": "refimpl.onnx.backend",
+            "model_under_test": "refimpl.oracle.backends",
             "evaluate": "refimpl.ops.evaluation",
             **dict.fromkeys(["Program", "Value", "constant", "placeholder"], "refimpl.graph"),
             **dict.fromkeys(["load", "save", "to_onnx"], "refimpl.onnx"),

@@ -1,6 +1,12 @@
 """Each adapter against its real library. Those that are not installed are skipped."""
 
+import subprocess
+import sys
+from types import SimpleNamespace
+
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 
 import refimpl
@@ -11,17 +17,19 @@ from tests.oracle.kernels import f32, program
 WEIGHTS = np.random.default_rng(0).standard_normal((17, 5), f32)
 DENSE = program(lambda x: (ops.relu(x @ WEIGHTS), ops.sum(x, 1)), (3, 17))
 HALF_PRODUCT = program(ops.matmul, (3, 17), (17, 5), dtype="bfloat16")
-TORCH, TVM = pytest.mark.extras("torch"), pytest.mark.extras("tvm")
+DET = '<ir_version: 10, opset_import: ["": 21]> g (float[2, 2] x) => (float y) { y = Det (x) }'
+TORCH, TVM, OPENVINO = map(pytest.mark.extras, ["torch", "tvm", "openvino"])
 
 
 @pytest.mark.parametrize(
     ("backend", "options"),
     [
         ("onnxruntime", {"optimization": "none", "threads": 2}),
-        ("onnxruntime.backend", {}),
+        ("onnxruntime.backend", {"intra_op_num_threads": 2}),
         ("onnx.reference", {}),
         ("refimpl:OnnxBackend", {}),
         pytest.param("torch", {"device": "cpu"}, marks=TORCH),
+        pytest.param("openvino", {"INFERENCE_NUM_THREADS": 1}, marks=OPENVINO),
         pytest.param("tvm", {"target": "llvm"}, marks=TVM),
         pytest.param("torch-compile", {}, marks=[TORCH, pytest.mark.slow]),
     ],
@@ -37,12 +45,111 @@ def test_an_adapter_passes_and_its_results_are_really_judged(backend, options):
     ("backend", "subject"),
     [
         ("onnxruntime", program(ops.tan, (3,), dtype="bfloat16")),
+        ("onnxruntime", program(lambda x: ops.max_pool(x, (1,)), (1, 0, 3))),  # as it runs
+        pytest.param("openvino", refimpl.load(onnx.parser.parse_model(DET)), marks=OPENVINO),
         pytest.param("torch", program(ops.popcount, (3,), dtype="int32"), marks=TORCH),
         pytest.param("torch", program(ops.add, (3,), (3,), dtype="uint32"), marks=TORCH),
     ],
 )
 def test_a_refusal_is_never_a_pass(backend, subject):
     assert refimpl.check(backend, subject).verdict == "unsupported"
+
+
+@pytest.mark.parametrize(
+    ("error", "verdict"),
+    [
+        (NotImplementedError(), "unsupported"),
+        (RuntimeError("Gather is not supported"), "unsupported"),
+        (RuntimeError("CUDA error: CUBLAS_STATUS_NOT_SUPPORTED"), "unsupported"),
+        (TypeError("unsupported operand type(s) for +"), "crashed"),
+        (NotImplementedError("CUDA error: an illegal memory access was encountered"), "crashed"),
+        (KeyError("x"), "crashed"),
+    ],
+)
+def test_a_backend_that_declines_is_told_from_one_that_fails(error, verdict):
+    def prepare(*_):
+        raise error
+
+    assert refimpl.check(SimpleNamespace(prepare=prepare), DENSE).verdict == verdict
+    standard = SimpleNamespace(prepare=prepare, supports_device=bool)
+    assert refimpl.check(standard, DENSE).verdict == verdict
+    standard.is_compatible = lambda *_: False
+    assert refimpl.check(standard, DENSE).verdict == ("crashed" if "illegal" in str(error) else "unsupported")
+
+
+@TORCH
+def test_a_fault_on_pytorchs_device_is_no_refusal(monkeypatch):
+    def faulty(x):
+        raise RuntimeError("CUDA error: device-side assert triggered")
+
+    monkeypatch.setattr("torch.negative", faulty)
+    assert refimpl.check("torch", program(ops.negative, (3,))).verdict == "crashed"
+
+
+def test_an_error_that_only_the_optimised_model_has_is_a_crash(monkeypatch):
+    run = onnxruntime.InferenceSession.run
+
+    def faulty(session, *arguments):
+        if int(session.get_session_options().graph_optimization_level):
+            raise onnxruntime.capi.onnxruntime_pybind11_state.Fail("shapes differ")
+        return run(session, *arguments)
+
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", faulty)
+    report = refimpl.check("onnxruntime", DENSE)
+    assert report.verdict == "crashed" and "works with no optimization" in report.summary
+
+
+@pytest.mark.parametrize(
+    ("backend", "options"),
+    [("onnxruntime", {"provider": "AzureExecutionProvider"}), ("onnxruntime.backend", {"device": "Azure"})],
+)
+def test_onnx_runtime_may_not_hand_nodes_to_the_cpu(backend, options):
+    """This provider comes with the CPU build, and has no kernel for any op."""
+    report = refimpl.check(backend, DENSE, options=options)
+    assert report.verdict == "unsupported" and "some nodes on the CPU" in report.summary
+
+
+def test_onnx_runtime_may_not_replace_a_provider_that_fails_to_start(monkeypatch):
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["NoSuchExecutionProvider"])
+    session = onnxruntime.InferenceSession
+    monkeypatch.setattr(
+        onnxruntime,
+        "InferenceSession",
+        lambda model, *_, **__: session(model, None, ["CPUExecutionProvider"]),
+    )
+    options = {"provider": "NoSuchExecutionProvider", "session.disable_cpu_ep_fallback": 0}
+    report = refimpl.check("onnxruntime", DENSE, options=options)
+    assert report.verdict == "unsupported" and "could not start NoSuch" in report.summary
+
+
+@TORCH
+def test_torch_compile_may_not_fall_back_to_eager(monkeypatch):
+    monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")
+    report = refimpl.check("torch-compile", DENSE)
+    assert report.verdict == "unsupported" and "fell back to eager" in report.summary
+
+
+@OPENVINO
+def test_openvino_moves_any_type_and_checks_its_options():
+    for dtype in ("bfloat16", "float16", "bool", "int8"):
+        subject = program(lambda x, unused: ops.permute_dims(x, (1, 0)), (3, 5), (), dtype=dtype)
+        x = np.arange(15).reshape(5, 3).astype(dtype).T
+        assert "openvino" in refimpl.assert_matches("openvino", subject, inputs={"a": x}).versions
+    assert refimpl.check("openvino", DENSE, options={"device": "ABSENT"}).verdict == "unsupported"
+    with pytest.raises(refimpl.Error, match="no option 'speed'"):
+        refimpl.check("openvino", DENSE, options={"speed": 1})
+
+
+@OPENVINO
+def test_openvinos_telemetry_is_never_loaded(tmp_path):
+    (tmp_path / "openvino_telemetry.py").write_text("raise SystemExit('loaded')")
+
+    def ending(code):
+        script = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); {code}"
+        return subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+
+    assert ending("import openvino") == "loaded\n"
+    assert ending("from refimpl.oracle.backends import resolve; resolve('openvino')") == ""
 
 
 def test_onnx_runtime_moves_bfloat16_and_checks_its_options():

@@ -2,7 +2,15 @@
 
 from refimpl.oracle.backends.command import Command
 from refimpl.oracle.backends.naming import GROUP, resolve
-from refimpl.oracle.backends.protocol import Backend, Crashed, Model, Reference, TimedOut, results_of
+from refimpl.oracle.backends.protocol import (
+    Backend,
+    Crashed,
+    Model,
+    Reference,
+    TimedOut,
+    model_under_test,
+    results_of,
+)
 from refimpl.oracle.backends.worker import Worker
 
 __all__ = [
@@ -14,6 +22,7 @@ __all__ = [
     "Reference",
     "TimedOut",
     "Worker",
+    "model_under_test",
     "resolve",
     "results_of",
 ]

@@ -91,7 +91,7 @@ class Command(ModelRunner):
         paths["inputs"].mkdir()
         paths["outputs"].mkdir()
         for at, array in enumerate(arrays):
-            np.save(paths["inputs"] / f"input_{at}.npy", array)
+            np.save(paths["inputs"] / f"input_{at}.npy", np.asarray(array, order="C"))
         words = [_FIELD.sub(lambda field: str(paths[field[1]]), word) for word in self.words]
         done = subprocess.run(
             words, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE

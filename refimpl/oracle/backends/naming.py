@@ -62,9 +62,11 @@ def _named(name: str) -> Any:
 
 def _built(found: Any, options: dict[str, Any]) -> Backend:
     if hasattr(found, "prepare") and hasattr(found, "supports_device"):
-        from refimpl.oracle.backends.runtimes import Standard  # onnx.reference is slow to import
+        from refimpl.oracle.backends import runtimes  # onnx.reference is slow to import
 
-        return Standard(found, **options)
+        if str(getattr(found.prepare, "__module__", "")).startswith("onnxruntime."):
+            return runtimes.OnnxRuntimeByDevice(**options)
+        return runtimes.Standard(found, **options)
     if isinstance(found, Backend):
         if isinstance(found, type):
             _check(found, options)

@@ -5,6 +5,7 @@ import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -25,6 +26,14 @@ Run: TypeAlias = Callable[..., Any]
 _REFUSAL = re.compile(
     r"not[ _]?(yet |currently )?(implemented|supported)|un(implemented|supported)|(only|not|n't) supports?"
     r"|NotSupposedToImplement|SkipTest",
+    re.IGNORECASE,
+)
+# Libraries raise these with the same types as their refusals: a fault on a device, a lack of memory, a
+# trap, and a broken invariant of their own.
+_FAULT = re.compile(
+    r"illegal (memory|address|instruction)|misaligned address|device-side assert|launch (failure|timed out)"
+    r"|CU(DA|BLAS|DNN) (error|failure)(?!.*not.supported)|out of memory|bad_alloc|(failed to|can't) allocate"
+    r"|(division|modulo) by zero|ZeroDivisionError|_M_range_|INTERNAL ASSERT",
     re.IGNORECASE,
 )
 
@@ -70,6 +79,29 @@ class Model:
 def detached(values: Sequence[Value]) -> tuple[Value, ...]:
     """Placeholders with the same names and types."""
     return tuple(Value(value.name, value.shape, value.dtype) for value in values)
+
+
+def model_under_test(program: Program) -> ModelProto:
+    """The ONNX model for a backend's `prepare(program)` to run, as a copy that the backend may change.
+
+    It is the file or the fuzzer's case that the program was loaded from, with its nodes as they were
+    written, or else the program's export. Its inputs and outputs are in the program's order. While a fault
+    is traced, they include the intermediates that are asked for.
+    """
+    if not isinstance(program, Program):
+        raise Error(f"model_under_test needs the Program given to prepare, not a {type(program).__name__}.")
+    ASKED_FOR_MODEL.set(True)
+    model = ModelProto()
+    model.CopyFrom(Model.of(program).proto())
+    for infos, values in [(model.graph.input, program.inputs), (model.graph.output, program.outputs)]:
+        places = {value.name: at for at, value in enumerate(values)}
+        infos.sort(key=lambda info: places.get(info.name, len(places)))
+    del model.graph.output[len(program.outputs) :]
+    return model
+
+
+# It tells whoever called `prepare` that the backend runs the model's nodes, and not the program's.
+ASKED_FOR_MODEL = ContextVar("ASKED_FOR_MODEL", default=False)
 
 
 class ModelRunner(ABC):
@@ -133,12 +165,14 @@ def brief(error: BaseException) -> str:
 
 @contextlib.contextmanager
 def refusals(name: str, *kinds: type[Exception]) -> Iterator[None]:
-    """Raises `Unsupported` for an exception of these kinds, or for one that says it is a refusal."""
+    """Raises `Unsupported` for an exception of these kinds, or one that says so. A fault is no refusal."""
     try:
         yield
     except Error:
         raise
     except Exception as error:
-        if isinstance(error, kinds) or _REFUSAL.search(f"{type(error).__name__} {error}"):
+        text = f"{type(error).__name__} {error}"
+        says_so = _REFUSAL.search(text) and type(error) is not TypeError  # "unsupported operand" is a bug
+        if (says_so or isinstance(error, (NotImplementedError, *kinds))) and not _FAULT.search(text):
             raise Unsupported(f"{name} refuses it: {brief(error)}") from None
         raise

@@ -222,7 +222,17 @@ class TorchCompile(Torch):
 
     def prepare(self, program: Program) -> Run:
         self._torch.compiler.reset()  # all programs share one function's code, which it would stop compiling
-        forward = self._torch.compile(self._forward(program), fullgraph=True, dynamic=False, **self._options)
+        steps, is_compiling = self._forward(program), self._torch.compiler.is_compiling
+
+        def traced(*tensors: Any) -> Any:
+            if not is_compiling():
+                raise Unsupported(
+                    "torch.compile fell back to eager PyTorch. Unset TORCHDYNAMO_DISABLE, "
+                    "TORCH_COMPILE_DISABLE and TORCHDYNAMO_SUPPRESS_ERRORS."
+                )
+            return steps(*tensors)
+
+        forward = self._torch.compile(traced, fullgraph=True, dynamic=False, **self._options)
         compiled, eager = self._tensors.wrap(forward, program), super().prepare(program)
 
         def run(*arrays: Array) -> Any:

@@ -1,7 +1,11 @@
 """Adapters for the runtimes that read ONNX. The arguments of each class are its options."""
 
 import ctypes
+import functools
+import sys
 import warnings
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,18 +19,25 @@ from refimpl.graph import Array
 from refimpl.graph.dtypes import as_dtype
 from refimpl.graph.shapes import as_int
 from refimpl.graph.signatures import as_choice
-from refimpl.oracle.backends.protocol import Model, ModelRunner, Run, library, refusals
+from refimpl.oracle.backends.protocol import Model, ModelRunner, Run, brief, library, refusals
 
 _BFLOAT16 = as_dtype("bfloat16")
+_CPU = "CPUExecutionProvider"
+_NO_FALLBACK = "session.disable_cpu_ep_fallback"
+_TELEMETRY = "openvino_telemetry"
 _LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
 
 
 class OnnxRuntime(ModelRunner):
-    """`config` holds session entries, such as `session.set_denormal_as_zero`, whose keys have a dot."""
+    """`config` holds session entries, such as `session.set_denormal_as_zero`, whose keys have a dot.
+
+    The provider runs every node, or the model is unsupported. Left to itself, ONNX Runtime gives the CPU
+    whatever the provider lacks, and the whole model if the provider fails to start.
+    """
 
     def __init__(
         self,
-        provider: str = "CPUExecutionProvider",
+        provider: str = _CPU,
         optimization: str = "all",
         threads: int = 1,
         **config: Any,
@@ -35,42 +46,67 @@ class OnnxRuntime(ModelRunner):
         self.versions = {"onnxruntime": self._ort.__version__}
         self._provider = as_choice(provider, "provider", self._ort.get_available_providers())
         self._optimization = as_choice(optimization, "optimization", list(_LEVELS))
-        self._threads, self._config = as_int(threads, "threads", least=0), config
+        alone = {} if provider == _CPU else {_NO_FALLBACK: 1}
+        self._threads, self._config = as_int(threads, "threads", least=0), alone | config
         if unknown := [key for key in config if "." not in key]:
             raise Error(
                 f"onnxruntime has no option {unknown[0]!r}. It takes provider, optimization, threads, "
                 "and session entries such as session.set_denormal_as_zero."
             )
 
-    def _session(self, model: Model, optimization: str) -> Any:
+    def _options(self, optimization: str) -> Any:
         options = self._ort.SessionOptions()
         level = f"ORT_{_LEVELS[optimization]}"
         options.graph_optimization_level = getattr(self._ort.GraphOptimizationLevel, level)
         options.intra_op_num_threads, options.log_severity_level = self._threads, 4
         for key, setting in self._config.items():
             options.add_session_config_entry(key, str(setting))
-        content = model.content
+        return options
+
+    def _session(self, model: Model, optimization: str) -> Any:
+        content, options = model.content, self._options(optimization)
         given = content.SerializeToString() if isinstance(content, onnx.ModelProto) else str(content)
-        return self._ort.InferenceSession(given, options, [self._provider], enable_fallback=False)
+        session = self._ort.InferenceSession(given, options, [self._provider], enable_fallback=False)
+        if self._provider not in session.get_providers():
+            raise Unsupported(
+                f"onnxruntime could not start {self._provider}. Check its libraries and device."
+            )
+        return session
 
     def load(self, model: Model) -> Run:
+        """An error is a refusal, unless the model works as it is written: then an optimiser broke it."""
         try:
             session = self._session(model, self._optimization)
-        except Exception:  # a refusal, unless the model loads as it is: then an optimiser broke it
+        except Exception as error:
+            if "fallback to CPU" in str(error):
+                raise Unsupported(
+                    f"onnxruntime would run some nodes on the CPU, and not on {self._provider}. "
+                    f"To judge the two together, set the option {_NO_FALLBACK}=0."
+                ) from None
             with refusals("onnxruntime", Exception):
                 self._session(model, "none")
-            raise
-        names = [value.name for value in model.outputs]
-        plain = all(value.dtype != _BFLOAT16 for value in model.inputs + model.outputs)
+            raise _broken(error) from None
+
+        as_written = functools.cache(lambda: self._session(model, "none"))
 
         def run(*arrays: Array) -> list[Array]:
-            with refusals("onnxruntime", self._ort.capi.onnxruntime_pybind11_state.InvalidArgument):
-                if plain:
-                    return list(session.run(names, model.feed(arrays)))
-                values = session.run_with_ort_values(names, model.feed(list(map(self._value, arrays))))
-                return list(map(self._array, values))
+            try:
+                return self._run(session, model, arrays)
+            except Exception as error:
+                errors = self._ort.capi.onnxruntime_pybind11_state
+                with refusals("onnxruntime", errors.Fail, errors.InvalidArgument, errors.RuntimeException):
+                    self._run(as_written(), model, arrays)
+                raise _broken(error) from None
 
         return run
+
+    def _run(self, session: Any, model: Model, arrays: Sequence[Array]) -> list[Array]:
+        names = [value.name for value in model.outputs]
+        if all(value.dtype != _BFLOAT16 for value in model.inputs + model.outputs):
+            return list(session.run(names, model.feed(arrays)))
+        dense = [np.asarray(array, order="C") for array in arrays]
+        values = session.run_with_ort_values(names, model.feed(list(map(self._value, dense))))
+        return list(map(self._array, values))
 
     def _value(self, array: Array) -> Any:
         make = self._ort.OrtValue
@@ -86,15 +122,90 @@ class OnnxRuntime(ModelRunner):
         return np.frombuffer(data, _BFLOAT16).reshape(value.shape())
 
 
+class OnnxRuntimeByDevice(OnnxRuntime):
+    """Stands for `onnxruntime.backend`, which uses every installed provider, whichever device is named."""
+
+    def __init__(self, device: str = "CPU", **attributes: Any) -> None:
+        super().__init__(f"{'CUDA' if device == 'GPU' else device}ExecutionProvider")
+        self._attributes = attributes
+
+    def _options(self, optimization: str) -> Any:
+        options = super()._options(optimization)
+        for name in self._attributes.keys() & dir(options):  # it ignores the others too
+            setattr(options, name, self._attributes[name])
+        return options
+
+
+def _broken(error: Exception) -> Error:
+    return Error(f"it works with no optimization, but otherwise {brief(error)}")
+
+
+class OpenVino(ModelRunner):
+    """`config` holds properties, such as `INFERENCE_NUM_THREADS`, whose keys are in capitals.
+
+    Left to itself, OpenVINO computes float32 models in 16 bits wherever the device can.
+    """
+
+    def __init__(self, device: str = "CPU", precision: str = "f32", **config: Any) -> None:
+        self._ov, self._device = _openvino(), str(device)
+        self._core, self.versions = self._ov.Core(), {"openvino": self._ov.__version__}
+        as_choice(precision, "precision", ["f32", "f16", "bf16"])
+        self._config = {"INFERENCE_PRECISION_HINT": precision} | config
+        if unknown := [key for key in config if not key.isupper()]:
+            raise Error(
+                f"openvino has no option {unknown[0]!r}. It takes device, precision, "
+                "and properties such as INFERENCE_NUM_THREADS."
+            )
+
+    def load(self, model: Model) -> Run:
+        content = model.content
+        with refusals("openvino", Exception):
+            read = self._core.read_model(
+                content if isinstance(content, Path) else content.SerializeToString()
+            )
+            compiled = self._core.compile_model(read, self._device, self._config)
+        request = compiled.create_infer_request()
+
+        def run(*arrays: Array) -> list[Array]:
+            for name, array in model.feed(arrays).items():
+                for port in (each for each in compiled.inputs if name in each.names):  # unless it is unused
+                    tensor = self._ov.Tensor(port.element_type, list(array.shape))
+                    tensor.data[...] = array.view(tensor.data.dtype)
+                    request.set_tensor(port, tensor)
+            with refusals("openvino"):
+                request.infer()
+            return [self._array(request.get_tensor(value.name)) for value in model.outputs]
+
+        return run
+
+    def _array(self, tensor: Any) -> Array:
+        """A copy, as the request is meant to write its next result in the same place."""
+        array = np.array(tensor.data)
+        return array.view(_BFLOAT16) if tensor.element_type == self._ov.Type.bf16 else array
+
+
+def _openvino() -> Any:
+    """Importing OpenVINO sends a report to its maker, unless its telemetry package cannot be imported."""
+    modules: dict[str, Any] = sys.modules
+    before = modules.get(_TELEMETRY)
+    modules[_TELEMETRY] = None
+    try:
+        return library("openvino", "openvino")
+    finally:
+        del modules[_TELEMETRY]
+        if before:
+            modules[_TELEMETRY] = before
+
+
 class OnnxReference(ModelRunner):
     """The evaluator that comes with onnx."""
 
     def load(self, model: Model) -> Run:
-        with refusals("onnx.reference", NotImplementedError):
+        with refusals("onnx.reference"):
             evaluator = ReferenceEvaluator(model.proto())
 
         def run(*arrays: Array) -> Any:
-            with refusals("onnx.reference", NotImplementedError), warnings.catch_warnings(action="ignore"):
+            with refusals("onnx.reference"), warnings.catch_warnings(action="ignore"):
                 return evaluator.run([value.name for value in model.outputs], model.feed(arrays))
 
         return run
@@ -113,9 +224,11 @@ class Tvm(ModelRunner):
         shapes = {value.name: list(value.shape) for value in model.inputs}
         with refusals("tvm", Exception), warnings.catch_warnings(action="ignore"):
             module = self._import(proto, shape_dict=shapes)
-        with refusals("tvm", NotImplementedError):
+        with refusals("tvm"):
             target = tvm.target.Target(self._target)
             device = tvm.device(target.get_target_device_type())
+            if not device.exist:
+                raise Unsupported(f"tvm finds no device for the target {self._target!r}.")
             built = tvm.compile(tvm.relax.transform.DecomposeOpsForInference()(module), target=target)
             main = tvm.relax.VirtualMachine(built, device)["main"]
 
@@ -139,11 +252,14 @@ class Standard(ModelRunner):
         proto = model.proto()
         if not self._implementation.supports_device(self._device):
             raise Unsupported(f"the backend does not support the device {self._device!r}.")
-        with refusals("the backend", NotImplementedError):
+        willing = getattr(self._implementation, "is_compatible", lambda *_: True)(proto, self._device)
+        with refusals("the backend", *[Exception] * (not willing)):  # `prepare` may give the reason
             prepared = self._implementation.prepare(proto, self._device, **self._options)
+        if not willing:
+            raise Unsupported("the backend says that the model is not compatible with it.")
 
         def run(*arrays: Array) -> list[Array]:
-            with refusals("the backend", NotImplementedError):
+            with refusals("the backend"):
                 return _wanted(model, proto, list(prepared.run(_in_order(model, proto, arrays))))
 
         return run

@@ -15,7 +15,15 @@ from refimpl.onnx import load
 from refimpl.onnx.files import TEXT_SUFFIX, read_model
 from refimpl.onnx.schemas import type_of
 from refimpl.onnx.tables import DOMAIN
-from refimpl.oracle.backends.protocol import Backend, Model, Run, detached, results_of
+from refimpl.oracle.backends.protocol import (
+    ASKED_FOR_MODEL,
+    Backend,
+    Model,
+    Run,
+    detached,
+    refusals,
+    results_of,
+)
 
 
 class Session:
@@ -26,6 +34,7 @@ class Session:
     ) -> None:
         self._backend: Any = backend
         self.fixed: bool = getattr(backend, "fixed", False)
+        self._runs_model: bool = getattr(backend, "reads_onnx", False)  # or it asks for one in `prepare`
         if candidate is not None and self.fixed:
             raise Error(
                 "a function on arrays cannot be given a candidate. Use a backend, such as 'onnxruntime'."
@@ -49,19 +58,31 @@ class Session:
         return program if self._candidate is None else _like(program, self._candidate)
 
     def prepare(self) -> Run:
-        given = self._given
-        run: Run = self._backend.load(given) if isinstance(given, Model) else self._backend.prepare(given)
+        ASKED_FOR_MODEL.set(False)
+        run = self._prepared(given := self._given)
+        if isinstance(given, Program) and ASKED_FOR_MODEL.get() and not self._runs_model:
+            self._runs_model = True
+            self.program = _composed(self.program, Model.of(self.program).proto())
         return run
+
+    def _prepared(self, given: Model | Program) -> Run:
+        with refusals("the backend"):
+            run: Run = self._backend.load(given) if isinstance(given, Model) else self._backend.prepare(given)
+        return run
+
+    @functools.cached_property
+    def _model(self) -> ModelProto:
+        """What the backend is given, as ONNX."""
+        return (self._given if isinstance(self._given, Model) else Model.of(self._given)).proto()
 
     def intermediates(self) -> list[Value]:
         """The program's results, besides its outputs, that the backend has under the same names. In order."""
         if self.fixed:
             return []
-        if isinstance(self._given, Program):
-            names = set(_results(self._given))
-        else:
+        names = set(_results(self._given if isinstance(self._given, Program) else self.program))
+        if self._runs_model:
             try:
-                names = {name for node in self._given.proto().graph.node for name in node.output}
+                names &= _computed(self._model)
             except DecodeError:  # a candidate in the backend's own format
                 return []
         names -= {value.name for value in self.program.outputs}
@@ -73,14 +94,13 @@ class Session:
         if isinstance(given, Program):
             known = {value.name: value for value in given.inputs} | _results(given)
             outputs = {value.name: known[value.name] for value in wanted}
-            run = self._backend.prepare(Program(given.name, given.inputs, outputs, pinned=given.pinned))
+            has_all = given.source and _computed(self._model).issuperset(value.name for value in exposed)
+            source = functools.partial(_exposing, self._model, exposed) if has_all else None
+            run = self._prepared(
+                Program(given.name, given.inputs, outputs, pinned=given.pinned, source=source)
+            )
         else:
-            model = ModelProto()
-            model.CopyFrom(given.proto())
-            listed = {info.name for info in model.graph.output}
-            added = [value for value in exposed if value.name not in listed]
-            model.graph.output.extend(helper.make_value_info(value.name, type_of(value)) for value in added)
-            run = self._backend.load(Model(model, given.inputs, detached(wanted)))
+            run = self._prepared(Model(_exposing(self._model, exposed), given.inputs, detached(wanted)))
         results = results_of(run(*(array.copy() for array in inputs.values())))
         if [(each.shape, each.dtype.name) for each in results] != [(v.shape, v.dtype.name) for v in wanted]:
             raise Error("its results are not of the number, shapes and dtypes that were asked for.")
@@ -89,6 +109,19 @@ class Session:
 
 def _results(program: Program) -> dict[str, Value]:
     return {value.name: value for node in program.nodes for value in node.outputs}
+
+
+def _computed(model: ModelProto) -> set[str]:
+    return {name for node in model.graph.node for name in node.output}
+
+
+def _exposing(original: ModelProto, values: Sequence[Value]) -> ModelProto:
+    model = ModelProto()
+    model.CopyFrom(original)
+    listed = {info.name for info in model.graph.output}
+    added = [value for value in values if value.name not in listed]
+    model.graph.output.extend(helper.make_value_info(value.name, type_of(value)) for value in added)
+    return model
 
 
 def _like(program: Program, model: Path | ModelProto) -> Program:

@@ -1,15 +1,17 @@
 """Other libraries' tensors, for the backends that take and give those."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import Array, Program
 from refimpl.graph.dtypes import as_dtype
+from refimpl.oracle.backends.mirror import Callee, Caller, Layout, Memory
 from refimpl.oracle.backends.protocol import Backend, Run, library, results_of
 
 _BFLOAT16 = as_dtype("bfloat16")
@@ -17,18 +19,111 @@ _BFLOAT16 = as_dtype("bfloat16")
 
 @dataclass(frozen=True)
 class Tensors:
-    """How arrays get into a library, and the context in which it runs a program."""
+    """How arrays get into a library, and the context in which it runs a program.
+
+    `put` makes a tensor of a constant. `on_arrays` turns a function on tensors into one on arrays.
+    """
 
     versions: dict[str, str]
     put: Callable[[Array], Any]
+    on_arrays: Callable[[Run], Run]
     context: Callable[[Program], contextlib.AbstractContextManager[Any]]
 
     def wrap(self, function: Run, program: Program) -> Run:
-        def run(*arrays: Array) -> list[Any]:
+        on_arrays = self.on_arrays(function)
+
+        def run(*arrays: Array) -> Any:
             with self.context(program):
-                return results_of(function(*map(self.put, arrays)))
+                return on_arrays(*arrays)
 
         return run
+
+
+class TorchMemory(Memory):
+    """That of one of PyTorch's devices."""
+
+    alignment = 16
+
+    def __init__(self, device: Any) -> None:
+        self._torch, self._device = library("torch", "torch"), device
+
+    def allocate(self, size: int) -> Any:
+        return self._torch.zeros(size, dtype=self._torch.uint8, device=self._device)
+
+    def fill(self, buffer: Any, data: Array) -> None:
+        buffer.copy_(self._torch.from_numpy(data))
+
+    def view(self, buffer: Any, layout: Layout) -> Any:
+        size, extent = layout.dtype.itemsize, layout.extent
+        elements = buffer[extent].view(getattr(self._torch, layout.dtype.name))
+        return elements.as_strided(layout.shape, [stride // size for stride in layout.strides])
+
+    def layout(self, tensor: Any) -> Layout:
+        if not isinstance(tensor, self._torch.Tensor):
+            return super().layout(tensor)
+        strides = tuple(stride * tensor.element_size() for stride in tensor.stride())
+        return Layout(
+            tensor.data_ptr(), tuple(tensor.shape), strides, np.dtype(str(tensor.dtype).split(".")[1])
+        )
+
+
+def _shared(array: Array) -> Any:
+    """A tensor on the array's own memory."""
+    torch = library("torch", "torch")
+    if array.dtype == _BFLOAT16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def _fit(array: Array) -> Array:
+    """The array if a tensor can have its layout, and otherwise a copy."""
+    forwards = all(stride >= 0 and stride % array.itemsize == 0 for stride in array.strides)
+    if forwards and array.dtype.isnative and array.flags.aligned and array.flags.writeable:
+        return array
+    return np.array(array, array.dtype.newbyteorder("="), order="C")
+
+
+def _on_fit_arrays(function: Callable[[Sequence[Array]], list[Array]]) -> Run:
+    def run(*given: Array) -> list[Array]:
+        arrays = list(map(np.asarray, given))
+        fit = list(map(_fit, arrays))
+        results = function(fit)
+        for array, copy in zip(arrays, fit, strict=True):
+            if copy is not array and array.flags.writeable:
+                array[...] = copy
+        return results
+
+    return run
+
+
+def on_shared_tensors(function: Run) -> Run:
+    """An array that is passed again is the same tensor, with a new version as after any write in PyTorch."""
+    torch, memory = library("torch", "torch"), TorchMemory("cpu")
+    made = WeakValueDictionary[Layout, Any]()
+    last: list[Any] = []
+
+    def tensor(array: Array) -> Any:
+        layout = Layout.of(array)
+        if (found := made.get(layout)) is None or memory.layout(found) != layout:
+            found = made[layout] = _shared(array)
+        torch.autograd.graph.increment_version(found)
+        return found
+
+    def run(arrays: Sequence[Array]) -> list[Array]:
+        last[:] = map(tensor, arrays)
+        return results_of(function(*last))
+
+    return _on_fit_arrays(run)
+
+
+def on_device_tensors(function: Run, device: Any) -> Run:
+    caller, callee = Caller(TorchMemory.alignment), Callee(function, TorchMemory(device))
+
+    def run(arrays: Sequence[Array]) -> list[Array]:
+        call = caller.call(arrays)
+        return caller.finish(call, arrays, callee.answer(call))
+
+    return _on_fit_arrays(run)
 
 
 def torch_tensors(device: str = "cpu") -> Tensors:
@@ -38,11 +133,8 @@ def torch_tensors(device: str = "cpu") -> Tensors:
     except RuntimeError as error:
         raise Error(f"{device!r} is not one of PyTorch's devices: {error}") from None
 
-    def put(array: Array) -> Any:
-        array = np.require(array, requirements=["C", "W"])
-        if array.dtype == _BFLOAT16:
-            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(place)
-        return torch.from_numpy(array).to(place)
+    def on_arrays(function: Run) -> Run:
+        return on_shared_tensors(function) if place.type == "cpu" else on_device_tensors(function, place)
 
     def context(program: Program) -> Any:
         try:
@@ -51,7 +143,8 @@ def torch_tensors(device: str = "cpu") -> Tensors:
             raise Unsupported(f"PyTorch cannot use the device {device!r} here: {error}") from None
         return torch.no_grad()
 
-    return Tensors({"torch": str(torch.__version__)}, put, context)
+    versions = {"torch": str(torch.__version__)}
+    return Tensors(versions, lambda array: _shared(_fit(array)).to(place), on_arrays, context)
 
 
 def _jax_tensors() -> Tensors:
@@ -62,7 +155,14 @@ def _jax_tensors() -> Tensors:
         wide = any(value.dtype.itemsize == 8 for value in (*program.inputs, *program.outputs))
         return jax.enable_x64(True) if wide else contextlib.nullcontext()
 
-    return Tensors({"jax": jax.__version__}, jax.numpy.asarray, context)
+    def put(array: Array) -> Any:
+        """From a copy: JAX may share the memory, and takes it never to change."""
+        return jax.numpy.asarray(np.array(array, order="C"))
+
+    def on_arrays(function: Run) -> Run:
+        return lambda *arrays: results_of(function(*map(put, arrays)))
+
+    return Tensors({"jax": jax.__version__}, put, on_arrays, context)
 
 
 class WithTensors:

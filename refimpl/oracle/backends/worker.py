@@ -1,6 +1,8 @@
 """A backend in a process of its own, so that a segfault or a hang is a verdict and the run goes on."""
 
 import contextlib
+import faulthandler
+import mmap
 import os
 import signal
 import subprocess
@@ -16,20 +18,39 @@ from typing import IO, Any, Self
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import Array, Node, Program, Value
 from refimpl.oracle.backends.command import ending, last_words
+from refimpl.oracle.backends.mirror import Callee, Caller, Memory
 from refimpl.oracle.backends.naming import resolve
-from refimpl.oracle.backends.protocol import Crashed, Model, Run, TimedOut, brief, detached, results_of
+from refimpl.oracle.backends.protocol import (
+    ASKED_FOR_MODEL,
+    Crashed,
+    Model,
+    Run,
+    TimedOut,
+    as_array,
+    brief,
+    detached,
+    refusals,
+)
 
 _START = 120.0  # the least time limit for starting, which imports the backend's library
 _MAIN = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
 _TRAITS = {"profile": None, "reads_onnx": False, "fixed": False, "versions": dict[str, str]()}
 
 
+@dataclass(frozen=True)
+class _Failure:
+    error: Error
+    spoils: bool  # whether the process may be unfit for more work
+
+
 class Worker:
     """A backend that runs `resolve(backend, options)` in a new interpreter. Both must be picklable.
 
-    One process serves any number of programs. Each `prepare` and each run gets `timeout` seconds, and after
-    a `Crashed` or a `TimedOut` that ended the process the next call starts another. With `echo`, what the
-    backend prints goes to standard error. Use it in a `with` statement, and from one thread.
+    One process serves any number of programs, until the backend crashes or hangs in it. The next call then
+    starts another, as a device's context or a library's state may be spoiled for good. Arrays behave as if
+    the two processes shared their memory: see `mirror`. Each `prepare` and each run gets `timeout` seconds.
+    With `echo`, what the backend prints goes to standard error. Use it in a `with` statement, and from one
+    thread.
     """
 
     profile: Any
@@ -37,6 +58,8 @@ class Worker:
     fixed: bool
     versions: dict[str, str]
     _current: tuple[str, Any] | None  # the request that the process is prepared for
+    _resolved: bool  # whether the process that answers now has the backend
+    _caller: Caller  # of that request's function
     _stop: "weakref.finalize[..., Worker]"
 
     def __init__(
@@ -73,20 +96,24 @@ class Worker:
         def ready() -> None:
             if not self._stop.alive:
                 self._start()
+            elif not self._resolved:
+                self._resolve()
             if self._current is not request:
                 self._current = None
-                self._ask(request, self._timeout)
-                self._current = request
+                if self._ask(request, self._timeout):
+                    ASKED_FOR_MODEL.set(True)
+                self._current, self._caller = request, Caller()
 
         def run(*arrays: Array) -> Any:
             ready()
-            return self._ask(("run", arrays), self._timeout)
+            given = list(map(as_array, arrays))
+            call = self._caller.call(given)
+            return self._caller.finish(call, given, self._ask(("run", call), self._timeout))
 
         ready()
         return run
 
     def _start(self) -> None:
-        self._current = None
         self._pipe, theirs = Pipe()
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         with theirs:
@@ -99,11 +126,16 @@ class Worker:
                 start_new_session=True,
             )
         self._stop = weakref.finalize(self, _kill, self._process, self._pipe, self._log)
+        self._resolve()
+
+    def _resolve(self) -> None:
+        """The first request to each process."""
         try:
             vars(self).update(self._ask(("resolve", self._backend), max(self._timeout, _START)))
         except BaseException:
             self.close()
             raise
+        self._resolved, self._current = True, None
 
     def _ask(self, request: tuple[str, Any], limit: float) -> Any:
         try:
@@ -123,8 +155,9 @@ class Worker:
             raise
         if (said := self._said()) and self._echo:
             sys.stderr.write(said.decode(errors="replace"))
-        if isinstance(reply, Error):
-            raise reply
+        if isinstance(reply, _Failure):
+            self._resolved = not reply.spoils
+            raise reply.error
         return reply
 
     def _said(self) -> bytes:
@@ -184,12 +217,34 @@ def _end_with_parent() -> None:
 
 
 def serve(descriptor: int) -> None:
-    """The worker's side: it answers each request with a result or an `Error`."""
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    """The worker's side. A fork does the work, as another is quick to make if that one is spoiled."""
     os.set_inheritable(descriptor, False)  # a child that held it open would hide this process's death
-    pipe: Connection[Any, Any] = Connection(descriptor)
+    spoiled = mmap.mmap(-1, 1)  # shared with the forks
+    while child := os.fork():
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        if not spoiled[0]:
+            _end_with(status)
+        spoiled[0] = False
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    _answer(Connection(descriptor))
+    spoiled[0] = True
+    os._exit(0)
+
+
+def _end_with(status: int) -> None:
+    """Ends this process as another has ended."""
+    if status < 0:
+        faulthandler.disable()
+        with contextlib.suppress(OSError):  # SIGKILL has no handler to reset
+            signal.signal(-status, signal.SIG_DFL)
+        signal.raise_signal(-status)
+    os._exit(status)
+
+
+def _answer(pipe: "Connection[Any, Any]") -> None:
+    """Answers each request with a result or a `_Failure`, until one of those spoils the process."""
     backend: Any = None
-    run: Any = None
+    callee: Any = None
     while True:
         kind, argument = pipe.recv()
         reply: Any = None
@@ -198,16 +253,25 @@ def serve(descriptor: int) -> None:
                 case "resolve":
                     backend = resolve(*argument)
                     reply = {name: getattr(backend, name, default) for name, default in _TRAITS.items()}
-                case "prepare":
-                    run = backend.prepare(argument.program())
-                case "load":
-                    run = backend.load(argument)
+                case "prepare" | "load":
+                    ASKED_FOR_MODEL.set(False)
+                    given = argument.program() if kind == "prepare" else argument
+                    with refusals("the backend"):
+                        callee = Callee(getattr(backend, kind)(given), Memory())
+                    reply = ASKED_FOR_MODEL.get()
                 case "run":
-                    reply = results_of(run(*argument))
+                    reply = callee.answer(argument)
             pipe.send(reply)
-        except Unsupported as error:
-            pipe.send(Unsupported(str(error)))
-        except TimeoutError as error:
-            pipe.send(TimedOut(str(error)))
         except Exception as error:
-            pipe.send(Crashed(str(error) if isinstance(error, Error) else brief(error)))
+            pipe.send(failure := _failure(error))
+            if failure.spoils:
+                return
+
+
+def _failure(error: Exception) -> _Failure:
+    """A refusal leaves this process as it was, and so does the crash of another, such as a command's."""
+    kind = Unsupported if isinstance(error, Unsupported) else Crashed
+    if isinstance(error, TimeoutError):
+        return _Failure(TimedOut(str(error)), spoils=True)
+    text = str(error) if isinstance(error, Error) else brief(error)
+    return _Failure(kind(text), spoils=not isinstance(error, Unsupported | Crashed))

@@ -59,9 +59,12 @@ _ONNXRUNTIME = """
     settings.graph_optimization_level = getattr(ort.GraphOptimizationLevel, level)
     settings.intra_op_num_threads = options.pop("threads", 1)
     provider = options.pop("provider", "CPUExecutionProvider")
+    if provider != "CPUExecutionProvider":
+        options.setdefault("session.disable_cpu_ep_fallback", 1)
     for key, setting in options.items():
         settings.add_session_config_entry(key, str(setting))
-    session = ort.InferenceSession(path, settings, [provider])
+    session = ort.InferenceSession(path, settings, [provider], enable_fallback=False)
+    assert provider in session.get_providers(), "the provider did not start"
 """
 _PLAINLY = "results = session.run(None, inputs)"
 _WITH_BFLOAT16 = """
@@ -90,6 +93,26 @@ _TVM = """
     main = tvm.relax.VirtualMachine(tvm.compile(module, target=target), device)["main"]
     results = main(*(tvm.runtime.tensor(x, device) for x in inputs.values()))
     results = [y.numpy() if hasattr(y, "numpy") else y for y in ([results] if len(exact) == 1 else results)]
+"""
+_OPENVINO = """
+    import sys
+
+    sys.modules["openvino_telemetry"] = None  # or the import sends a report
+    import openvino as ov
+
+    device, precision = options.pop("device", "CPU"), options.pop("precision", "f32")
+    compiled = ov.Core().compile_model(path, device, {"INFERENCE_PRECISION_HINT": precision} | options)
+    request = compiled.create_infer_request()
+    for name, x in inputs.items():
+        for port in (each for each in compiled.inputs if name in each.names):
+            tensor = ov.Tensor(port.element_type, list(x.shape))
+            tensor.data[...] = x.view(tensor.data.dtype)
+            request.set_tensor(port, tensor)
+    request.infer()
+    results = [
+        y.data.view(like.dtype) if y.element_type == ov.Type.bf16 else y.data
+        for y, like in zip(map(request.get_tensor, exact), exact.values())
+    ]
 """
 _STANDARD = """
     import pkgutil, runpy, sys
@@ -131,6 +154,7 @@ def _runner(plan: Plan, reads_onnx: bool, bfloat16: bool) -> tuple[Any, dict[str
     adapters = {
         "onnxruntime": [_ONNXRUNTIME, _WITH_BFLOAT16 if bfloat16 else _PLAINLY],
         "onnx.reference": [_ONNX_REFERENCE],
+        "openvino": [_OPENVINO],
         "tvm": [_TVM],
     }
     if backend in adapters or not reads_onnx:
