@@ -18,6 +18,7 @@ from codegen.scheduling.schedule import Schedule as Schedule
 from codegen.scheduling.schedule import plan_of, replayed
 from refimpl.errors import Error
 from refimpl.graph import SIGNATURES, Program
+from refimpl.graph.float_mode import standard_mode
 
 TEXT_TARGETS = ("loops", "c", "cuda", "cinn")
 RUN_TARGETS = ("loops", "c", "cuda", "cuda-emulated", "cinn")
@@ -70,6 +71,7 @@ def _after(target: str, after: str | None) -> str:
     return "schedule" if after is None else after
 
 
+@standard_mode()
 def schedule(
     program: Program,
     target: str = "c",
@@ -88,6 +90,7 @@ def schedule(
     return Schedule(replayed(_plan(program, machine, "plain"), start))
 
 
+@standard_mode()
 def strategies(op: str | Callable[..., Any], target: str = "c") -> dict[str, str]:
     """What each algorithm for an op does, by name. The tuned schedule takes the first that applies.
 
@@ -108,6 +111,7 @@ def strategies(op: str | Callable[..., Any], target: str = "c") -> dict[str, str
     }
 
 
+@standard_mode()
 def emit(
     program: Program,
     target: str = "c",
@@ -129,6 +133,7 @@ def emit(
     return interpreted.text(plan, step) if target == "loops" else pipeline.Lowered.of(plan).text(standalone)
 
 
+@standard_mode()
 def compile(
     program: Program,
     target: str = "c",

@@ -12,6 +12,7 @@ from refimpl.errors import Error
 from refimpl.graph import Program, Shape, Value
 from refimpl.graph.custom import COMPUTE, Custom
 from refimpl.graph.dtypes import ALL, INT64, NUMBERS, type_text
+from refimpl.graph.float_mode import standard_mode
 from refimpl.graph.shapes import Ints, as_shape
 from refimpl.graph.signatures import as_choice, operand, result
 from refimpl.graph.values import ELEMENT, IN_FORMULA, described
@@ -83,6 +84,7 @@ def _check_meaning(meaning: object, inputs: Sequence[Value], shape: Shape, eleme
         raise Error(f"reference must be a Program or a function on arrays, not a {type(meaning).__name__}.")
 
 
+@standard_mode()
 def compute(
     shape: Ints,
     inputs: Sequence[Value],

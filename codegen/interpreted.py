@@ -21,6 +21,7 @@ from codegen.scheduling.plan import Plan, listed
 from codegen.scheduling.recipes.gpu import with_threads
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import Array
+from refimpl.graph.float_mode import standard_mode
 from refimpl.graph.shapes import Ints, as_ints
 
 MAX_TRACED = 1_000_000
@@ -91,6 +92,7 @@ class _Interpreter(Runner):
             raise self.unit.fault(*fault)
         return [execution.memory[each].array() for each in self.module.outputs]
 
+    @standard_mode()
     def run(self, tensors: Sequence[Any]) -> None:
         count = len(self.module.inputs)
         given = self._given(tensors[:count])
@@ -108,6 +110,7 @@ class LoopsKernel(Kernel):
         super().__init__(source, _Interpreter(plan, after))
         self._plan = plan
 
+    @standard_mode()
     def trace(self, *arrays: Any, at: Ints, output: str | None = None) -> str:
         """Every store that one element of an output depends on, in the loops as they were scheduled.
 

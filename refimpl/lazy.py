@@ -11,7 +11,10 @@ def exports(namespace: dict[str, Any], homes: Mapping[str, str]) -> Callable[[st
     def fetch(name: str) -> Any:
         if name not in homes:
             raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
-        home = import_module(homes[name])
+        from refimpl.graph.float_mode import standard_mode
+
+        with standard_mode():  # modules compute constants
+            home = import_module(homes[name])
         namespace[name] = home if homes[name] == f"{namespace['__name__']}.{name}" else getattr(home, name)
         return namespace[name]
 

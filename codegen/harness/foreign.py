@@ -1,6 +1,6 @@
 """`load_kernel`: a kernel of the user's own C file or shared library."""
 
-import hashlib
+import functools
 import math
 import os
 import shlex
@@ -19,6 +19,7 @@ from codegen.runtime.unit import Unit
 from refimpl.errors import Error
 from refimpl.graph import Program, Value
 from refimpl.graph.dtypes import type_text
+from refimpl.graph.float_mode import OwnMode
 
 _FLAGS = ("-O2", "-ffp-contract=off", "-fPIC", "-Werror=implicit-function-declaration")
 _EXTRAS = ("workspace", "threads", "fault")  # of our own calling convention
@@ -42,6 +43,7 @@ def load_kernel(
     Its entry takes a pointer or an array for each input and then for each output. By default the entry has
     the program's name, or is the only function that the source exports. Each call runs between guard zones
     and on poisoned outputs, so that an overrun, a changed input or an unwritten element is an error.
+    It runs in the floating-point mode that it sets, as -Ofast may, and the caller's mode stays as it is.
     """
     if not isinstance(program, Program):
         raise Error(f"load_kernel(path, program) needs a refimpl.Program, not a {type(program).__name__}.")
@@ -67,15 +69,23 @@ def load_kernel(
             raise Error("it is compiled already, so cflags can do nothing.")
         else:
             source, entry, extras = "", entry or symbol(program.name), []
-        # A library that is loaded stays so under its path. This one's path changes with its content.
-        library = cache.fetch(("library", hashlib.sha256(content).hexdigest()), lambda folder: content)
+        library = cache.keep(content)
         names = [f"tensor_{at}" for at in range(len(program.inputs) + len(program.outputs))] + extras
-        bare = native.load(Unit(program, f"void {entry}({', '.join(names)}) {{}}", "", entry), library)
+        with (mode := _mode_of(library)):
+            native.open_library(library)
+        unit = Unit(program, f"void {entry}({', '.join(names)}) {{}}", "", entry)
+        bare = native.load(unit, library, standard=False)
     except Error as error:
         raise type(error)(f"{path}: {error}") from None
-    kernel = Kernel(source, GuardedRunner(bare, entry))
+    kernel = Kernel(source, GuardedRunner(bare, entry, mode))
     kernel.profile = "default"
     return kernel
+
+
+@functools.cache
+def _mode_of(library: Path) -> OwnMode:
+    """It outlives a kernel, as a library that sets a mode when it is loaded is loaded only once."""
+    return OwnMode(standard=True)
 
 
 def _compiled(path: str | os.PathLike[str], step: Sequence[str], flags: Sequence[str]) -> bytes:

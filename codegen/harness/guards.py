@@ -1,7 +1,10 @@
 """Runs a kernel that we do not trust on copies of its tensors, between guard zones, on poisoned outputs."""
 
+import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -10,6 +13,9 @@ from refimpl.errors import Error, counted
 from refimpl.graph import Array, DType, Value
 from refimpl.graph.budget import byte_size
 from refimpl.graph.dtypes import FLOATS, type_text
+from refimpl.graph.float_mode import OwnMode, standard_mode
+
+T = TypeVar("T")
 
 # A zone is as large as its tensor, within these bytes.
 _LEAST_ZONE, _GREATEST_ZONE = 64 << 10, 4 << 20
@@ -67,13 +73,35 @@ _SYMPTOMS = {
 }
 
 
+class _OwnThread:
+    """Where a kernel's calls run, in its floating-point mode.
+
+    A thread has OpenMP workers of its own, which are born in its mode. So the kernel neither meets the
+    workers of another library, nor changes them, nor waits for any that were lost in a fork.
+    """
+
+    def __init__(self, mode: OwnMode) -> None:
+        self._mode, self._process, self._thread = mode, os.getpid(), ThreadPoolExecutor(1)
+
+    def call(self, function: Callable[..., T], *args: Any, **keywords: Any) -> T:
+        def in_mode() -> T:
+            with self._mode:
+                return function(*args, **keywords)
+
+        if self._process != os.getpid():
+            self._thread, self._process = ThreadPoolExecutor(1), os.getpid()
+        return self._thread.submit(in_mode).result()
+
+
 class GuardedRunner(Runner):
     target = "c"
 
-    def __init__(self, kernel: Kernel, entry: str) -> None:
+    def __init__(self, kernel: Kernel, entry: str, mode: OwnMode) -> None:
         super().__init__(kernel.program)
         self._kernel, self._entry, self.threads = kernel, entry, kernel.threads
+        self._thread = _OwnThread(mode)
 
+    @standard_mode()
     def run(self, tensors: Sequence[Any]) -> None:
         count = len(self.program.inputs)
         outputs = self._attempt(tensors[:count], 0)
@@ -91,7 +119,7 @@ class GuardedRunner(Runner):
     def stopwatch(self, tensors: Sequence[Any]) -> Callable[[int], float]:
         """Times the bare kernel, once it has passed a guarded run."""
         self.run(tensors)
-        return self._kernel._runner.stopwatch(tensors)
+        return partial(self._thread.call, self._kernel._runner.stopwatch(tensors))
 
     def _attempt(self, arrays: Sequence[Array], attempt: int) -> list[_Guarded]:
         kinds = [("input", each) for each in self.program.inputs] + [
@@ -101,7 +129,9 @@ class GuardedRunner(Runner):
         inputs, outputs = guarded[: len(arrays)], guarded[len(arrays) :]
         for each, array in zip(inputs, arrays, strict=True):
             each.array[...] = array
-        self._kernel(*(each.array for each in inputs), out=[each.array for each in outputs])
+        self._thread.call(
+            self._kernel, *(each.array for each in inputs), out=[each.array for each in outputs]
+        )
         faults = [each.overrun() for each in guarded]
         for each, array in zip(inputs, arrays, strict=True):
             if (changed := each.bits != array.reshape(-1).view(each.bits.dtype)).any():

@@ -10,8 +10,8 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -31,17 +31,40 @@ def folder() -> Path:
 
 def fetch(key: object, make: Callable[[Path], bytes]) -> Path:
     """The file of the entry for `repr(key)`. On a miss, `make` gives the content from an empty folder."""
+    return find(key) or store(key, make)
+
+
+def find(key: object) -> Path | None:
+    with _entry(key) as entry:
+        return entry if _use(entry) else None
+
+
+def store(key: object, make: Callable[[Path], bytes]) -> Path:
+    """Makes the entry, in place of any that is there."""
+    with _entry(key) as entry:
+        _store(entry, make)
+        _trim(entry.parent)
+        return entry
+
+
+def keep(data: bytes) -> Path:
+    """An entry whose path changes with its content, as a library that is loaded stays so under its path."""
+    return fetch(key_of(data), lambda folder: data)
+
+
+def key_of(data: bytes) -> str:
+    return f"content {hashlib.sha256(data).hexdigest()}"
+
+
+@contextmanager
+def _entry(key: object) -> Iterator[Path]:
     name = hashlib.sha256(ascii(key).encode()).hexdigest()
     try:
-        entry = _private(folder() / "builds") / f"{int(name, 16) % _SHELVES:x}" / name
-        if not _use(entry):
-            _store(entry, make)
-            _trim(entry.parent)
+        yield _private(folder() / "builds") / f"{int(name, 16) % _SHELVES:x}" / name
     except OSError as error:
         raise Error(
             f"cannot use the build cache in {folder()}: {error}. Set EXACTOP_CACHE to a folder of your own."
         ) from None
-    return entry
 
 
 def content(entry: Path) -> bytes:

@@ -185,6 +185,7 @@ class Kernel:
         """Checks and allocates once, and gives a function that runs on what the arrays then hold.
 
         That function writes and returns the same outputs each time, so it serves one thread at a time.
+        Like a plain call, it refuses a pinned input that no longer holds the value that it was loaded with.
         """
         inputs = self._inputs(arrays)
         for value, given, tensor in zip(self.program.inputs, arrays, inputs, strict=True):
@@ -194,7 +195,16 @@ class Kernel:
                     f"Bind np.array(x, {value.dtype.name!r}, order='C') instead, and write to that copy."
                 )
         outputs = self._runner.allocate(inputs, lasting=True)
-        return self._runner.bind(inputs + outputs, _result(outputs))
+        run = self._runner.bind(inputs + outputs, _result(outputs))
+        pairs = zip(self.program.inputs, inputs, strict=True)
+        pinned = [(value, tensor) for value, tensor in pairs if value.name in self.program.pinned]
+
+        def checked_run() -> Any:
+            for value, tensor in pinned:
+                self._runner.accept(value, tensor)
+            return run()
+
+        return checked_run if pinned else run
 
     def time(self, *arrays: Any, seconds: float = 0.2) -> Timing:
         """Times a bound call for about `seconds`, and at least three times, after a warm-up."""

@@ -6,7 +6,7 @@ calling convention needs only an entry in ours that calls it.
 
 import ctypes
 import os
-import threading
+import re
 from collections.abc import Callable, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -14,12 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from codegen.runtime import host
+from codegen.runtime import forks, host
 from codegen.runtime.kernel import Kernel, Runner, aligned_empty
 from codegen.runtime.toolchain import Compiler, c_compiler
 from codegen.runtime.unit import Unit, read_entry
 from refimpl.errors import Error
 from refimpl.graph import Array
+from refimpl.graph.float_mode import standard_mode
 
 # Each operation rounds as written, and a kernel named like a function of libc still calls itself.
 _FLAGS = ("-std=c11", "-O2", "-ffp-contract=off", "-fno-math-errno", "-Werror=implicit-function-declaration")
@@ -28,6 +29,8 @@ _SHARED = ("-shared", "-fPIC", "-Wl,-Bsymbolic")
 # gcc would carry the overlap of a convolution's windows in registers, which can halve its speed.
 _NO_CARRYING = "-fno-predictive-commoning"
 
+_LOST_WORKERS = "__exactop_lost_workers"  # of regions.h
+
 _OPENMP_PROBE = "#include <omp.h>\nint probe(void) { return omp_get_thread_num(); }\n"
 # glibc 2.35 added these, among others, to the six functions that libmvec began with.
 _LIBMVEC_PROBE = """\
@@ -35,8 +38,9 @@ void _ZGVbN4v_erff(void), _ZGVdN8v_acoshf(void), _ZGVeN16v_tanf(void);
 void probe(void) { _ZGVbN4v_erff(), _ZGVdN8v_acoshf(), _ZGVeN16v_tanf(); }
 """
 
-_SURVIVOR = ctypes.c_size_t()  # of trampoline.h. It is kept here, as a child may build trampolines of its own
-os.register_at_fork(after_in_child=lambda: setattr(_SURVIVOR, "value", threading.get_ident()))
+
+def _source(name: str) -> str:
+    return files("codegen.runtime").joinpath(name).read_text()
 
 
 def has_openmp(compiler: Compiler) -> bool:
@@ -50,6 +54,17 @@ def has_libmvec(compiler: Compiler) -> bool:
 def _tuning(compiler: Compiler) -> list[str]:
     known = compiler.accepts({"probe.c": "int probe;\n"}, ["-Werror", _NO_CARRYING, "-S", "probe.c"])
     return [_NO_CARRYING] if known else []
+
+
+def _openmp(compiler: Compiler) -> list[str]:
+    """The arguments that turn OpenMP on, with regions.h before its runtime."""
+    if not has_openmp(compiler):
+        return ["-Wno-unknown-pragmas"]
+    sources = {"regions.c": _source("regions.h"), "float_mode.h": _source("float_mode.h")}
+    regions = compiler.build(sources, ["-O2", "-fPIC", "-ffunction-sections", "-c", "regions.c"])
+    starts = sorted(set(re.findall(r"\bGOMP_\w+|__kmpc_fork_call", sources["regions.c"])))
+    # Unused wrappers are dropped, as an older runtime lacks some of the functions that they call.
+    return ["-fopenmp", str(regions), "-Wl,--gc-sections", *(f"-Wl,--wrap={name}" for name in starts)]
 
 
 def cpu_flags(cpu: str) -> list[str]:
@@ -66,12 +81,12 @@ def cpu_flags(cpu: str) -> list[str]:
 
 
 def compile_library(sources: Mapping[str, str], *, cpu: str, flags: Sequence[str] = ()) -> Path:
-    """A cached shared library of the .c files among `sources`. `flags` come last, so they prevail."""
+    """A cached shared library of the one .c file among `sources`. `flags` come last, so they prevail."""
     compiler = c_compiler()
-    openmp = ["-fopenmp"] if has_openmp(compiler) else ["-Wno-unknown-pragmas"]
+    openmp = _openmp(compiler)
     libmvec = ["-DEXACTOP_LIBMVEC", "-lmvec"] if has_libmvec(compiler) else []
-    names = [name for name in sources if name.endswith(".c")]
-    arguments = [*_FLAGS, *_QUIET, *_SHARED, *openmp, *cpu_flags(cpu), *names, *libmvec, "-lm", *flags]
+    (name,) = (each for each in sources if each.endswith(".c"))
+    arguments = [*_FLAGS, *_QUIET, *_SHARED, *openmp, *cpu_flags(cpu), name, *libmvec, "-lm", *flags]
     return compiler.build(sources, [*_tuning(compiler), *arguments])
 
 
@@ -84,29 +99,40 @@ def build(
     return load(unit, library, threads=threads if has_openmp(c_compiler()) else 1)
 
 
-def load(unit: Unit, library: str | os.PathLike[str], *, threads: int | None = None) -> Kernel:
-    """The kernel in a shared library. Of `unit.text`, only the entry's parameter list is read."""
-    return Kernel(unit.text, _NativeRunner(unit, Path(library).absolute(), host.thread_count(threads)))
+def load(
+    unit: Unit, library: str | os.PathLike[str], *, threads: int | None = None, standard: bool = True
+) -> Kernel:
+    """The kernel in a shared library. Of `unit.text`, only the entry's parameter list is read.
+
+    Unless it is to run in the `standard` floating-point mode, its calls neither set nor restore the mode.
+    """
+    with standard_mode():  # a library that is linked with -ffast-math turns flushing on as it is loaded
+        opened = open_library(Path(library).absolute())
+    return Kernel(unit.text, _NativeRunner(unit, opened, host.thread_count(threads), standard))
 
 
-def _open(library: Path) -> ctypes.CDLL:
+def open_library(library: Path) -> ctypes.CDLL:
     try:
         return ctypes.CDLL(str(library))
     except OSError as error:
         raise Error(f"cannot load the compiled library: {error}.") from None
 
 
-def _trampoline(tensors: int, extras: Sequence[str]) -> ctypes.CDLL:
+def _trampoline(tensors: int, extras: Sequence[str], standard: bool) -> ctypes.CDLL:
     """trampoline.h, built for entries with these parameters."""
     arguments = [f"frame->tensors[{at}]" for at in range(tensors)] + [f"frame->{name}" for name in extras]
     types = ["void *"] * tensors + ["int32_t" if name == "threads" else "void *" for name in extras]
     text = (
         f"#define TENSORS {tensors}\n#define HEAD_BYTES {object.__basicsize__}\n"
         f"#define PARAMETERS {', '.join(types)}\n#define ARGUMENTS {', '.join(arguments)}\n"
-        + files("codegen.runtime").joinpath("trampoline.h").read_text()
+        f"#define STANDARD_MODE {standard:d}\n{_source('trampoline.h')}"
     )
-    library = _open(c_compiler().build({"trampoline.c": text}, ["-O1", "-pthread", *_SHARED, "trampoline.c"]))
-    ctypes.c_void_p.in_dll(library, "survivor").value = ctypes.addressof(_SURVIVOR)
+    sources = {"trampoline.c": text, "float_mode.h": _source("float_mode.h")}
+    with standard_mode():
+        library = open_library(
+            c_compiler().build(sources, ["-O1", "-D_DEFAULT_SOURCE", *_SHARED, "trampoline.c", "-lm"])
+        )
+    ctypes.c_void_p.in_dll(library, "workers_lost").value = ctypes.addressof(forks.WORKERS_LOST)
     library.run_on.argtypes = [ctypes.c_void_p, ctypes.py_object]
     return library
 
@@ -128,9 +154,9 @@ class _Frame:
 class _NativeRunner(Runner):
     target = "c"
 
-    def __init__(self, unit: Unit, path: Path, threads: int) -> None:
+    def __init__(self, unit: Unit, library: ctypes.CDLL, threads: int, standard: bool) -> None:
         super().__init__(unit.program)
-        entry, library = read_entry(unit), _open(path)
+        entry = read_entry(unit)
         if not hasattr(library, unit.entry):
             raise Error(f"the library does not export {unit.entry!r}. The entry must not be static.")
         self.threads = threads if "threads" in entry.extras else 1
@@ -140,7 +166,10 @@ class _NativeRunner(Runner):
         self._constants = np.array([array.ctypes.data for array in unit.constants], np.int64)
         self._workspace_bytes = _workspace_bytes(library, unit.entry, entry.extras, self.threads)
         self.require_memory(self._workspace_bytes)
-        trampoline = _trampoline(self._tensors, entry.extras)
+        trampoline = _trampoline(self._tensors, entry.extras, standard)
+        if hasattr(library, _LOST_WORKERS):
+            hook = ctypes.c_void_p.in_dll(library, _LOST_WORKERS)
+            hook.value = ctypes.cast(trampoline.lost_workers, ctypes.c_void_p).value
         self._run_on = trampoline.run_on
         self._bound = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(("bound", trampoline))
         self._idle: list[_Frame] = []  # grows to the number of calls that have run at once

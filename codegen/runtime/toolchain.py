@@ -1,15 +1,17 @@
 """Finding a compiler, and running it through the build cache."""
 
+import json
 import os
 import shlex
 import shutil
 import subprocess
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from codegen.runtime import cache, host
+from codegen.runtime import cache, dependencies, host
 from refimpl.errors import Error
 
 _MESSAGE_LINES = 40
@@ -28,8 +30,9 @@ class Compiler:
         return shlex.join(self.command)
 
     def key(self, files: Mapping[str, str], arguments: Sequence[str]) -> object:
-        """All that decides what a build gives."""
-        return self.command, self.stamp, host.identity(), sorted(files.items()), list(arguments)
+        """All that decides what a build gives, but for the other files that the compiler reads."""
+        setting = self.command, self.stamp, host.identity(), dependencies.environment()
+        return setting, sorted(files.items()), list(arguments)
 
     def run(self, folder: Path, files: Mapping[str, str], arguments: Sequence[str]) -> tuple[bytes, str]:
         """Writes the files to the folder and compiles there. Gives the output file and the messages."""
@@ -54,23 +57,44 @@ class Compiler:
             raise BuildError(f"{self} cannot compile the text (exit status {done.returncode}):\n{message}")
         return (folder / "output").read_bytes(), done.stdout
 
-    def build(self, files: Mapping[str, str], arguments: Sequence[str]) -> Path:
-        """The cached output file. `arguments` are the flags, and the names of the files to compile."""
-        return cache.fetch(self.key(files, arguments), lambda folder: self.run(folder, files, arguments)[0])
+    def build(
+        self,
+        files: Mapping[str, str],
+        arguments: Sequence[str],
+        pack: Callable[[bytes, str], bytes] = lambda output, messages: output,
+    ) -> Path:
+        """The cached output file. `arguments` are the flags, and the name of the one file to compile.
+
+        A build has two entries: its output, and a record of that output's key and of what the compiler read.
+        """
+        key = "record", self.key(files, arguments)
+        if record := cache.find(key):
+            output_key, stamps = json.loads(cache.content(record))
+            if dependencies.unchanged(stamps) and (found := cache.find(output_key)):
+                return found
+        outputs = []
+
+        def make(folder: Path) -> bytes:
+            started = time.time_ns()
+            output = pack(*self.run(folder, files, [*dependencies.FLAGS, *arguments]))
+            outputs.append(cache.keep(output))
+            options = [*self.command[1:], *(each for each in arguments if each.startswith("-"))]
+            return json.dumps([cache.key_of(output), dependencies.stamps(folder, options, started)]).encode()
+
+        cache.store(key, make)
+        return outputs[0]
 
     def accepts(self, files: Mapping[str, str], arguments: Sequence[str]) -> bool:
         """Whether this builds. A no is cached only for the day, as the user may install what is missing."""
-
-        def attempt(folder: Path) -> bytes:
-            try:
-                self.run(folder, files, arguments)
-            except BuildError:
-                return b"no"
-            return b"yes"
-
-        key = self.key(files, arguments)
-        answers = (cache.fetch(("accepts", key, day), attempt) for day in (None, date.today()))
-        return any(cache.content(answer) == b"yes" for answer in answers)
+        refusal = "refused", self.key(files, arguments), date.today()
+        if cache.find(refusal):
+            return False
+        try:
+            self.build(files, arguments)
+        except BuildError:
+            cache.store(refusal, lambda folder: b"")
+            return False
+        return True
 
 
 def find(what: str, variable: str, usual: Sequence[str], advice: str) -> Compiler:

@@ -1,9 +1,12 @@
 // Calls an entry for Python, whose own ways of passing pointers cost more than a small kernel does.
 //
 // The build defines TENSORS (their number), PARAMETERS (the entry's types), ARGUMENTS (their values, from
-// `frame`) and HEAD_BYTES (the size of a Python object's head).
-#include <pthread.h>
+// `frame`), HEAD_BYTES (the size of a Python object's head) and STANDARD_MODE (whether to run the entry in it).
 #include <stdint.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "float_mode.h"
 
 typedef struct {
   void (*entry)(PARAMETERS);
@@ -14,14 +17,20 @@ typedef struct {
   void *tensors[TENSORS];
 } Frame;
 
-// The thread that came through a fork, if any. Its OpenMP workers did not, and it would wait for them for ever.
-const uintptr_t *survivor = &(uintptr_t){0};
+// For regions.h. The loader points `workers_lost` at the flag of forks.py, which concerns the main thread.
+const int *workers_lost;
+int lost_workers(void) { return *workers_lost && syscall(SYS_gettid) == getpid(); }
 
 // Returns whether the entry reported a fault.
 static int run(Frame *frame) {
-  if (*survivor == (uintptr_t)pthread_self()) frame->threads = 1;
   frame->fault[0] = frame->fault[1] = 0;
+#if STANDARD_MODE
+  const Mode callers = enter_standard_mode();
   frame->entry(ARGUMENTS);
+  restore_mode(callers);
+#else
+  frame->entry(ARGUMENTS);
+#endif
   return frame->fault[0] != 0;
 }
 

@@ -13,6 +13,7 @@ from codegen.scheduling import binding, fusing, loops, reductions, storage
 from codegen.scheduling.plan import DIRECTIVES, Plan, listed, names_nothing
 from refimpl.errors import Error, counted
 from refimpl.graph import Value
+from refimpl.graph.float_mode import standard_mode
 
 P = ParamSpec("P")
 
@@ -59,6 +60,7 @@ def _apply(plan: Plan, name: str, args: Sequence[Any], keywords: Mapping[str, An
 
 def _step(apply: Callable[Concatenate[Plan, P], None]) -> Callable[Concatenate[Schedule, P], Schedule]:
     @functools.wraps(apply)
+    @standard_mode()
     def step(self: Schedule, /, *args: P.args, **keywords: P.kwargs) -> Schedule:
         plan = self._plan.copy()
         _apply(plan, apply.__name__, args, keywords)
@@ -109,6 +111,7 @@ class Schedule:
             f"<schedule of {self._plan.program.name!r}: {counted(len(self._plan.directives), 'directive')}>"
         )
 
+    @standard_mode()
     def _repr_html_(self) -> str:
         from codegen.notebook import schedule_html  # which builds on this module
 

@@ -15,8 +15,20 @@ from refimpl.graph.dtypes import Array, Shape
 _UNIT = FORMATS[FLOAT64].unit
 _STRIP = 256  # terms added by one BLAS call, unless the result is small: the error grows with it
 _SIDE = 512  # the rows and the columns of one block of a large product
+_TAME = 450  # factors between 2^-450 and 2^450 have sums of products that are normal numbers, or zero
 
 Map: TypeAlias = Callable[[Array], Array]
+
+
+def _product_without_blas(a: Array, b: Array) -> Array:
+    return np.asarray(np.einsum("...ik,...kj->...ij", a, b))
+
+
+def _product_of_any_size(a: Array, b: Array) -> Array:
+    """BLAS's threads may be in any floating-point mode, so they get nothing that underflows or overflows."""
+    exponents = (np.frexp(x)[1] for x in (a, b))
+    tame = all(each.min(initial=0) > -_TAME and each.max(initial=0) < _TAME for each in exponents)
+    return a @ b if tame else _product_without_blas(a, b)
 
 
 @dataclass(frozen=True)
@@ -53,8 +65,9 @@ class Dot:
             cut = slice(start, start + self.step)
             yield wide(self.a[..., cut]), None if self.b is None else wide(self.b[..., cut, :])
 
-    def total(self, f: Map = wide, multiply: Callable[[Array, Array], Array] = np.matmul) -> Array:
+    def total(self, f: Map = wide, multiply: Callable[[Array, Array], Array] | None = None) -> Array:
         """The float64 sum, before the division, with f applied to every factor. f(xy) must be f(x) f(y)."""
+        multiply = multiply or (_product_of_any_size if self.a.dtype == FLOAT64 else np.matmul)
         y = np.zeros(self.shape)
         for a, b in self.strips():
             y += f(a).sum(-1, keepdims=True) if b is None else multiply(f(a), f(b))
@@ -88,7 +101,7 @@ class Dot:
         if self.finite:
             return y
         # Not through BLAS, which may skip a zero factor and so miss 0 × inf.
-        special = self.total(skeleton, lambda a, b: np.einsum("...ik,...kj->...ij", a, b))
+        special = self.total(skeleton, _product_without_blas)
         return np.where(np.isfinite(special), y, special.astype(y.dtype))
 
     def quantum(self) -> Array:
@@ -192,7 +205,8 @@ def _filtered(dot: Dot) -> tuple[Array, Array]:
         size += np.abs(addend)
     roundings = min(dot.length, dot.step) + dot.length // dot.step + 8
     y = dot.divided(y)
-    out, doubt = decide(y, dot.divided(size * (1.01 * roundings * _UNIT)), dot.a.dtype)
+    # BLAS's threads may round in any direction, which doubles each error.
+    out, doubt = decide(y, dot.divided(size * (2.02 * roundings * _UNIT)), dot.a.dtype)
     if np.count_nonzero(doubt) > 8 + doubt.size // 64:  # many ties or zeros: float64 may have been exact
         lossless = size <= 2.0**52 * dot.quantum()
         if dot.count is not None:

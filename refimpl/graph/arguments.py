@@ -7,6 +7,7 @@ import numpy as np
 
 from refimpl.errors import Error
 from refimpl.graph.dtypes import Array, type_text
+from refimpl.graph.float_mode import standard_mode
 from refimpl.graph.program import Program
 from refimpl.graph.values import Value
 
@@ -24,6 +25,7 @@ def checked_inputs(program: Program, inputs: Mapping[str, Any]) -> dict[str, Arr
     return {value.name: checked_input(program, value, inputs[value.name]) for value in program.inputs}
 
 
+@standard_mode()
 def checked_input(program: Program, value: Value, given: Any) -> Array:
     """The checked array for one input. It is `given` itself unless that needs a copy."""
     where = f"input {value.name!r} of {program.name!r}"

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from refimpl.errors import Error
 from refimpl.graph.dtypes import FLOATS, INTEGERS, DType, DTypes, Shape, listed
+from refimpl.graph.float_mode import standard_mode
 from refimpl.graph.values import Node, Value, as_name, constant, described
 
 Operand: TypeAlias = Value | ArrayLike
@@ -47,7 +48,8 @@ def op(
         @functools.wraps(function)
         def build(*args: P.args, **kwargs: P.kwargs) -> R:
             try:
-                return function(*args, **kwargs)
+                with standard_mode():
+                    return function(*args, **kwargs)
             except Error as error:
                 label = f" {kwargs['name']!r}" if kwargs.get("name") else ""
                 raise type(error)(f"{function.__name__}{label}: {error}") from None

@@ -17,6 +17,7 @@ from refimpl.errors import Error
 from refimpl.graph.allowances import Allowance
 from refimpl.graph.budget import require
 from refimpl.graph.dtypes import Array, DType, Shape, as_dtype, type_text
+from refimpl.graph.float_mode import standard_mode
 from refimpl.graph.shapes import Ints, as_int, as_shape
 
 ELEMENT = "element"  # the op of `x[i, j]`, which only the formulas of `codegen.compute` have
@@ -148,6 +149,7 @@ class Node:
         return any(isinstance(each, kind) for each in self.allowances)
 
     @property
+    @standard_mode()
     def call(self) -> str:
         arguments = [value.name or "<unnamed>" for value in self.inputs]
         arguments += [f"{key}={attr!r}" for key, attr in self.attrs.items()]
@@ -208,6 +210,7 @@ def placeholder(name: str, shape: Ints, dtype: DTypeLike = "float32") -> Value:
         raise type(error)(f"placeholder {name!r}: {error}") from None
 
 
+@standard_mode()
 def constant(array: ArrayLike, dtype: DTypeLike | None = None, *, name: str | None = None) -> Value:
     """Fixed data. It is copied, unless it lies in a `bytes` object and so cannot change."""
     try:

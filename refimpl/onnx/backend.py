@@ -12,6 +12,7 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import Array, Program, constant
 from refimpl.graph.arguments import checked_inputs
+from refimpl.graph.float_mode import standard_mode
 from refimpl.onnx.loading import input_names, load
 from refimpl.onnx.schemas import type_of
 from refimpl.oracle.backends import Reference
@@ -31,6 +32,7 @@ class Prepared(BackendRep):
         if program := _without_inputs(model):
             self._ready.append((program, prepare(program)))
 
+    @standard_mode()
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """The outputs, by position or name. `inputs` is a sequence or a mapping of arrays, or one array."""
         arrays = _by_name(self._names, inputs)
@@ -91,6 +93,7 @@ class OnnxBackend(Backend):
         return False
 
     @classmethod
+    @standard_mode()
     def prepare(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> Prepared:
         if not isinstance(model, ModelProto):
             raise Error(f"prepare takes an onnx.ModelProto, not a {type(model).__name__}. Use onnx.load.")
@@ -99,6 +102,7 @@ class OnnxBackend(Backend):
         return Prepared(model, cls._preparer(device, kwargs))
 
     @classmethod
+    @standard_mode()
     def run_node(
         cls, node: NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **kwargs: Any
     ) -> tuple[Any, ...]:

@@ -16,6 +16,7 @@ from refimpl.graph import Array, Node, Program, Value, placeholder, rebuild
 from refimpl.graph.custom import COMPUTE, expanded
 from refimpl.graph.dtypes import FLOATS, as_dtype
 from refimpl.graph.elementwise import astype
+from refimpl.graph.float_mode import standard_mode
 from refimpl.onnx.allowances import write_allowances
 from refimpl.onnx.files import TEXT_SUFFIX, write_model
 from refimpl.onnx.schemas import Schema, find_schema, type_of
@@ -29,6 +30,7 @@ IR_VERSION = 11
 _WIDER = [as_dtype(name) for name in ("int32", "int64", "float32")]
 
 
+@standard_mode()
 def save(program: Program, path: FilePath) -> None:
     """Writes a program as ONNX: binary to a .onnx file, or text to a .onnxtxt file."""
     if not isinstance(path, str | os.PathLike):
@@ -42,6 +44,7 @@ def save(program: Program, path: FilePath) -> None:
     )
 
 
+@standard_mode()
 def to_onnx(program: Program) -> ModelProto:
     """A program as an ONNX model, with static shapes. `load` gives the same program back."""
     if not isinstance(program, Program):

@@ -14,6 +14,7 @@ from refimpl.errors import Error, Unsupported
 from refimpl.files import FilePath
 from refimpl.graph import Array, DType, Program, Shape, Value, constant, placeholder
 from refimpl.graph.budget import tally
+from refimpl.graph.float_mode import standard_mode
 from refimpl.graph.values import described
 from refimpl.onnx.allowances import read_allowances
 from refimpl.onnx.binding import read_inputs
@@ -26,6 +27,7 @@ from refimpl.onnx.tables import PINNED_KEY
 from refimpl.onnx.tensors import dtype_of
 
 
+@standard_mode()
 def load(
     model: FilePath | ModelProto,
     *,

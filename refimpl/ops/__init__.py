@@ -6,7 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from refimpl.graph import SIGNATURES, Program, Value
-from refimpl.ops.evaluation import evaluate as _evaluate
+from refimpl.graph import float_mode as _float_mode
+
+with _float_mode.standard_mode():  # modules compute constants
+    from refimpl.ops.evaluation import evaluate as _evaluate
 
 __all__ = sorted(SIGNATURES)
 

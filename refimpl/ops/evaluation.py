@@ -11,6 +11,7 @@ from refimpl.graph import SIGNATURES, Array, Node, Program, Value
 from refimpl.graph.arguments import checked_inputs
 from refimpl.graph.budget import lifetimes, require_run
 from refimpl.graph.custom import COMPUTE
+from refimpl.graph.float_mode import standard_mode
 from refimpl.ops.records import RECORDS, Record
 
 T = TypeVar("T")
@@ -57,6 +58,7 @@ def evaluate_node(node: Node, arrays: Sequence[Array]) -> tuple[Array, ...]:
     return tuple(map(np.asarray, results if isinstance(results, tuple) else (results,)))
 
 
+@standard_mode()
 def evaluate(program: Program, inputs: Mapping[str, Any]) -> dict[str, Array]:
     """The exact result of a program: a new array for each output, by name and in order."""
     if not isinstance(program, Program):

@@ -7,10 +7,12 @@ import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import pytest
 
 import codegen
 import refimpl
+from codegen.runtime.toolchain import c_compiler
 from refimpl import ops
 from tests.compiler.patterns import program
 
@@ -45,6 +47,36 @@ def test_a_forked_child_compiles_a_kernel_of_its_own():
         assert os.waitpid(child, 0)[1] == 0
     """
     run("", script)
+
+
+def test_a_child_whose_parent_ran_openmp_and_never_imported_exactop(tmp_path):
+    (tmp_path / "ones.c").write_text(
+        "void ones(float *y) {\n#pragma omp parallel for num_threads(2) schedule(dynamic)\n"
+        "for (int i = 0; i < 8; i++) y[i] = 1; }"
+    )
+    command = [*c_compiler().command, "-shared", "-fPIC", "-fopenmp", "ones.c", "-o", "ones.so"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    before = f"""if True:
+        import ctypes, os, pathlib
+        folder = pathlib.Path({str(tmp_path)!r})
+        ctypes.CDLL(folder / "ones.so").ones((ctypes.c_float * 8)())
+        if child := os.fork():
+            os._exit(os.waitpid(child, 0)[1] != 0)
+    """
+    after = """
+        from codegen.runtime import forks
+        assert forks._libc_saw_fork()
+        check(1)
+        ones = refimpl.Program("ones", [], {"y": refimpl.constant(np.ones(8, "float32"))})
+        assert codegen.compile(ones, source=(folder / "ones.c").read_text())().all()
+        foreign = codegen.load_kernel(folder / "ones.so", ones)
+        assert foreign().all()
+        if not (child := os.fork()):
+            signal.alarm(100)
+            os._exit(not foreign().all())
+        assert os.waitpid(child, 0)[1] == 0
+    """
+    run(before, after)
 
 
 @pytest.mark.slow
@@ -86,3 +118,21 @@ def test_an_out_that_overlaps_an_input_is_refused_or_right(target):
             kernel(given, out=memory[:8])
     assert memory.tolist() == list(range(16))
     assert kernel(memory[::2], out=memory[:8]).tolist() == list(range(14, -1, -2))  # the input was copied
+
+
+@pytest.mark.parametrize("target", ["c", "loops"])
+def test_a_bound_call_refuses_a_pinned_input_that_has_changed(target):
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> f (float[2, 2] x, int64[1] axes) => (float[2] y) '
+        "{ y = ReduceSum<keepdims = 0>(x, axes) }"
+    )
+    x, axes = np.float32([[1, 2], [4, 8]]), np.array([0])
+    bound = codegen.compile(refimpl.load(model, inputs={"axes": axes}), target).bind(x, axes)
+    assert bound().tolist() == [5, 10]
+    axes[0] = 1
+    with pytest.raises(
+        refimpl.Error, match=r"'axes' of 'f' decides a shape, and was loaded as \[0\], not \[1\]"
+    ):
+        bound()
+    axes[0], x[0, 0] = 0, 3
+    assert bound().tolist() == [7, 10]

@@ -3,7 +3,6 @@
 import os
 import re
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from codegen.runtime import cache
 from codegen.runtime.launches import SOURCE_NAME
@@ -50,11 +49,10 @@ def compile_cubin(unit: Unit, architecture: str = "sm_90") -> Cubin:
     compiler, sources = nvcc(), unit.files(SOURCE_NAME)
     arguments = ["-cubin", f"-arch={architecture}", "-fmad=false", "-Xptxas=-v", SOURCE_NAME]
 
-    def make(folder: Path) -> bytes:
-        image, messages = compiler.run(folder, sources, arguments)
+    def pack(image: bytes, messages: str) -> bytes:
         return messages.replace("\0", "").encode() + b"\0" + image
 
-    messages, _, image = cache.content(cache.fetch(compiler.key(sources, arguments), make)).partition(b"\0")
+    messages, _, image = cache.content(compiler.build(sources, arguments, pack)).partition(b"\0")
     parts = messages.decode().split("Compiling entry function '")[1:]
     return Cubin(architecture, tuple(map(_resources, sorted(parts))), image)
 
