@@ -16,6 +16,7 @@ from refimpl.graph import Array, Program
 from refimpl.graph.arguments import checked_inputs
 from refimpl.onnx.binding import read_outputs
 from refimpl.ops.evaluation import evaluate
+from refimpl.ops.records import Range
 from refimpl.oracle.backends import Model
 from refimpl.oracle.bounds.propagation import expect
 from refimpl.oracle.inputs import Trial, trials
@@ -34,9 +35,11 @@ def stored_outputs(data_set: Path, program: Program) -> dict[str, Array]:
     return read_outputs(data_set, [info.name for info in Model.of(program).proto().graph.output])
 
 
-def telling_inputs(program: Program, given: Mapping[str, Array], seed: int) -> list[dict[str, Array]]:
+def telling_inputs(
+    program: Program, given: Mapping[str, Array], seed: int, ranges: Mapping[str, Range] | None = None
+) -> list[dict[str, Array]]:
     """The ordinary inputs, and each other drawn set on which all correct backends must nearly agree."""
-    ordinary, *others = trials(program, given, seed=seed, gentle=True)
+    ordinary, *others = trials(program, given, ranges, seed, gentle=True)
 
     def telling(trial: Trial) -> bool:
         try:

@@ -19,6 +19,7 @@ from codegen.harness.cli import options
 @options.threads
 @options.dims
 @options.inputs
+@options.ranges
 @options.seed
 @click.option("--seconds", type=float, default=1.0, metavar="S", help="How long to measure. By default, 1.")
 @options.as_json
@@ -30,6 +31,7 @@ def command(
     threads: int | None,
     dims: dict[str, int],
     inputs: tuple[Path, ...],
+    ranges: options.Ranges,
     seed: int,
     seconds: float,
     as_json: bool,
@@ -44,11 +46,12 @@ def command(
             f"it must be above 0 and at most 3600, not {seconds}.", param_hint="--seconds"
         )
     program, given = options.load_model(model, dims, inputs)
+    options.check_ranges(ranges, program, given)
     start = time.perf_counter()
     steps = named_schedule(schedule, program, target, cpu)
     kernel = codegen.compile(program, target, steps, cpu=cpu, threads=threads)
     compiling = time.perf_counter() - start
-    timing = kernel.time(*draw(program, given, seed=seed).values(), seconds=seconds)
+    timing = kernel.time(*draw(program, given, ranges, seed).values(), seconds=seconds)
     if as_json:
         head = {"program": program.name, "target": target, "schedule": schedule, "compile": compiling}
         click.echo(json.dumps(head | asdict(timing), indent=2))

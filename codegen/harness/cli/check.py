@@ -52,6 +52,7 @@ if TYPE_CHECKING:
 @options.cpu
 @options.threads
 @click.option("--profile", metavar="P", help="What the backend may do. By default, its own profile.")
+@options.ranges
 @options.seed
 @click.option(
     "--by-node/--no-by-node",
@@ -79,6 +80,7 @@ def command(
     cpu: str | None,
     threads: int | None,
     profile: str | None,
+    ranges: options.Ranges,
     seed: int,
     by_node: bool | None,
     timeout: float,
@@ -101,7 +103,7 @@ def command(
     cases = [case for path in models for case in in_path(path, inputs)]
     cases += of_ops(ops or ["all"] * (not models))
     if export:
-        _export(cases, export, dims, seed)
+        _export(cases, export, dims, ranges, seed)
         return
     if candidate and len({case.model for case in cases}) > 1:
         raise refimpl.Error("--candidate stands in for one model, but several are given.")
@@ -109,6 +111,7 @@ def command(
     kept = {"profile": profile, "candidate": candidate, "timeout": None if timeout == 600 else f"{timeout:g}"}
     flags = [f"--{flag}={given}" for flag, given in kept.items() if given] + ["--by-node"] * bool(by_node)
     drawing = [*(f"--inputs={file}" for file in inputs), *(f"--dim={k}={n}" for k, n in dims.items())]
+    drawing += [f"--range={name}={low}:{high}" for name, (low, high) in ranges.items()]
     entries: list[dict[str, Any]] = []
 
     def show(case: Case, label: str, report: refimpl.Report, resources: Sequence[Resources] = ()) -> None:
@@ -132,6 +135,7 @@ def command(
                         refimpl.Report("unsupported", str(error), case.label, profile or "default"),
                     )
                 continue
+            options.check_ranges(ranges, program, given)
             doubts = _doubts(case, program, given)
             running = running or [(each, stack.enter_context(each.start(timeout))) for each in chosen]
             for choice, worker in running:
@@ -141,6 +145,7 @@ def command(
                     worker,
                     program,
                     inputs=given,
+                    ranges=ranges,
                     profile=profile,
                     seed=seed,
                     candidate=candidate,
@@ -162,12 +167,15 @@ def command(
     sys.exit(options.exit_status(verdicts, allow))
 
 
-def _export(cases: Sequence[Case], parent: Path, dims: Mapping[str, int], seed: int) -> None:
+def _export(
+    cases: Sequence[Case], parent: Path, dims: Mapping[str, int], ranges: options.Ranges, seed: int
+) -> None:
     from refimpl.oracle.folders import telling_inputs
 
     for case in cases:
         program, given = case.load(dims)
-        click.echo(case.save(parent, program, *telling_inputs(program, given, seed)))
+        options.check_ranges(ranges, program, given)
+        click.echo(case.save(parent, program, *telling_inputs(program, given, seed, ranges)))
 
 
 def _doubts(case: Case, program: refimpl.Program, inputs: Mapping[str, Array]) -> list[str]:

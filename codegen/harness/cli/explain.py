@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 @options.threads
 @options.dims
 @options.inputs
+@options.ranges
 @options.seed
 @click.option(
     "--backend", default="c", metavar="NAME", help="What to run and judge: c (the default), or as for check."
@@ -55,6 +56,7 @@ def command(
     threads: int | None,
     dims: dict[str, int],
     inputs: tuple[Path, ...],
+    ranges: options.Ranges,
     seed: int,
     backend: str,
     no_run: bool,
@@ -69,6 +71,7 @@ def command(
 
     outputs = click.get_current_context().with_resource(writing(output))
     program, given = options.load_model(model, dims, inputs)
+    options.check_ranges(ranges, program, given)
     outputs.check()
     runner = None if no_run else resolve(backend)
     own = runner.target.removesuffix("-emulated") if isinstance(runner, Compiled) else ""
@@ -87,7 +90,7 @@ def command(
             steps = "plain" if own == "cinn" else Schedule(builds.get(own, builds[target]).plan)
             runner = replace(runner, schedule=steps, cpu=cpu, threads=threads)
         measurement = measuring.measure(
-            backend, runner, builds.get(own, builds[target]), given, seed, timeout
+            backend, runner, builds.get(own, builds[target]), given, seed, timeout, ranges
         )
     if output:
         outputs.write(page.render(list(builds.values()), measurement, notes).encode(errors="replace"))

@@ -10,10 +10,13 @@ from typing import TYPE_CHECKING
 import click
 
 from codegen.runtime.host import CPUS, MAX_THREADS
+from refimpl.errors import Error
 
 if TYPE_CHECKING:
     from refimpl.graph import Array, Program
     from refimpl.oracle.backends import Backend
+
+Ranges = Mapping[str, tuple[float, float]]
 
 PATH = click.Path(path_type=Path)
 UNJUDGED = ("unsupported", "inconclusive")
@@ -30,6 +33,28 @@ def _dims(context: click.Context, parameter: click.Parameter, given: Sequence[st
     return sizes
 
 
+def _number(text: str) -> float:
+    """An integer stays one, as a float cannot hold every int64."""
+    return int(text) if text.lstrip("+-").isdecimal() and len(text) < 25 else float(text)
+
+
+def _ranges(context: click.Context, parameter: click.Parameter, given: Sequence[str]) -> Ranges:
+    limits: dict[str, tuple[float, float]] = {}
+    for each in given:
+        name, _, ends = each.rpartition("=")
+        try:
+            low, high = map(_number, ends.split(":"))
+        except ValueError:
+            name = ""
+        if not name or not low <= high:
+            raise click.BadParameter(
+                f"write a name, a least and a greatest value, as in x=0:1, not {each!r}."
+            )
+        if limits.setdefault(name, (low, high)) != (low, high):
+            raise click.BadParameter(f"{name!r} is given two ranges.")
+    return limits
+
+
 model = click.argument("model", type=PATH)
 dims = click.option(
     "--dim", "dims", multiple=True, metavar="NAME=N", callback=_dims, help="The size of an open dimension."
@@ -39,6 +64,14 @@ inputs = click.option(
     multiple=True,
     type=PATH,
     help="A .npz, .npy or .pb file, or a folder of input_N files. They also size open dimensions.",
+)
+ranges = click.option(
+    "--range",
+    "ranges",
+    multiple=True,
+    metavar="NAME=LOW:HIGH",
+    callback=_ranges,
+    help="The least and the greatest value to draw for an input.",
 )
 seed = click.option(
     "--seed", type=click.IntRange(0), default=0, metavar="N", help="The seed of the inputs that are drawn."
@@ -70,6 +103,16 @@ def load_model(
     program = load(model, dims=dims, inputs=given)
     known = [value for value in program.inputs if value.name in given]
     return program, {value.name: checked_input(program, value, given[value.name]) for value in known}
+
+
+def check_ranges(limits: Ranges, program: Program, given: Collection[str]) -> None:
+    """Refuses a range that would have no effect."""
+    drawn = [value.name for value in program.inputs if value.name not in {*given, *program.pinned}]
+    if idle := [name for name in limits if name not in drawn]:
+        legal = ", ".join(map(repr, drawn)) or "none"
+        raise Error(
+            f"--range names {idle[0]!r}, but the inputs of {program.name!r} that are drawn are: {legal}."
+        )
 
 
 def backend(

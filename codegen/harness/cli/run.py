@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 @options.schedule
 @options.cpu
 @options.threads
+@options.ranges
 @options.seed
 @click.option("-o", "--output", type=options.PATH, help="A .npz file for the outputs, by name.")
 def command(
@@ -36,6 +37,7 @@ def command(
     schedule: str,
     cpu: str | None,
     threads: int | None,
+    ranges: options.Ranges,
     seed: int,
     output: Path | None,
 ) -> None:
@@ -47,9 +49,10 @@ def command(
 
     outputs = click.get_current_context().with_resource(writing(output))
     program, given = options.load_model(model, dims, inputs)
+    options.check_ranges(ranges, program, given)
     outputs.check()
     run = options.backend(backend, program, schedule, cpu, threads).prepare(program)
-    arrays = draw(program, given, seed=seed)
+    arrays = draw(program, given, ranges, seed)
     if drawn := [name for name in arrays if name not in given and name not in program.pinned]:
         click.echo(f"drew {', '.join(map(repr, drawn))} with seed {seed}", err=True)
     returned = results_of(run(*arrays.values()))

@@ -16,6 +16,7 @@ from codegen.harness.explain.profiling import seconds_by_call
 from codegen.harness.isolation import Died, isolated
 from codegen.runtime.kernel import Timing
 from refimpl.graph import Array, Program
+from refimpl.ops.records import Range
 from refimpl.oracle.backends import Backend
 from refimpl.oracle.backends.protocol import Run, results_of
 from refimpl.oracle.bounds.propagation import is_deep
@@ -40,12 +41,18 @@ class Measurement:
 
 
 def measure(
-    name: str, backend: Backend, build: Build, given: Mapping[str, Array], seed: int, timeout: float
+    name: str,
+    backend: Backend,
+    build: Build,
+    given: Mapping[str, Array],
+    seed: int,
+    timeout: float,
+    ranges: Mapping[str, Range] | None = None,
 ) -> Measurement:
     """`build` is the one that our own backend runs. A backend that crashes or hangs gets that verdict."""
     program = build.plan.program
     try:
-        found = isolated(partial(_measure, name, backend, build, given, seed), timeout)
+        found = isolated(partial(_measure, name, backend, build, given, seed, ranges), timeout)
     except (Died, TimeoutError) as error:
         verdict: Verdict = "crashed" if isinstance(error, Died) else "timeout"
         profile = as_profile(getattr(backend, "profile", None))
@@ -53,9 +60,16 @@ def measure(
     return replace(found, report=blamed(found.report, backend, program, timeout))
 
 
-def _measure(name: str, backend: Backend, build: Build, given: Mapping[str, Array], seed: int) -> Measurement:
+def _measure(
+    name: str,
+    backend: Backend,
+    build: Build,
+    given: Mapping[str, Array],
+    seed: int,
+    ranges: Mapping[str, Range] | None,
+) -> Measurement:
     program, profile = build.plan.program, as_profile(getattr(backend, "profile", None))
-    first = next(trials(program, given, None, seed, gentle=not profile.every_edge))
+    first = next(trials(program, given, ranges, seed, gentle=not profile.every_edge))
     judge = Judge(program, profile, None if first.kind == "given" else seed)
     try:
         run = backend.prepare(program)
@@ -64,7 +78,7 @@ def _measure(name: str, backend: Backend, build: Build, given: Mapping[str, Arra
     # The bounds of a deep program take seconds for each set of inputs, so it gets one.
     report, trial = None, first
     if not is_deep(program):
-        report = refimpl.check(backend, program, inputs=given, seed=seed)
+        report = refimpl.check(backend, program, inputs=given, ranges=ranges, seed=seed)
         if report.inputs is not None and len(report.tried) > 1:
             trial = Trial(report.tried[-1], dict(report.inputs), "probe")
     own, outputs = _judged(program, judge, run, trial)
