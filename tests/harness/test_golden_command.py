@@ -1,6 +1,7 @@
 """`exactop golden`, and that it can fail."""
 
 import json
+import os
 import shlex
 import shutil
 from pathlib import Path
@@ -26,6 +27,10 @@ def golden(exactop, argmax):
 
 def settle(text):
     PLAIN.with_name("golden.toml").write_text(text)
+
+
+def contents():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 
 
 def edit(old, new, path=PLAIN):
@@ -124,19 +129,86 @@ def test_what_cannot_be_run_is_written_only_on_request(golden, monkeypatch):
 
 
 def test_orphans_fail_and_are_pruned_only_by_a_whole_run(golden):
-    orphans = [PLAIN.with_name("tuned.neon.c"), Path("my cases/gone/plain.c")]
-    others = [PLAIN.with_name("notes.md"), Path("my cases/gone/mine.c")]
-    for path in orphans + others:
-        path.parent.mkdir(exist_ok=True)
-        path.write_text("text")
+    gone = shutil.copytree(PLAIN.parent, PLAIN.parent.with_name("gone"))
+    edit("k < 28", "k < 27", gone / "plain.c")
+    assert golden("update").exit_code == 0  # which records what it writes, and the rest of that case
+    (gone / "program.onnxtxt").unlink()
+    settle('targets = ["loops"]')  # plain.c has no record, but is what the program gives
+    orphans = [PLAIN, gone / "plain.c", gone / "plain.loops"]
     result = golden("check")
-    assert (result.exit_code, result.output.count("orphaned my cases")) == (1, 2)
-    assert "--prune" in result.output
+    assert (result.exit_code, result.output.count("orphaned my cases")) == (1, 3)
+    assert "to mend: exactop golden update 'my cases' --prune" in result.output
     assert golden("update").exit_code == 0
     assert golden("update", "--prune", "-k", "one").exit_code == 2
     assert all(path.exists() for path in orphans)
     assert golden("update", "--prune").exit_code == golden("check").exit_code == 0
-    assert [path.exists() for path in orphans + others] == [False, False, True, True]
+    assert (PLAIN.exists(), os.listdir(gone)) == (False, ["golden.toml"])
+
+
+def test_a_users_files_are_no_orphans(golden):
+    PLAIN.with_name("driver.c").write_text('#include "plain.c"\nint main(void) {}')
+    PLAIN.with_name("driver.cu").write_text('#include "exactop.h"\nint main() {}')
+    shutil.copy(PLAIN, PLAIN.with_name("mine.c"))
+    settle('targets = ["loops"]')
+    before = contents()
+    assert golden("update", "--prune").exit_code == golden("check").exit_code == 0
+    assert contents() == before
+
+
+def test_an_orphan_that_exactop_did_not_write_as_it_stands_is_kept(golden):
+    edit("k < 28", "k < 27")
+    golden("update")
+    edit("// index", "// my own index")
+    shutil.copy(PLAIN, PLAIN.with_name("by_hand.avx2.c"))
+    PLAIN.with_name("tuned.cu").write_text("by hand")
+    settle('targets = ["loops"]')
+    before, result = contents(), golden("update", "--prune")
+    assert (result.output.count("cannot show that it wrote"), contents()) == (3, before)
+    assert (golden("check").exit_code, "to mend" in result.output) == (1, False)
+
+
+@pytest.mark.parametrize("target", ["../away/two", "../away"])
+def test_a_case_behind_a_link_is_checked_and_updated_but_not_pruned(golden, target):
+    away = shutil.copytree(PLAIN.parent, Path("away/two"))
+    (away / "golden.toml").write_text('targets = ["c"]\nschedules = ["plain"]')
+    edit("k < 28", "k < 27", away / "plain.c")
+    for link, place in {"linked": target, "loop": ".", "alias": "one"}.items():
+        os.symlink(place, f"my cases/{link}")
+    counts = json.loads(golden("check", "--json").stdout)["counts"]
+    assert counts == {"same": 2, "real": 1, "orphaned": 1}
+    assert "it lies behind a link" in golden("update", "--prune").output
+    assert ((away / "plain.c").read_text(), (away / "plain.loops").exists()) == (PLAIN.read_text(), True)
+
+
+@pytest.mark.parametrize("link", ["two", "one/golden.toml", "one/inputs.npz", "three/program.onnx"])
+def test_a_broken_link_is_an_error(golden, link):
+    (path := Path("my cases", link)).parent.mkdir(exist_ok=True)
+    path.unlink(missing_ok=True)
+    path.symlink_to("nowhere")
+    result = golden("check")
+    assert (result.exit_code, f"{path} is a broken link" in result.stderr) == (2, True)
+
+
+def test_a_file_that_another_case_links_to_is_in_use(golden):
+    two = shutil.copytree(PLAIN.parent, PLAIN.parent.with_name("two"))
+    (two / "plain.c").unlink()
+    (two / "plain.c").symlink_to("../one/plain.c")
+    edit("k < 28", "k < 27")
+    assert golden("update", "-j1").exit_code == 0
+    settle('targets = ["loops"]')
+    assert golden("update", "--prune", "-j1").exit_code == golden("check", "-j1").exit_code == 0
+    assert PLAIN.exists() and (two / "plain.c").is_symlink()
+
+
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+@pytest.mark.parametrize("target", ["plain.c", "golden.toml"])
+def test_an_update_through_a_link_replaces_nothing_else(golden, link, target):
+    two = shutil.copytree(PLAIN.parent, PLAIN.parent.with_name("two"))
+    edit("row_argmax", "another", two / "program.onnxtxt")
+    (two / "plain.c").unlink()
+    link(PLAIN.with_name(target).absolute(), two / "plain.c")
+    before, result = contents(), golden("update", "-k", "two")
+    assert (result.exit_code, "Delete the link" in result.stderr, contents()) == (2, True, before)
 
 
 def test_settings_pick_targets_cpus_and_schedules(golden):

@@ -12,13 +12,16 @@ import pytest
 import codegen
 import refimpl
 from codegen.harness.golden import texts
-from codegen.harness.golden.cases import Case, case_folders, strays
+from codegen.harness.golden.cases import Case
+from codegen.harness.golden.orphans import orphans_in
+from codegen.harness.golden.trees import Tree
 from codegen.harness.golden.variants import TARGETS
 from codegen.harness.source.structure import structure
 from refimpl import ops
 
 ROOT = Path(__file__).parents[2]
-FOLDERS = case_folders(ROOT / "goldens")
+TREE = Tree.below([ROOT / "goldens"])
+FOLDERS = TREE.cases
 each_case = pytest.mark.parametrize("folder", FOLDERS, ids=lambda path: f"{path.parent.name}/{path.name}")
 
 
@@ -31,7 +34,7 @@ def test_the_text_is_as_expected(folder):
             pytest.fail(f"{difference}\n{difference.diff}\nto mend: make goldens", pytrace=False)
         if variant.parsed:
             assert structure(text).functions
-    assert not case.orphans
+    assert not orphans_in(folder, case.variants)
 
 
 @each_case
@@ -57,7 +60,7 @@ def test_the_expected_cuda_is_right_on_a_gpu(folder):
 
 def test_no_golden_has_lost_its_program():
     assert len(FOLDERS) >= 30
-    assert not strays(ROOT / "goldens")
+    assert not TREE.broken and not any(map(orphans_in, TREE.others))
 
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fnmatch
 import json
 import os
 import shlex
@@ -71,7 +70,9 @@ def check(**given: Any) -> None:
 
 @command.command()
 @_shared
-@click.option("--prune", is_flag=True, help="Delete orphaned files, if every case was updated.")
+@click.option(
+    "--prune", is_flag=True, help="Delete the orphans that exactop wrote, if every case was updated."
+)
 def update(**given: Any) -> None:
     """Write each missing or changed text, once it has been compiled, run and found right."""
     _main(update=True, **given)
@@ -90,8 +91,9 @@ def _main(
     allow: Sequence[str],
     as_json: bool,
 ) -> None:
-    from codegen.harness.golden.cases import case_folders, strays
+    from codegen.harness.golden.orphans import orphans_in
     from codegen.harness.golden.review import Job, Outcome
+    from codegen.harness.golden.trees import Tree
     from codegen.harness.golden.variants import target_named
 
     if prune and (patterns or targets):
@@ -99,35 +101,26 @@ def _main(
     for name in targets:
         target_named(name)
 
-    def selected(find: Callable[[Path], list[Path]]) -> list[Path]:
-        found = ((path, path.relative_to(root).as_posix()) for root in folders for path in find(root))
-        kept = (
-            path
-            for path, name in found
-            if any(fnmatch.fnmatch(name, f"*{each}*") for each in patterns or [""])
-        )
-        return list({path.resolve(): path for path in kept}.values())
-
-    cases, left = selected(case_folders), selected(strays)
-    outcomes = [
-        each for part in _reviews(Job(update, run, targets, allow, timeout), cases, jobs) for each in part
-    ]
-    outcomes += [Outcome(path, "orphaned") for path in left]
+    tree = Tree.below(folders, patterns)
+    job = Job(update, run, targets, allow, timeout, tree.twins)
+    outcomes = [each for part in _reviews(job, tree.cases, jobs) for each in part]
+    outcomes += [Outcome(path, "orphaned") for folder in tree.others for path in orphans_in(folder)]
+    outcomes = [x for x in outcomes if x.state != "orphaned" or not tree.is_linked_to(x.path)]
+    outcomes += [Outcome(path, "error", message=message) for path, message in tree.broken.items()]
     if not outcomes:
         lacks = (
             "that the filters match" if patterns or targets else "(a folder with a program.onnxtxt or .onnx)"
         )
         raise Error(f"there is no golden case {lacks} in {', '.join(map(str, folders))}.")
     status = _status(outcomes, update, allow)
-    if prune and not status:
-        outcomes = list(map(_pruned, outcomes))
+    outcomes = [_disposed(each, folders, prune and not status) for each in outcomes]
     remedy = _remedy(outcomes, folders, patterns, targets)
     if as_json:
         counts = dict(Counter(map(_class, outcomes)))
         whole = {"ok": not status, "counts": counts, "remedy": remedy, "files": list(map(_as_data, outcomes))}
         click.echo(json.dumps(whole, indent=2))
     else:
-        _show(outcomes, len(cases), remedy)
+        _show(outcomes, len(tree.cases), remedy)
     sys.exit(status)
 
 
@@ -163,13 +156,20 @@ def _status(outcomes: Sequence[Outcome], update: bool, allow: Sequence[str]) -> 
     return options.exit_status((each.judgement.verdict for each in outcomes if each.judgement), allow)
 
 
-def _pruned(outcome: Outcome) -> Outcome:
+def _disposed(outcome: Outcome, roots: Sequence[Path], prune: bool) -> Outcome:
+    """An orphan is pruned if that is asked and safe. One that never would be says why."""
+    from codegen.harness.golden.cases import record_of
+    from codegen.harness.golden.orphans import reason_to_keep
+
     if outcome.state != "orphaned":
         return outcome
+    if (reason := reason_to_keep(outcome.path, roots)) or not prune:
+        return replace(outcome, message=reason and f"--prune keeps it: {reason}")
     try:
         outcome.path.unlink()
     except OSError as error:
         raise Error(f"cannot delete {outcome.path}: {error.strerror}.") from None
+    record_of(outcome.path.parent).update()
     return replace(outcome, state="pruned")
 
 
@@ -177,7 +177,7 @@ def _remedy(
     outcomes: Sequence[Outcome], folders: Sequence[Path], patterns: Sequence[str], targets: Sequence[str]
 ) -> str | None:
     """The command that mends what an update can."""
-    states = {each.state for each in outcomes}
+    states = {each.state for each in outcomes if not each.message}
     if not states & {"missing", "changed", "orphaned"}:
         return None
     filters = [f"--filter={each}" for each in patterns] + [f"--target={each}" for each in targets]

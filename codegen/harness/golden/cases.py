@@ -2,19 +2,21 @@
 
 import os
 import tomllib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from codegen.harness.golden.variants import PINNED_CPU, TARGETS, Variant, target_named
+from codegen.harness.golden.records import Record
+from codegen.harness.golden.variants import PINNED_CPU, Variant, target_named
+from codegen.harness.walking import refuse_broken
 from codegen.runtime.host import CPUS
 from refimpl.errors import Error
 from refimpl.graph import Program
-from refimpl.onnx import input_names, load, read_inputs
+from refimpl.onnx import inputs_for, load
 
 PROGRAM_NAMES = ("program.onnxtxt", "program.onnx")
 SETTINGS_NAME = "golden.toml"
+INPUTS_NAME = "inputs.npz"
 _DEFAULTS: dict[str, Any] = {
     "targets": ["loops", "c", "cuda"],
     "schedules": [],  # each target's own
@@ -34,6 +36,8 @@ class Case:
 
     @staticmethod
     def read(folder: Path) -> "Case":
+        for name in (*PROGRAM_NAMES, SETTINGS_NAME, INPUTS_NAME):
+            refuse_broken(folder / name)
         models = [folder / name for name in PROGRAM_NAMES if (folder / name).exists()]
         if len(models) != 1:
             raise Error(f"{folder} must hold either {' or '.join(PROGRAM_NAMES)}, and not both.")
@@ -42,23 +46,22 @@ class Case:
             variants = _variants(settings, folder)
         except Error as error:
             raise Error(f"{folder / SETTINGS_NAME}: {error}") from None
-        files = list(folder.glob("inputs.npz"))
-        inputs = read_inputs(files, input_names(models[0])) if files else {}
+        inputs = inputs_for(models[0], [folder / INPUTS_NAME] * (folder / INPUTS_NAME).exists())
         program = load(models[0], dims=settings["dims"], inputs=inputs)
         return Case(folder, program, variants, {"inputs": inputs, "ranges": settings["ranges"]})
 
-    @property
-    def orphans(self) -> list[Path]:
-        """The files that look like goldens, and that the case does not ask for."""
-        return [
-            path
-            for path in sorted(self.folder.iterdir())
-            if _is_text(path) and path.name not in self.variants
-        ]
+
+def is_case(folder: Path) -> bool:
+    return any(os.path.lexists(folder / name) for name in PROGRAM_NAMES)
 
 
-def _is_text(path: Path) -> bool:
-    return path.name.endswith(tuple(target.suffix for target in TARGETS.values())) and path.is_file()
+def variants_of(folder: Path) -> dict[str, Variant]:
+    """As `Case.variants`, without loading the program."""
+    return _variants(_settings(folder / SETTINGS_NAME), folder)
+
+
+def record_of(folder: Path) -> Record:
+    return Record(folder / ".written", folder)
 
 
 def _settings(path: Path) -> dict[str, Any]:
@@ -87,26 +90,3 @@ def _variants(settings: dict[str, Any], folder: Path) -> dict[str, Variant]:
                 if (first := variants.setdefault(variant.file_name, variant)).schedule != schedule:
                     raise Error(f"{first.schedule!r} and {schedule!r} would share {variant.file_name}.")
     return variants
-
-
-def _folders(root: Path) -> Iterator[tuple[Path, list[str]]]:
-    if not root.is_dir():
-        raise Error(f"{root} is not a folder. Name a golden case's folder, or one above some.")
-    for folder, inner, names in os.walk(root):
-        inner[:] = sorted(name for name in inner if not name.startswith("."))
-        yield Path(folder), sorted(names)
-
-
-def case_folders(root: Path) -> list[Path]:
-    return [folder for folder, names in _folders(root) if set(names) & set(PROGRAM_NAMES)]
-
-
-def strays(root: Path) -> list[Path]:
-    """The goldens of cases whose programs are gone."""
-    return [
-        folder / name
-        for folder, names in _folders(root)
-        if not set(names) & set(PROGRAM_NAMES)
-        for name in names
-        if name.startswith(("plain.", "tuned.")) and _is_text(folder / name)
-    ]

@@ -1,14 +1,15 @@
 """Checking or updating one golden case."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 from codegen.harness.golden import texts
-from codegen.harness.golden.cases import Case
+from codegen.harness.golden.cases import Case, record_of
+from codegen.harness.golden.orphans import orphans_in
 from codegen.harness.golden.texts import Difference
-from codegen.harness.golden.variants import SECONDS, Judgement
+from codegen.harness.golden.variants import SECONDS, Judgement, looks_emitted
 from refimpl.errors import Error
 from refimpl.oracle.reports import FAULTS
 
@@ -22,6 +23,7 @@ class Job:
     targets: Collection[str] = ()  # all, if there are none
     allowed: Collection[str] = ()  # the verdicts besides "pass" with which a text is written
     seconds: float = SECONDS
+    twins: Mapping[Path, Sequence[Path]] = field(default_factory=dict)  # as in a `Tree`
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,24 @@ def _review(job: Job, case: Case) -> list[Outcome]:
         outcomes.append(Outcome(path, state, difference, judgement))
     if job.update:
         faulty = [each.path.name for each in outcomes if each.judgement and each.judgement.verdict in FAULTS]
+        for each in (each for each in outcomes if each.difference):
+            _check_links(each.path, emitted[each.path], job.twins.get(each.path, ()))
         outcomes = [_updated(job, each, emitted[each.path], faulty) for each in outcomes]
-    return outcomes + [Outcome(path, "orphaned") for path in case.orphans]
+        if any(each.state == "written" for each in outcomes):
+            record_of(case.folder).update(each.path for each in outcomes if each.state in ("same", "written"))
+    return outcomes + [Outcome(path, "orphaned") for path in orphans_in(case.folder, case.variants)]
+
+
+def _check_links(path: Path, text: str, twins: Sequence[Path]) -> None:
+    """Refuses a golden whose writing would replace something else under another name."""
+    way_out = "Delete the link, so that the golden gets a file of its own."
+    for twin in twins:
+        other = Case.read(twin.parent)
+        if other.variants[twin.name].emit(other.program) != text:
+            raise Error(f"{path} and {twin} are one file, but their texts differ. {way_out}")
+    is_aliased = path.is_file() and (path.resolve().name != path.name or path.stat().st_nlink > 1)
+    if is_aliased and path.stat().st_size and not looks_emitted(path):
+        raise Error(f"{path} is a link to a file that holds no text of exactop's. {way_out}")
 
 
 def _updated(job: Job, outcome: Outcome, text: str, faulty: list[str]) -> Outcome:

@@ -9,6 +9,7 @@ from refimpl.errors import Error
 from refimpl.files import write_file
 
 PARSED_SUFFIXES = (".c", ".h", ".cu", ".cuh")
+NOT_OURS = "exactop cannot show that it wrote what the file holds. Delete it yourself if nothing needs it"
 
 
 @dataclass(frozen=True)
@@ -25,15 +26,23 @@ def _lines(text: str) -> list[str]:
     return text.removeprefix("\ufeff").replace("\r\n", "\n").removesuffix("\n").split("\n")
 
 
-def compare(path: Path, text: str, *, parsed: bool) -> Difference | None:
-    """None if the file holds the text."""
+def lines_of(path: Path) -> list[str]:
+    """No line at all, if the file is missing."""
     try:
-        old = _lines(path.read_bytes().decode(errors="replace"))
+        return _lines(path.read_bytes().decode(errors="backslashreplace"))
     except FileNotFoundError:
-        old = []
+        return []
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}.") from None
-    if old == (new := _lines(text)):
+
+
+def holds(path: Path, text: str) -> bool:
+    return lines_of(path) == _lines(text)
+
+
+def compare(path: Path, text: str, *, parsed: bool) -> Difference | None:
+    """None if the file holds the text."""
+    if (old := lines_of(path)) == (new := _lines(text)):
         return None
     diff = "\n".join(difflib.unified_diff(old, new, f"{path} (golden)", f"{path} (now)", lineterm=""))
     if not old:

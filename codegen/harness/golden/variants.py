@@ -12,6 +12,7 @@ import codegen
 import refimpl
 from codegen.api import Schedule
 from codegen.harness.backends import Compiled, cubin_of
+from codegen.harness.golden import texts
 from codegen.harness.isolation import Died, isolated
 from codegen.harness.schedules import named_schedule
 from codegen.runtime.toolchain import BuildError
@@ -39,6 +40,17 @@ TARGETS = {
     "cuda": Target(".cu", ("tuned",), "cuda-emulated", has_cpu=False, note="emulated, not run on a GPU"),
     "cinn": Target(".cinn.cc", ("plain",), "cinn", parsed=False, has_cpu=False),
 }
+
+
+_OPENING = re.compile(
+    r'#include "exactop.h"\n\n(// |EXPORT |void |const |static )'
+    r"|#include <cinn_runtime.h>\n|// Helpers for |program .*:\n"
+)
+
+
+def looks_emitted(path: Path) -> bool:
+    """Whether a file opens as one of the targets' texts does. That does not show who wrote it."""
+    return bool(_OPENING.match("\n".join(texts.lines_of(path))))
 
 
 def target_named(name: object) -> Target:
