@@ -39,7 +39,9 @@ class CPrinter(ModulePrinter):
             address = self.names["space", buffer]
             if self.scratch[buffer]:
                 address += f" + {padded_bytes(buffer) * 8 // Type(buffer.dtype).bits} * thread_number()"
-            self.line(f"{self.pointer(buffer, self.declare_buffer(buffer), written=True)} = {address};")
+            # The space is restrict already. This is not, as each part of a split loop has a pointer into it.
+            pointer = self.pointer(buffer, self.declare_buffer(buffer), written=True, restrict=False)
+            self.line(f"{pointer} = {address};")
         else:
             self.line(f"{f'_Alignas({ALIGNMENT}) ' * (buffer.scope == 'local')}{self.array(buffer)};")
 

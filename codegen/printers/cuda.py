@@ -39,7 +39,8 @@ class CudaPrinter(ModulePrinter):
 
     def kernel(self, function: Function, name: str) -> None:
         scratch = [buffer for buffer, _ in function.scratch]
-        parameters = self.parameters([*function.params, *scratch], stmt.written(function.body))
+        written, synchronised = stmt.written(function.body), BARRIER in stmt.walk(function.body)
+        parameters = self.parameters([*function.params, *scratch], written, synchronised=synchronised)
         self.line(f"EXPORT __global__ __launch_bounds__({_launch_bounds(function)})")
         with self.braces(f"void {name}({', '.join(parameters)})"):
             self.body(function)

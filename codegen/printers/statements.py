@@ -62,9 +62,19 @@ class Statements:
         qualifier = f"{self.restrict} " * restrict
         return f"{'' if written else 'const '}{self.expr.type(Type(buffer.dtype))} *{qualifier}{name}"
 
-    def parameters(self, buffers: Sequence[Buffer], written: set[Buffer]) -> list[str]:
-        keys = {buffer.key for buffer in written}
-        return [self.pointer(each, self.declare_buffer(each), written=each.key in keys) for each in buffers]
+    def parameters(
+        self, buffers: Sequence[Buffer], written: set[Buffer], *, synchronised: bool = False
+    ) -> list[str]:
+        """No buffer that a function writes overlaps another, so each is `restrict`, with one exception.
+
+        In a `synchronised` function, threads may touch the same element, each through its own copy of the
+        pointer. `restrict` denies that, and nvcc would then move accesses across the barriers.
+        """
+        keys, declared = {buffer.key for buffer in written}, []
+        for each in buffers:
+            name, writes = self.declare_buffer(each), each.key in keys
+            declared.append(self.pointer(each, name, written=writes, restrict=not (writes and synchronised)))
+        return declared
 
     def declare_buffer(self, buffer: Buffer) -> str:
         if buffer.scope == "fault":

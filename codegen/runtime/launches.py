@@ -4,15 +4,23 @@ A cubin holds no host code, so the GPU runner replays this plan. The emulator ru
 the plan too, so that it accepts just the texts that a GPU would be given.
 """
 
-import ast
 import math
-import operator
 import re
-from collections.abc import Callable
+from collections import defaultdict
 from dataclasses import dataclass
 
+from codegen.runtime import library
+from codegen.runtime.host_code import (
+    Launch,
+    Pointer,
+    Reader,
+    Typed,
+    element_of,
+    only_names_a_type,
+    unreadable,
+)
 from codegen.runtime.unit import Entry, Unit, code_of, read_entry
-from refimpl.errors import Error
+from refimpl.errors import Error, counted
 from refimpl.graph.budget import byte_size
 
 SOURCE_NAME = "kernel.cu"
@@ -20,27 +28,9 @@ FAULT_BYTES = 16
 
 _MAX_GRID, _MAX_BLOCK, _MAX_THREADS = (2**31 - 1, 65535, 65535), (1024, 1024, 64), 1024
 _MAX_POINTERS = 32764 // 8  # the bytes of a kernel's parameters, since CUDA 12.1
-_CAST = re.compile(r"\(\s*\w[\w\s]*\*\s*\)")
-_OPERATORS: dict[type, Callable[[int, int], int]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.floordiv,
-}
-
-
-@dataclass(frozen=True)
-class Pointer:
-    buffer: int  # counts the entry's tensors, then the constants, the workspace and the fault
-    offset: int = 0  # bytes
-
-
-@dataclass(frozen=True)
-class Launch:
-    kernel: str
-    grid: tuple[int, ...]
-    block: tuple[int, ...]
-    arguments: tuple[Pointer, ...]
+_MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)(.*)", re.MULTILINE)
+_BOUNDS = re.compile(r"__launch_bounds__\s*\(\s*([1-9]\d*)\s*(?:,[^)]*)?\)[\w\s]*?(\w+)\s*\(")
+_KERNEL = re.compile(r"\b__global__(?:[\w\s]|\([^()]*\))*?\b(\w+)\s*\(([^()]*)\)\s*\{")
 
 
 @dataclass(frozen=True)
@@ -52,103 +42,87 @@ class Plan:
 
 def read_plan(unit: Unit) -> Plan:
     entry = read_entry(unit, ("constants", "workspace", "fault"))
+    if entry.definitions > 1:
+        raise Error(f"the text defines the entry {unit.entry!r} {entry.definitions} times. Keep one.")
     code = code_of(unit.text)
+    body = code[entry.body_start :].partition("}")[0]
+    _refuse_macros(code, " ".join([unit.entry, *entry.parameters, body]))
     tensors = map(byte_size, (*unit.program.inputs, *unit.program.outputs))
     workspace = _workspace_bytes(unit.entry, code) if "workspace" in entry.extras else 0
     sizes = (*tensors, *(array.nbytes for array in unit.constants), workspace, FAULT_BYTES)
-    places = {name: at for at, name in enumerate(entry.tensors)}
-    places |= {f"constants[{at}]": len(entry.tensors) + at for at in range(len(unit.constants))}
-    places |= {"workspace": len(sizes) - 2, "fault": len(sizes) - 1}
-    pointers = {name: Pointer(at) for name, at in places.items()}
-    bounds = {
-        kernel: int(threads)
-        for threads, kernel in re.findall(
-            r"__launch_bounds__\s*\(\s*(\d+)\s*(?:,[^)]*)?\)[\w\s]*?(\w+)\s*\(", code
-        )
-    }
+    reader = Reader(_given_pointers(entry, len(unit.constants)), sizes)
+    bounds = {kernel: int(threads) for threads, kernel in _BOUNDS.findall(code)}
+    signatures = defaultdict(list)
+    for kernel, parameters in _KERNEL.findall(code):
+        signatures[kernel].append(parameters)
 
     launches, line = [], code.count("\n", 0, entry.body_start) + 1
-    for piece in code[entry.body_start :].partition("}")[0].split(";"):
-        statement = " ".join(piece.split())
+    for piece in body.split(";"):
         where = line + piece.count("\n", 0, len(piece) - len(piece.lstrip()))
         line += piece.count("\n")
         try:
-            if found := re.fullmatch(r"\w[\w ]*\*[\w ]*?(\w+) ?= ?(.+)", statement):
-                pointers[found[1]] = _pointer(_parse(found[2]), pointers, sizes)
-            elif statement and not re.fullmatch(r"\(void\) ?\w+", statement):
-                launches.append(_launch(_parse(statement), pointers, sizes))
-                _check_shape(launches[-1], bounds)
-        except Error as error:
-            raise Error(f"{error}\n  line {where}: {statement};") from None
+            if launch := reader.statement(piece):
+                _check_shape(launch, bounds)
+                for parameters in signatures[launch.kernel]:
+                    _check_parameters(launch, parameters)
+                launches.append(launch)
+        except (Error, RecursionError) as error:
+            reason = error if isinstance(error, Error) else unreadable()
+            raise Error(f"{reason}\n  line {where}: {' '.join(piece.split())};") from None
     return Plan(entry, sizes, tuple(launches))
 
 
-def _workspace_bytes(entry: str, code: str) -> int:
-    found = re.search(rf"\b{re.escape(entry)}_workspace_bytes\s*=([^;]+);", code)
-    if not found or (size := _integer(_parse(found[1]))) < 0:
+def _given_pointers(entry: Entry, constants: int) -> dict[str, Typed]:
+    count = len(entry.tensors)
+    places = {name: at for at, name in enumerate(entry.tensors)}
+    places |= {"workspace": count + constants, "fault": count + constants + 1}
+    pointers = {}
+    for name, parameter in zip(entry.tensors + entry.extras, entry.parameters, strict=True):
+        element = element_of(parameter)
+        if name != "constants":
+            pointers[name] = Typed(Pointer(places[name]), element)
+        elif element.endswith(" *"):
+            pointers |= {f"{name}[{at}]": Typed(Pointer(count + at), element[:-2]) for at in range(constants)}
+    return pointers
+
+
+def _refuse_macros(code: str, entry: str) -> None:
+    """The entry is read as it is written, so no macro may change it. A standalone text holds our own."""
+
+    def macros(text: str) -> set[tuple[str, str]]:
+        return {(name, " ".join(rest.split())) for name, rest in _MACRO.findall(text.replace("\\\n", ""))}
+
+    own = macros(code) - macros(code_of(library.header("cuda", "")))
+    risky = {name for name, replacement in own if not only_names_a_type(name, replacement)}
+    if used := sorted(risky.intersection(re.findall(r"\w+", entry))):
         raise Error(
-            f"the entry {entry!r} takes a workspace, so the text must declare its size, "
+            f"the entry uses {used[0]!r}, which the text defines as a macro. The launches are read from the "
+            "entry as it is written, so write out what the macro stands for."
+        )
+
+
+def _workspace_bytes(entry: str, code: str) -> int:
+    found = re.findall(rf"\b{re.escape(entry)}_workspace_bytes\s*=(?!=)([^;]+);", code)
+    try:
+        size = Reader({}, ()).number(found[0]) if len(found) == 1 else -1
+    except RecursionError:
+        raise unreadable() from None
+    if size < 0:
+        raise Error(
+            f"the entry {entry!r} takes a workspace, so the text must declare its size once, "
             f"as in `EXPORT const int64_t {entry}_workspace_bytes = 4096;`."
         )
     return size
 
 
-def _unreadable() -> Error:
-    return Error(
-        "a CUDA entry may hold only pointers, as in `float *t = (float *)(workspace + 256);`, and launches, "
-        "as in `LAUNCH(kernel, dim3(32, 1, 1), dim3(256, 1, 1), x, t);`. "
-        "Sizes must be made of numbers and + - * /."
-    )
-
-
-def _parse(expression: str) -> ast.expr:
-    """Without casts and suffixes, this little C is Python. Names get a mark, as `in` is a name in C."""
-    expression = re.sub(r"\b(\d+)[uUlL]+\b", r"\1", _CAST.sub("", expression))
-    try:
-        return ast.parse(re.sub(r"\b(?=[^\W\d])", "_", " ".join(expression.split())), mode="eval").body
-    except (SyntaxError, ValueError, RecursionError):
-        raise _unreadable() from None
-
-
-def _integer(node: ast.expr) -> int:
-    match node:
-        case ast.Constant(int(value)):
-            return value
-        case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
-            first, second = _integer(left), _integer(right)
-            if not isinstance(op, ast.Div) or first >= 0 < second:
-                return _OPERATORS[type(op)](first, second)
-    raise _unreadable()
-
-
-def _pointer(node: ast.expr, pointers: dict[str, Pointer], sizes: tuple[int, ...]) -> Pointer:
-    match node:
-        case ast.Name() | ast.Subscript():
-            name = ast.unparse(node).removeprefix("_")
-            if name not in pointers:
-                raise Error(f"{name!r} is neither a tensor of the entry nor a pointer that it has declared.")
-            return pointers[name]
-        case ast.BinOp(ast.Name("_workspace"), ast.Add(), right):
-            offset, size = _integer(right), sizes[-2]
-            if not 0 <= offset <= size:
-                raise Error(f"out of bounds: the workspace has {size} bytes, and no offset {offset}.")
-            return Pointer(len(sizes) - 2, offset)
-    raise _unreadable()
-
-
-def _dimensions(node: ast.expr) -> tuple[int, ...]:
-    match node:
-        case ast.Call(ast.Name("_dim3"), sizes) if len(sizes) <= 3:
-            return (*map(_integer, sizes), 1, 1, 1)[:3]
-    return _integer(node), 1, 1
-
-
-def _launch(node: ast.expr, pointers: dict[str, Pointer], sizes: tuple[int, ...]) -> Launch:
-    match node:
-        case ast.Call(ast.Name("_LAUNCH"), [ast.Name(kernel), grid, block, *rest]):
-            arguments = tuple(_pointer(argument, pointers, sizes) for argument in rest)
-            return Launch(kernel.removeprefix("_"), _dimensions(grid), _dimensions(block), arguments)
-    raise _unreadable()
+def _check_parameters(launch: Launch, parameters: str) -> None:
+    """The GPU is handed bare addresses, with none of C++'s conversions or default arguments."""
+    declared = [] if parameters.strip() in ("", "void") else parameters.split(",")
+    if len(declared) != len(launch.arguments) or not all(re.match(r"[^=]*[*\[]", each) for each in declared):
+        raise Error(
+            f"kernel {launch.kernel!r} takes ({' '.join(parameters.split())}), but it must take just the "
+            f"{counted(len(launch.arguments), 'pointer')} that it is launched with, each declared with a *."
+        )
 
 
 def _check_shape(launch: Launch, bounds: dict[str, int]) -> None:

@@ -9,7 +9,7 @@ from refimpl.graph import Array, Program
 HEADER_NAME = "exactop.h"
 EXTRAS = ("constants", "workspace", "threads", "fault")
 
-_COMMENT_OR_STRING = re.compile(r'//(?:\\\n|[^\n])*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
+_COMMENT_OR_STRING = re.compile(r"""//(?:\\\n|[^\n])*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'\\?"'""", re.DOTALL)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,22 +40,36 @@ class Entry:
 
     tensors: tuple[str, ...]  # the parameters for the inputs, then those for the outputs
     extras: tuple[str, ...]  # the rest, a subsequence of EXTRAS
+    parameters: tuple[str, ...]  # the declarations of both kinds
+    definitions: int  # there may be several, under #if
     body_start: int  # where its body begins in `code_of(text)`
 
 
 def code_of(text: str) -> str:
     """The text without comments and string literals. Lines keep their numbers."""
     text = text.removeprefix("\ufeff").replace("\r\n", "\n")
-    return _COMMENT_OR_STRING.sub(lambda found: " " + "\n" * found[0].count("\n"), text)
+    return _COMMENT_OR_STRING.sub(_blank, text)
+
+
+def _blank(found: re.Match[str]) -> str:
+    """A quotation mark that is a character literal is matched only so that it opens no string."""
+    return "'\\42'" if found[0].startswith("'") else " " + "\n" * found[0].count("\n")
 
 
 def read_entry(unit: Unit, allowed: tuple[str, ...] = EXTRAS) -> Entry:
     """The entry's parameters, checked against the program and the calling convention."""
     name = re.escape(unit.entry)
-    found = re.search(rf"\bvoid\s+{name}\s*\(([^{{}};]*)\)\s*\{{", code_of(unit.text))
-    if not found:
+    definitions = list(re.finditer(rf"\bvoid\s+{name}\s*\(([^{{}};]*)\)\s*\{{", code_of(unit.text)))
+    if not definitions:
         raise Error(f"the text does not define `void {unit.entry}(...)`. Keep the entry's name in an edit.")
-    names = [name for part in found[1].split(",") for name in re.findall(r"(\w+)\s*(?:\[.*\]\s*)?$", part)]
+    found, *others = definitions
+    parameters = _parameters(found[1])
+    names = [name for name, _ in parameters]
+    if "#" in found[1] or any([name for name, _ in _parameters(each[1])] != names for each in others):
+        raise Error(
+            f"the parameters of the entry {unit.entry!r} depend on the preprocessor, but they are read as "
+            "they are written. Keep one list of them."
+        )
     values = (*unit.program.inputs, *unit.program.outputs)
     tensors, extras = tuple(names[: len(values)]), tuple(names[len(values) :])
     in_order = tuple(name for name in allowed if name in extras)
@@ -65,4 +79,9 @@ def read_entry(unit: Unit, allowed: tuple[str, ...] = EXTRAS) -> Entry:
             f"{', '.join(repr(value.name) for value in values)}, and then those that it needs of "
             f"{', '.join(allowed)}, in that order."
         )
-    return Entry(tensors, extras, found.end())
+    return Entry(tensors, extras, tuple(text for _, text in parameters), len(definitions), found.end())
+
+
+def _parameters(text: str) -> list[tuple[str, str]]:
+    """The name and the declaration of each."""
+    return [(name, part) for part in text.split(",") for name in re.findall(r"(\w+)\s*(?:\[.*\]\s*)?$", part)]

@@ -11,7 +11,8 @@ import pytest
 from codegen.runtime import gpu
 from codegen.runtime.abilities import abilities
 from codegen.runtime.gpu import device
-from codegen.runtime.launches import Launch, Pointer, read_plan
+from codegen.runtime.host_code import Launch, Pointer
+from codegen.runtime.launches import read_plan
 from refimpl.errors import Error
 from tests.runtime.cuda_cases import CASES, assert_right, edited
 from tests.runtime.units import cuda_unit

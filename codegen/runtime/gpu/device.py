@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from codegen.runtime.gpu import dlpack
 from codegen.runtime.gpu.nvcc import nvcc
 from refimpl.errors import Error
 from refimpl.graph import Array, DType, Shape
@@ -92,7 +93,7 @@ def open_device() -> Device:
 
 
 class DeviceArray:
-    """An output on the GPU. `torch.as_tensor` and `cupy.asarray` share it, and `np.asarray` copies it."""
+    """An output on the GPU. `torch.as_tensor` and any `from_dlpack` share it, and `np.asarray` copies it."""
 
     def __init__(self, device: Device, shape: Shape, dtype: DType, size: int) -> None:
         self.shape, self.dtype = shape, dtype
@@ -103,8 +104,32 @@ class DeviceArray:
         return f"<DeviceArray {type_text(self.dtype, self.shape)} on {self._device.name}>"
 
     @property
-    def __cuda_array_interface__(self) -> dict[str, Any]:
+    def interface(self) -> dict[str, Any]:
         return {"version": 3, "shape": self.shape, "typestr": self.dtype.str, "data": (self._address, False)}
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self.dtype.name == "bfloat16":  # PyTorch would fail on it, and never get as far as DLPack
+            raise AttributeError("__cuda_array_interface__ has no bfloat16. Share this array by DLPack.")
+        return self.interface
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CUDA, 0
+
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,  # a kernel returns when its results are complete, so no stream has to wait
+        max_version: object = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        device = self.__dlpack_device__()
+        if copy or dl_device not in (None, device):
+            raise BufferError(
+                "an output is shared where it lies on the GPU. Copy the result, or use np.asarray."
+            )
+        return dlpack.capsule(self, self._address, self.shape, self.dtype, device)
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
         if copy is False:

@@ -27,20 +27,24 @@ def build(unit: Unit) -> Kernel:
 
 def _on_device(tensor: Any) -> bool:
     try:
-        return hasattr(tensor, "__cuda_array_interface__")
+        return isinstance(tensor, DeviceArray) or hasattr(tensor, "__cuda_array_interface__")
     except (RuntimeError, TypeError) as error:  # as from a PyTorch tensor that needs its gradient
         raise Error(f"a {type(tensor).__name__} cannot be shared with a kernel: {error}") from None
 
 
+def _interface(tensor: Any) -> Any:
+    return tensor.interface if isinstance(tensor, DeviceArray) else tensor.__cuda_array_interface__
+
+
 def _span(tensor: Any) -> range:
     """The addresses of a checked device array."""
-    interface = tensor.__cuda_array_interface__
+    interface = _interface(tensor)
     start = int(interface["data"][0] or 0)
     return range(start, start + math.prod(interface["shape"]) * np.dtype(interface["typestr"]).itemsize)
 
 
 def _check_device_array(where: str, value: Value, tensor: Any, *, written: bool) -> None:
-    interface = tensor.__cuda_array_interface__
+    interface = _interface(tensor)
     shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
     if shape != value.shape or dtype not in (
         value.dtype,

@@ -2,7 +2,7 @@
 
 // y = conv(x, weight, stride=(1, 1), padding=(0, 0, 0, 0), dilation=(1, 1), groups=1)
 EXPORT __global__ __launch_bounds__(256)
-void y_kernel(const float *__restrict__ weight, const float *__restrict__ x, float *__restrict__ y) {
+void y_kernel(const float *__restrict__ weight, const float *__restrict__ x, float *y) {
   const int32_t n_oh_ow_outer = blockIdx.x;
   const int32_t f_outer = blockIdx.y;
   const int32_t thread_x = threadIdx.x;

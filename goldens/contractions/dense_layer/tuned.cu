@@ -4,7 +4,7 @@
 // y = relu(y_gemm)
 EXPORT __global__ __launch_bounds__(256)
 void y_kernel(const float *__restrict__ x, const float *__restrict__ weight, const float *__restrict__ bias,
-    float *__restrict__ y) {
+    float *y) {
   const int32_t thread_x = threadIdx.x;
   const int32_t thread_y = threadIdx.y;
   __shared__ __align__(16) float x_cache[128];

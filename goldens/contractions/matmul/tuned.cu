@@ -2,7 +2,7 @@
 
 // y = matmul(a, b)
 EXPORT __global__ __launch_bounds__(256)
-void y_kernel(const float *__restrict__ a, const float *__restrict__ b, float *__restrict__ y) {
+void y_kernel(const float *__restrict__ a, const float *__restrict__ b, float *y) {
   const int32_t j_outer = blockIdx.x;
   const int32_t i_outer = blockIdx.y;
   const int32_t thread_x = threadIdx.x;

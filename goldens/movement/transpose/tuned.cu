@@ -2,7 +2,7 @@
 
 // y = permute_dims(x, axes=(1, 0))
 EXPORT __global__ __launch_bounds__(128)
-void y_kernel(const float *__restrict__ x, float *__restrict__ y) {
+void y_kernel(const float *__restrict__ x, float *y) {
   const int32_t j_outer = blockIdx.x;
   const int32_t thread_x = threadIdx.x;
   const int32_t thread_y = threadIdx.y;

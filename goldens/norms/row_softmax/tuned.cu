@@ -2,7 +2,7 @@
 
 // y = softmax(x, axis=1)
 EXPORT __global__ __launch_bounds__(256)
-void y_kernel(const float *__restrict__ x, float *__restrict__ y) {
+void y_kernel(const float *__restrict__ x, float *y) {
   const int32_t i_outer = blockIdx.x;
   const int32_t thread_x = threadIdx.x;
   float y_exp[4];

@@ -2,8 +2,7 @@
 
 // values, indices = top_k(x, k=5, axis=0, largest=False)
 EXPORT __global__ __launch_bounds__(256)
-void values_keys1_kernel(const double *__restrict__ x, uint64_t *__restrict__ values_keys1,
-    int32_t *__restrict__ values_origins1) {
+void values_keys1_kernel(const double *__restrict__ x, uint64_t *values_keys1, int32_t *values_origins1) {
   const int32_t chunk = blockIdx.x;
   const int32_t thread_x = threadIdx.x;
   __shared__ __align__(16) uint64_t keys[2048];
@@ -94,7 +93,7 @@ void values_keys1_kernel(const double *__restrict__ x, uint64_t *__restrict__ va
 // values, indices = top_k(x, k=5, axis=0, largest=False)
 EXPORT __global__ __launch_bounds__(16)
 void indices_kernel(const uint64_t *__restrict__ values_keys1, const int32_t *__restrict__ values_origins1,
-    int64_t *__restrict__ indices) {
+    int64_t *indices) {
   const int32_t thread_x = threadIdx.x;
   __shared__ __align__(16) uint64_t keys[32];
   __shared__ __align__(16) int32_t origins[32];

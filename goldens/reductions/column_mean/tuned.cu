@@ -2,7 +2,7 @@
 
 // y = mean(x, axis=(0,), keepdims=False)
 EXPORT __global__ __launch_bounds__(256)
-void y_kernel(const double *__restrict__ x, double *__restrict__ y) {
+void y_kernel(const double *__restrict__ x, double *y) {
   const int32_t i_outer = blockIdx.x;
   const int32_t thread_x = threadIdx.x;
   const int32_t thread_y = threadIdx.y;

@@ -4,7 +4,7 @@
 // half_total_broadcast_to = broadcast_to(half_total_constant, shape=(16,))
 // half_total = multiply(half_total_broadcast_to, half_total_sum)
 EXPORT __global__ __launch_bounds__(256)
-void half_total_kernel(const float *__restrict__ x, float *__restrict__ half_total) {
+void half_total_kernel(const float *__restrict__ x, float *half_total) {
   const int32_t i_outer = blockIdx.x;
   const int32_t thread_x = threadIdx.x;
   float sum[4];
@@ -46,7 +46,7 @@ void half_total_kernel(const float *__restrict__ x, float *__restrict__ half_tot
 
 // total = sum(x, axis=(0, 2, 3), keepdims=False)
 EXPORT __global__ __launch_bounds__(256)
-void total_kernel(const float *__restrict__ x, float *__restrict__ total) {
+void total_kernel(const float *__restrict__ x, float *total) {
   const int32_t i_outer = blockIdx.x;
   const int32_t thread_x = threadIdx.x;
   float sum[4];
