@@ -53,9 +53,9 @@ def test_nvcc_leaves_each_load_of_another_threads_value_after_the_barrier(nvcc):
 
 
 def test_scratch_that_a_blocks_threads_share():
-    text = by_hand("y", 64 * 256, local=True)  # too large for shared memory
+    text = by_hand("big", 64 * 256, local=True)  # too large for shared memory
     assert "__syncthreads" in text and "t_space" in text, text
-    assert re.search(r"void y_kernel\(const float \*__restrict__ x, float \*y, float \*t\)", text)
+    assert re.search(r"void big_kernel\(const float \*__restrict__ x, float \*\w+, float \*t\)", text)
 
 
 def test_a_kernel_without_barriers_keeps_restrict():
