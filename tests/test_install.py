@@ -17,7 +17,7 @@ import pytest
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[1]
-PACKAGES = ("refimpl", "codegen")
+PACKAGES = ("refimpl", "codegen", "pytest_exactop")
 MODEL = """<ir_version: 10, opset_import: ["": 21]>
 dense (float[4, 8] x, float[8, 16] w) => (float[4, 16] y) { t = MatMul (x, w) y = Tanh (t) }
 """
@@ -26,6 +26,21 @@ import refimpl
 
 def test_text(golden):
     golden(refimpl.load("m.onnxtxt"), target="c")
+"""
+OURS = """
+import pytest
+
+def test_ours(golden):
+    assert golden.parse(golden("void f(void) {}", suffix=".c")).functions
+"""
+THEIRS = """
+@pytest.mark.golden_test("case.yml")
+def test_marked(golden):
+    assert golden["word"].upper() == golden.out["upper"]
+
+def test_opened(golden):
+    case = golden.open("case.yml")
+    assert case["word"].upper() == case.out["upper"]
 """
 
 
@@ -50,6 +65,31 @@ def test_the_wheel_holds_every_file(wheel):
     ours = {str(path.relative_to(ROOT)) for path in paths if "__pycache__" not in path.parts}
     assert {"refimpl/py.typed", "codegen/py.typed"} <= ours
     assert ours == {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
+
+
+@pytest.mark.parametrize(
+    "others",
+    ["pytest-golden", "pytest-golden==0.2.2 pytest==7.1.3 pluggy==1.0.0", "pytest==6.2.5 pluggy==0.13.1"],
+)
+def test_the_plugin_beside_others_and_without_numpy(wheel, others, tmp_path):
+    python = tmp_path / "env" / "bin" / "python"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", python.parents[1]], check=True)
+    pip("--python", python, "install", "--no-compile", "--no-deps", wheel)
+    pip("--python", python, "install", "--no-compile", *others.split())
+    (tmp_path / "test_plain.py").write_text("def test_plain(): pass")
+    subprocess.run([python, "-m", "pytest", "test_plain.py"], cwd=tmp_path, env={}, check=True)
+    pip("--python", python, "install", "--no-compile", "pycparser", "numpy", "ml_dtypes")
+    (tmp_path / "pytest.ini").write_text("[pytest]\nenable_assertion_pass_hook = true")
+    (tmp_path / "test_it.py").write_text(OURS + THEIRS * ("golden" in others))
+    plugins = ["-ppytest_exactop", *["-ppytest_golden.plugin"] * ("golden" in others)]
+    for order in (plugins, plugins[::-1]):
+        shutil.rmtree(tmp_path / "goldens", ignore_errors=True)
+        (tmp_path / "case.yml").write_text("word: a\nupper: stale")
+        for words, status in [([], 1), (["--update-goldens"], 0), ([], 0)]:
+            command = [python, "-m", "pytest", "test_it.py", *order, *words]
+            environment = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+            assert subprocess.run(command, cwd=tmp_path, env=environment).returncode == status
+    assert subprocess.run([python, "-m", "pytest", "test_it.py"], cwd=tmp_path, env={}).returncode == 0
 
 
 @pytest.mark.parametrize("versions", ["newest", "oldest"])

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import codegen.harness.golden.review  # pytester forgets the modules that its run imports first
 from codegen.harness.golden.fixture import Golden
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -88,10 +89,69 @@ def test_under_xdist(project):
     assert files()[3:] == [f"test_word[{word}].c" for word in "pqrs"]
 
 
-def test_a_program_is_emitted_and_judged(pytester, argmax, monkeypatch):
-    import codegen
-    import codegen.harness.golden.review  # pytester forgets the modules that its run imports first
+LATE = """
+import os, pytest
+MODE = os.environ["MODE"]
 
+def test_one(golden):
+    golden("one")
+
+if MODE != "undefined":
+    def test_two(request):
+        if MODE in ("skip", "fail", "xfail"):
+            getattr(pytest, MODE)("not today")
+        if MODE != "unused":
+            request.getfixturevalue("golden")("two")
+"""
+
+
+@pytest.fixture
+def late(pytester, monkeypatch):
+    """A module whose second test asks for the fixture as it runs."""
+
+    def run(mode, *arguments):
+        monkeypatch.setenv("MODE", mode)
+        return pytester.runpytest_inprocess(
+            "-p", "no:hypothesispytest", "--import-mode=importlib", *arguments
+        )
+
+    pytester.makepyfile(test_mine=LATE)
+    run("", "--update-goldens").assert_outcomes(passed=2)
+    return run
+
+
+def test_the_golden_of_a_test_that_did_not_pass_is_in_use(late):
+    Path("goldens/test_mine/README.md").write_text("mine")
+    for mode, *arguments in [("", "-k", "one"), ("skip",), ("fail",), ("xfail",), ("undefined",), ("",)]:
+        result = late(mode, "--prune-goldens", *arguments)
+        assert (result.ret, files()) == (mode == "fail", ["README.md", "test_one.txt", "test_two.txt"])
+    assert late("unused").ret == 1
+    assert (late("unused", "--prune-goldens").ret, files()) == (0, ["README.md", "test_one.txt"])
+
+
+@pytest.mark.parametrize("change", ["edited", "unrecorded", "behind a link", "linked to"])
+def test_an_orphan_is_kept_unless_exactop_wrote_it_and_nothing_can_use_it(late, change):
+    folder = Path("goldens/test_mine")
+    if change == "edited":
+        (folder / "test_two.txt").write_text("by hand")
+    elif change == "unrecorded":
+        Path("goldens/.test_mine.written").unlink()
+    elif change == "behind a link":
+        folder.symlink_to(folder.rename("away").absolute())
+    else:
+        Path("goldens/another.txt").symlink_to("test_mine/test_two.txt")
+    reported = "--prune-goldens keeps it" in str(late("unused", "--prune-goldens").stdout)
+    assert (reported, files()) == (change != "linked to", ["test_one.txt", "test_two.txt"])
+
+
+def test_a_folder_with_no_record_passes_as_it_is_and_an_update_records_it(late):
+    (record := Path("goldens/.test_mine.written")).unlink()
+    assert (late("").ret, record.exists()) == (0, False)
+    late("", "--update-goldens")
+    assert (late("unused", "--prune-goldens").ret, files()) == (0, ["test_one.txt"])
+
+
+def test_a_program_is_emitted_and_judged(pytester, argmax, monkeypatch):
     monkeypatch.setattr(pytest, "program", argmax, raising=False)
     pytester.makepyfile("import pytest\ndef test_it(golden):\n    golden(pytest.program, 'c', 'plain')")
     pytester.runpytest_inprocess("--update-goldens").assert_outcomes(passed=1)
@@ -101,13 +161,6 @@ def test_a_program_is_emitted_and_judged(pytester, argmax, monkeypatch):
     monkeypatch.setattr(codegen, "emit", lambda *args, **kwargs: right.replace("k < 28", "k < 27"))
     pytester.runpytest_inprocess("--update-goldens").stdout.fnmatch_lines(["refused to update*", "wrong: *"])
     assert path.read_text() == right
-
-
-def test_it_imports_nothing_heavy_unless_used(pytester):
-    pytester.makepyfile(
-        "import sys\ndef test_it():\n    assert not {'numpy', 'pycparser'} & set(sys.modules)"
-    )
-    pytester.runpytest_subprocess("-p", "no:hypothesispytest").assert_outcomes(passed=1)
 
 
 def test_the_example_project_passes_and_then_refuses_an_update(pytester):

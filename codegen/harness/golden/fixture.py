@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from refimpl.graph import Program
 
 _LONGEST_STEM = 160
+_KEPT = _LONGEST_STEM - 17  # of a longer one, before its digest
 
 
 def _escaped(name: str) -> str:
@@ -28,7 +29,20 @@ def _escaped(name: str) -> str:
     stem = quote(name, safe="[],=+", errors="backslashreplace")
     if len(stem) <= _LONGEST_STEM:
         return stem
-    return f"{stem[: _LONGEST_STEM - 17]}-{hashlib.sha256(stem.encode()).hexdigest()[:16]}"
+    return f"{stem[:_KEPT]}-{hashlib.sha256(stem.encode()).hexdigest()[:16]}"
+
+
+def module_of(item: Any) -> Path:
+    return Path(getattr(item, "path", None) or item.fspath)  # as pytest 6 has it
+
+
+def names_of(item: pytest.Item) -> list[str]:
+    return [*(node.name for node in item.listchain() if isinstance(node, pytest.Class)), item.name]
+
+
+def prefix_of(item: pytest.Item) -> str:
+    """What the name of each of a test's goldens starts with."""
+    return f"{_escaped('.'.join(names_of(item)))}."[:_KEPT]
 
 
 class Golden:
@@ -36,9 +50,9 @@ class Golden:
 
     def __init__(self, item: pytest.Item, folder: Path, *, update: bool) -> None:
         self._item, self._folder, self._update = item, folder, update
-        classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
-        self._names = [*classes, item.name]
+        self._names = names_of(item)
         self.used: list[Path] = []
+        self.confirmed: list[Path] = []  # those that hold a text that verifies
         self.written: list[Path] = []
 
     def __call__(
@@ -77,7 +91,7 @@ class Golden:
         if difference and not self._update:
             colours = self._item.config.get_terminal_writer().hasmarkup
             diff = texts.coloured(difference.diff) if colours else difference.diff
-            test = "::".join([os.path.relpath(self._item.path), *self._names])
+            test = "::".join([os.path.relpath(module_of(self._item)), *self._names])
             _fail(f"{path}: {difference}\n{diff}\nto mend: pytest {shlex.quote(test)} --update-goldens")
         for check in checks:
             _verify(
@@ -87,6 +101,7 @@ class Golden:
             self._folder.mkdir(parents=True, exist_ok=True)
             texts.write(path, text)
             self.written.append(path)
+        self.confirmed.append(path)
         return text
 
     @staticmethod
