@@ -3,12 +3,13 @@
 import ctypes
 import mmap
 import statistics
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -72,11 +73,24 @@ class Runner(ABC):
     def bind(self, tensors: Sequence[Any], result: Any) -> Callable[[], Any]:
         """A function that runs on these tensors and returns `result`."""
 
+        busy = threading.Lock()
+
         def bound() -> Any:
-            self.run(tensors)
+            if not busy.acquire(blocking=False):
+                self.refuse_second_thread()
+            try:
+                self.run(tensors)
+            finally:
+                busy.release()
             return result
 
         return bound
+
+    def refuse_second_thread(self) -> NoReturn:
+        raise Error(
+            f"this bound call of {self.program.name!r} is running in another thread, and it has only one "
+            "set of outputs. Bind once for each thread, or call the kernel itself."
+        )
 
     def stopwatch(self, tensors: Sequence[Any]) -> Callable[[int], float]:
         """A function that gives the seconds that a number of runs take."""

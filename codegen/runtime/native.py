@@ -145,9 +145,9 @@ class _Frame:
     ) -> None:
         self.constants = constants
         self.workspace = aligned_empty((workspace_bytes,), np.dtype(np.uint8), workspace_bytes)
-        head = [entry, constants.ctypes.data, self.workspace.ctypes.data, threads]
+        head = [entry, constants.ctypes.data, self.workspace.ctypes.data, threads, False]
         self.words = np.array(head + [0] * (2 + tensors), np.int64)
-        self.fault, self.tensors = self.words[4:6], self.words[6:]
+        self.fault, self.tensors = self.words[5:7], self.words[7:]
         self.address = self.words.ctypes.data
 
 
@@ -196,7 +196,9 @@ class _NativeRunner(Runner):
             raise self._unit.fault(*frame.fault.tolist())
 
         # The tensors are held too, as the frame has only their addresses.
-        run: Callable[[], Any] = self._bound([frame.words, result, report, tuple(tensors)])
+        run: Callable[[], Any] = self._bound(
+            [frame.words, result, report, self.refuse_second_thread, tuple(tensors)]
+        )
         return run
 
 

@@ -13,6 +13,7 @@ typedef struct {
   void *constants;
   void *workspace;
   int64_t threads;
+  int64_t busy;  // whether a bound call is running. The GIL guards it
   int64_t fault[2];
   void *tensors[TENSORS];
 } Frame;
@@ -45,16 +46,21 @@ int run_on(Frame *frame, char *list) {
 }
 
 // A bound call is a built-in function, which costs a quarter of a call through ctypes. It uses only CPython's
-// stable ABI. `held` is a list: the frame as an array, the result, and a function that raises the fault.
+// stable ABI. `held` is a list: the frame as an array, the result, a function that raises the fault, and one
+// that refuses a second thread.
 void *PyEval_SaveThread(void), PyEval_RestoreThread(void *), Py_IncRef(void *);
 void *PyObject_CallNoArgs(void *), *PyCFunction_NewEx(void *, void *, void *);
 
 static void *run_bound(char *held, void *no_arguments) {
   (void)no_arguments;
   char **items = items_of(held);
+  Frame *frame = data_of(items[0]);
+  if (frame->busy) return PyObject_CallNoArgs(items[3]);
+  frame->busy = 1;
   void *interpreter = PyEval_SaveThread();
-  const int faulted = run(data_of(items[0]));
+  const int faulted = run(frame);
   PyEval_RestoreThread(interpreter);
+  frame->busy = 0;
   if (faulted) return PyObject_CallNoArgs(items[2]);
   Py_IncRef(items[1]);
   return items[1];

@@ -1,6 +1,7 @@
 """Compiled programs in a process that has other threads, other OpenMP users, and children."""
 
 import importlib.util
+import os
 import subprocess
 import sys
 import textwrap
@@ -136,3 +137,31 @@ def test_a_bound_call_refuses_a_pinned_input_that_has_changed(target):
         bound()
     axes[0], x[0, 0] = 0, 3
     assert bound().tolist() == [7, 10]
+
+
+@pytest.mark.parametrize("foreign", [False, True])
+def test_a_bound_call_refuses_a_second_thread(foreign, tmp_path):
+    (entered, tell), (hold, release) = pipes = os.pipe(), os.pipe()
+    text = f"""#include <unistd.h>
+    void p(const float *a, float *y) {{
+      char c = 0;
+      *y = *a + write({tell}, &c, 1);
+      *y += read({hold}, &c, 1);
+    }}"""
+    (tmp_path / "p.c").write_text(text)
+    subject = program("p", ops.abs, ())
+    kernel = (
+        codegen.load_kernel(tmp_path / "p.c", subject) if foreign else codegen.compile(subject, source=text)
+    )
+    bound = kernel.bind(np.array(5, "float32"))
+    with ThreadPoolExecutor(2) as pool:
+        first = pool.submit(bound)
+        os.read(entered, 1)
+        try:
+            refusal = pool.submit(bound).exception(timeout=60)
+        finally:
+            os.write(release, b"go")
+    assert "running in another thread" in str(refusal)
+    assert first.result() == 7 and bound() == 7
+    for end in (*pipes[0], *pipes[1]):
+        os.close(end)

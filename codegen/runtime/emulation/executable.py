@@ -25,10 +25,12 @@ _TEXT = (
 _GCC = (
     *("-fsanitize=bounds-strict", "--param=tsan-instrument-func-entry-exit=0", "-fwhole-program"),
     *("-fno-tree-loop-im", "-fno-tree-sink", "-fno-tree-cselim", "-fno-ipa-modref"),
+    "--param=tsan-distinguish-volatile=1",
 )
 _CLANG = (
     *("-fsanitize=array-bounds", "-fno-sanitize-link-runtime"),
     *("-mllvm", "-tsan-instrument-func-entry-exit=0", "-mllvm", "-tsan-instrument-read-before-write"),
+    *("-mllvm", "-tsan-distinguish-volatile"),
 )
 # Without the default libraries, the sanitizers' own stay out too.
 _LINK = ("-pie", "-nodefaultlibs", "-Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset", "-lm", "-lc", "-lgcc")

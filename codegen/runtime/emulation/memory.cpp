@@ -162,6 +162,7 @@ static inline void touch(const char *address, size_t size, Code code, bool needs
     region = nearest(address);
     if (!holds(region, address, size)) out_of_bounds(address, size, action, code);
   }
+  if (region->kind != SHARED) fruitless = 0;
   if (region->kind == INPUT || region->kind == CONSTANT) {
     if (action == READ) return;
     fail("write to read-only memory", "%s %s %s at %s", who().chars, verbs[action], place(region, address).chars,
@@ -182,13 +183,32 @@ static inline void touch(const char *address, size_t size, Code code, bool needs
        who().chars, alignment, line(code).chars, where.chars, uintptr_t(address) % alignment);
 }
 
+// An atomic or a volatile read may be a poll, in a loop that waits for another thread. So now and then the
+// block's other threads get a turn. No other block can, and if nothing comes of it the wait is reported.
+template <Action action> static void poll(const char *address, size_t size, Code code, bool needs_value) {
+  constexpr size_t TURN = 1024, PATIENCE = 1 << 24;
+  static size_t polls;
+  static Time last_barrier;
+  if (!current || on_stack(address)) return;
+  if (++polls % TURN == 0) wait(READY, -1, code);
+  size_t before = fruitless;
+  touch<action>(address, size, code, needs_value);
+  bool whole_block_waited = !fruitless && barrier_time != last_barrier;  // for this poll of global memory
+  fruitless = before + (whole_block_waited ? thread_count : 1), last_barrier = barrier_time;
+  if (fruitless > PATIENCE)
+    fail("endless wait", "%s keeps reading %s at %s, and no thread of its block changes it. A block must not wait "
+         "for a later one, which may not start until it ends", who().chars, place(nearest(address), address).chars,
+         line(code).chars);
+}
+
 uint64_t atomic_load(void *address, unsigned size, bool reads) {
   if (uintptr_t(address) % size) misaligned((char *)address, size, CALLER);
-  touch<ATOMIC>((char *)address, size, CALLER, reads);
+  poll<ATOMIC>((char *)address, size, CALLER, reads);
   return size == 2 ? *(uint16_t *)address : size == 4 ? *(uint32_t *)address : *(uint64_t *)address;
 }
 
 void atomic_store(void *address, unsigned size, uint64_t bits) {
+  if (memcmp(address, &bits, size)) fruitless = 0;
   if (size == 2) *(uint16_t *)address = bits;
   else if (size == 4) *(uint32_t *)address = bits;
   else *(uint64_t *)address = bits;
@@ -207,7 +227,17 @@ template <Action action, size_t size> static inline void touch_aligned(const cha
   touch<action>(address, size, code);
 }
 
+template <size_t size> static inline void poll_aligned(const char *address, Code code) {
+  size_t alignment = size < 8 ? size : 8;
+  if (uintptr_t(address) % alignment) misaligned(address, alignment, code);
+  poll<READ>(address, size, code, true);
+}
+
 #define HOOKS(size)                                                                     \
+  void __tsan_volatile_read##size(char *address) { poll_aligned<size>(address, CALLER); } \
+  void __tsan_volatile_write##size(char *address) { touch_aligned<WRITE, size>(address, CALLER); } \
+  void __tsan_unaligned_volatile_read##size(char *address) { poll<READ>(address, size, CALLER, true); } \
+  void __tsan_unaligned_volatile_write##size(char *address) { touch<WRITE>(address, size, CALLER); } \
   void __tsan_read##size(char *address) { touch_aligned<READ, size>(address, CALLER); }   \
   void __tsan_write##size(char *address) { touch_aligned<WRITE, size>(address, CALLER); } \
   void __tsan_unaligned_read##size(char *address) { touch<READ>(address, size, CALLER); } \

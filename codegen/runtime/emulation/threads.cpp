@@ -26,6 +26,7 @@ static Time now, launch_start, block_start, barrier_time, warp_time[MAX_THREADS 
 static Block *blocks;  // those of this launch so far
 static size_t block_count;
 static bool acquired;  // whether this block has made an atomic access to global memory
+static size_t fruitless;  // polls since this block last changed a value atomically or worked on global memory
 
 static Time tick() {
   if (++now == 0) fail("limit", "the checker can follow 2^32 blocks and barriers in one call, and no more");
@@ -213,10 +214,15 @@ static const Thread *complete(Thread *warp, unsigned present, const Thread &firs
   return nullptr;
 }
 
-static void run_warp(Thread *warp, int lanes) {
+// Gives whether a lane has only paused, so that the warp needs another turn.
+static bool run_warp(Thread *warp, int lanes) {
   unsigned present = ~0u >> (LANES - lanes);
   for (bool moved = true; moved;) {
-    EACH_LANE(lane, present) if (warp[lane].state == READY) resume(warp[lane]);
+    bool paused = false;
+    EACH_LANE(lane, present) {
+      if (warp[lane].state == READY) resume(warp[lane]);
+      paused |= warp[lane].state == READY;
+    }
     const Thread *stuck = nullptr, *awaited = nullptr;
     moved = false;
     EACH_LANE(lane, present) {
@@ -225,16 +231,21 @@ static void run_warp(Thread *warp, int lanes) {
       if (!missing) moved = true;
       else if (!stuck) stuck = &warp[lane], awaited = missing;
     }
+    if (paused) return true;
     if (stuck && !moved) diverged(*stuck, *awaited);
   }
+  return false;
 }
 
 static void run_block() {
   int result = 0;
   do {
     for (int at = 0; at < thread_count; at++) threads[at].state = READY, threads[at].result = result;
-    for (int at = 0; at < thread_count; at += LANES)
-      run_warp(threads + at, thread_count - at < LANES ? thread_count - at : LANES);
+    for (bool paused = true; paused;) {
+      paused = false;
+      for (int at = 0; at < thread_count; at += LANES)
+        paused |= run_warp(threads + at, thread_count - at < LANES ? thread_count - at : LANES);
+    }
     result = 0;
     for (int at = 0; at < thread_count; at++) {
       const Thread &first = threads[0], &other = threads[at];
@@ -261,7 +272,7 @@ void run_grid(const char *kernel, uint3 grid, uint3 block, void (*body)(void *),
   for (block_count = 1; block_count <= total; block_count++) {
     blockIdx = position(block_count - 1, grid);
     blocks[block_count - 1].start = block_start = barrier_time = tick();
-    acquired = false;
+    acquired = false, fruitless = 0;
     run_block();
   }
   settle(UNSET);
