@@ -232,8 +232,7 @@ class Kernel:
         end = time.perf_counter() + seconds
         while len(samples) < 3 or time.perf_counter() < end:
             samples.append(measure(runs) / runs)
-        low, median, high = statistics.quantiles(samples, method="inclusive")
-        return Timing(min(samples), median, (high - low) / median if median else 0.0, self.threads)
+        return _timing(samples, self.threads)
 
     def _inputs(self, arrays: tuple[Any, ...]) -> list[Any]:
         if len(arrays) != len(self._expected):
@@ -269,6 +268,25 @@ class Kernel:
                     )
             others.append(("output", value, given))
         return outputs
+
+
+def watched_time(
+    kernel: Kernel, arrays: Sequence[Any], seconds: float, watch: Callable[[Sequence[Array]], None]
+) -> Timing:
+    """As `Kernel.time`, but `watch` sees the outputs of every run. So each is timed alone, less the clock."""
+    inputs = kernel._inputs(tuple(arrays))
+    outputs = kernel._runner.allocate(inputs, lasting=True)
+    measure = kernel._runner.stopwatch(inputs + outputs)
+    clock, taken, end = min(measure(0) for _ in range(5)), list[float](), time.perf_counter() + seconds
+    while len(taken) < 4 or time.perf_counter() < end:
+        taken.append(max(measure(1) - clock, 1e-9))
+        watch(outputs)
+    return _timing(taken[1:], kernel.threads)  # the first warms up
+
+
+def _timing(samples: Sequence[float], threads: int) -> Timing:
+    low, median, high = statistics.quantiles(samples, method="inclusive")
+    return Timing(min(samples), median, (high - low) / median if median else 0.0, threads)
 
 
 def _result(outputs: list[Any]) -> Any:

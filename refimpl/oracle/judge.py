@@ -66,7 +66,8 @@ class Judge:
                 if expectation.meaningful and trial.kind != "edge":
                     self.convincing.add(name)
             if findings := self._findings(trial, expected, got):
-                return self.report("wrong", findings[0].headline, trial, findings)
+                report = self.report("wrong", findings[0].headline, trial, findings)
+                return replace(report, _wrong_run=({name: got[name].copy() for name in got}, expected))
             if not self.profile.every_edge and excused.keys() - self.unspecified.keys():
                 ours = self.expect(trial, replace(self.profile, every_edge=True))
                 for finding in self._findings(trial, ours, excused):

@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,11 @@ from refimpl.exact.rounding import FORMATS, wide
 from refimpl.graph import Array
 from refimpl.graph.values import printable
 from refimpl.oracle.bounds.intervals import Interval, ordinal
+
+if TYPE_CHECKING:
+    from refimpl.oracle.bounds.propagation import Expectation
+
+    WrongRun = tuple[Mapping[str, Array], Mapping[str, Expectation]]  # the results, and their bounds
 
 Verdict: TypeAlias = Literal["pass", "wrong", "crashed", "timeout", "unsupported", "inconclusive"]
 
@@ -157,6 +162,7 @@ class Report:
     unspecified: tuple[Finding, ...] = ()  # differences where ONNX is silent, which are no failure
     consistent_with: str | None = None  # a looser profile under which a wrong backend passes
     culprit: Culprit | None = None
+    _wrong_run: "WrongRun | None" = field(default=None, compare=False, kw_only=True)
     versions: Mapping[str, str] = field(default_factory=_versions, compare=False)
     reproduce: str | None = None
 
@@ -205,8 +211,13 @@ class Report:
 
     def to_json(self) -> str:
         """All but the inputs, as JSON text. Infinities and NaN are the strings "inf", "-inf" and "nan"."""
-        fields = {name: value for name, value in vars(self).items() if name != "inputs"}
+        fields = {name: value for name, value in vars(self).items() if name not in ("inputs", "_wrong_run")}
         return json.dumps(_plain(fields | {"ok": self.ok}), indent=2, allow_nan=False)
+
+
+def wrong_run(report: Report) -> "WrongRun | None":
+    """The results that a report's findings are about. Running the backend again may not give the same."""
+    return report._wrong_run
 
 
 def with_notes(report: Report, *notes: str) -> Report:

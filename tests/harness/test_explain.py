@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,8 @@ from codegen.harness.explain.builds import Build
 from codegen.harness.explain.tiles import tile_of
 from codegen.ir import build, stmt
 from codegen.ir.expr import Const
+from codegen.runtime import native
+from codegen.runtime.kernel import Runner
 from codegen.scheduling.schedule import plan_of
 from refimpl import ops
 from refimpl.oracle.bounds.intervals import Interval
@@ -165,6 +168,64 @@ def test_a_backend_that_dies_still_gets_its_page(exactop):
     Path("dies.py").write_text("import os\ndef f(a, b): os._exit(9)")
     assert exactop("explain", saved(matmul()), "--backend=dies.py:f", "-o", "page.html").exit_code == 1
     assert "crashed on dies.py:f" in Path("page.html").read_text("utf-8")
+
+
+FLAKY = """
+from pathlib import Path
+def f(a, b):
+    with Path("calls").open("a") as calls:
+        calls.write(".")
+    y = a @ b
+    y[3, 5] += 1e6 * (Path("calls").stat().st_size == {})
+    return y
+"""
+
+
+def wrong_cells(result):
+    page = Path("page.html").read_text("utf-8")
+    assert (result.exit_code, 'class="card verdict wrong"' in page) == (1, True)
+    return re.findall(r"<title>(row \d+, column \d+)", page)
+
+
+def test_a_backend_that_is_wrong_once_is_wrong_and_the_map_shows_that_run(exactop):
+    def explain(wrong_call):
+        Path("calls").write_text("")
+        Path("flaky.py").write_text(FLAKY.format(wrong_call))
+        return exactop("explain", saved(matmul()), "--backend=flaky.py:f", "-o", "page.html")
+
+    assert explain(0).exit_code == 0
+    for call in (1, 2, Path("calls").stat().st_size):
+        assert wrong_cells(explain(call)) == ["row 3, column 5"]
+
+
+def test_a_deep_program_keeps_the_wrong_run_that_tracing_does_not_repeat(exactop):
+    Path("flaky.py").write_text(FLAKY.format(1).replace("a @ b", "a @ b @ b @ b"))
+    a, b = matmul(12, 8, 8).inputs
+    model = saved(refimpl.Program("deep", [a, b], {"y": a @ b @ b @ b}))
+    result = exactop("explain", model, "--backend=flaky.py:f", "-o", "page.html")
+    assert wrong_cells(result) == ["row 3, column 5"]
+
+
+@pytest.mark.parametrize("during", ["while it was timed", "in the build that times each kernel"])
+def test_a_kernel_that_is_wrong_in_one_timed_run_is_wrong(exactop, monkeypatch, during):
+    def build(unit, **options):
+        """Its third run in a row into the same memory is wrong, which only timing brings about."""
+        if ("timespec_get" in unit.text) == ("build" in during):
+            fault = "static float *last; static int n; n = y == last ? n + 1 : 0; last = y; y[33] += n == 2;"
+            fault = fault if "build" in during else f'if (access("timing", 0) == 0) {{ {fault} }}'
+            unit = replace(unit, text=f"#include <unistd.h>\n{unit.text.rstrip()[:-1]}{fault}}}\n")
+        return real(unit, **options)
+
+    def stopwatch(runner, tensors):
+        Path("timing").touch()
+        return real_stopwatch(runner, tensors)
+
+    real, real_stopwatch = native.build, Runner.stopwatch
+    monkeypatch.setattr(native, "build", build)
+    monkeypatch.setattr(Runner, "stopwatch", stopwatch)
+    result = exactop("explain", saved(layer()), "--schedule=plain", "-o", "page.html")
+    assert wrong_cells(result) == ["row 1, column 1"]
+    assert f"wrong {during}" in result.output
 
 
 def test_a_broken_pass_is_a_step_and_takes_the_blame(exactop, monkeypatch):

@@ -1,7 +1,7 @@
 """The time of each kernel, from a build of the C text whose entry reads the clock around each call."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -40,8 +40,17 @@ class _Clocked(CPrinter):
         self.called += 1
 
 
-def seconds_by_call(plan: Plan, arrays: Sequence[Array], threads: int | None, seconds: float) -> list[float]:
-    """The least time of each call, in the runs that fit `seconds`. The program must make several calls."""
+def seconds_by_call(
+    plan: Plan,
+    arrays: Sequence[Array],
+    threads: int | None,
+    seconds: float,
+    watch: Callable[[Sequence[Array]], None],
+) -> list[float]:
+    """The least time of each call, in the runs that fit `seconds`. `watch` sees the outputs of every run.
+
+    The program must make several calls.
+    """
     lowered, program = pipeline.Lowered.of(plan), plan.program
     name = "taken"
     while plan.is_taken(name):
@@ -53,5 +62,7 @@ def seconds_by_call(plan: Plan, arrays: Sequence[Array], threads: int | None, se
     run = native.build(unit, cpu=plan.machine.name, threads=threads).bind(*arrays)
     runs, end = list[Array](), time.perf_counter() + seconds
     while len(runs) < 3 or time.perf_counter() < end:
-        runs.append(run()[-1].copy())
+        *results, nanoseconds = run()
+        runs.append(nanoseconds.copy())
+        watch(results)
     return [max(each, 0) / 1e9 for each in np.min(runs, axis=0).tolist()]

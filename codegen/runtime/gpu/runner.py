@@ -132,10 +132,7 @@ class _GpuRunner(Runner):
             addresses = self._begin(tensors)
             self._launch(addresses, runs=1)
             driver.Context.synchronize()
-            self._raise_fault()
-            for at in range(len(self.program.inputs), len(tensors)):
-                if not _on_device(tensors[at]):
-                    self._device.download(tensors[at], addresses[at])
+            self._end(tensors, addresses)
 
     def stopwatch(self, tensors: Sequence[Any]) -> Callable[[int], float]:
         """Times the launches on the GPU's own clock, without the copies to and from it."""
@@ -148,7 +145,7 @@ class _GpuRunner(Runner):
                 self._launch(addresses, runs)
                 end.record()
                 end.synchronize()
-                self._raise_fault()
+                self._end(tensors, addresses)
                 return float(end.time_since(start)) / 1e3
 
         return measure
@@ -169,6 +166,13 @@ class _GpuRunner(Runner):
         if "fault" in self._plan.entry.extras:
             device.driver.memset_d8(self._own[-1], 0, FAULT_BYTES)
         return addresses + self._own
+
+    def _end(self, tensors: Sequence[Any], addresses: list[int]) -> None:
+        """Raises any fault, and brings back the outputs that are numpy's."""
+        self._raise_fault()
+        for at in range(len(self.program.inputs), len(tensors)):
+            if not _on_device(tensors[at]):
+                self._device.download(tensors[at], addresses[at])
 
     def _launch(self, addresses: list[int], runs: int) -> None:
         launches = self._plan.launches
