@@ -75,6 +75,10 @@ def _typed(info: ValueInfoProto) -> str:
 
 def _float(number: Any) -> str:
     """The fewest digits that give the same number of its own dtype."""
+    if number != number:
+        if np.abs(number).tobytes() != type(number)("nan").tobytes():
+            raise Error("ONNX's text form cannot hold a NaN that has a payload. Save the program as .onnx.")
+        return "-nan" if np.signbit(number) else "nan"
     return repr(float(np.format_float_scientific(number, unique=True)))
 
 

@@ -151,6 +151,23 @@ def test_a_full_disk_loses_and_exposes_nothing(monkeypatch, step):
     assert (contents(), set(folders)) == (before, {0o700})
 
 
+def test_another_users_file_stays_theirs_and_a_read_only_one_is_refused(monkeypatch):
+    """As for a user who is not root, who can neither give a file away nor write to a protected one."""
+
+    def chown(*arguments):
+        raise PermissionError
+
+    if not os.geteuid():
+        os.chown("n.txt", 1234, 5678)
+    old = os.stat("n.txt")
+    monkeypatch.setattr(os, "chown", chown)
+    write_file(Path("n.txt"), b"3")
+    assert (os.stat("n.txt")[4:6], Path("n.txt").read_text()) == (old[4:6], "3")
+    monkeypatch.setattr(os, "access", lambda path, mode: False)
+    with pytest.raises(refimpl.Error, match="read-only"):
+        write_file(Path("n.txt"), b"4")
+
+
 def test_only_a_regular_file_is_replaced(program):
     os.mkfifo("pipe.onnx")
     with pytest.raises(refimpl.Error, match="not a regular file"):

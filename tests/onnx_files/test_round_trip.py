@@ -207,3 +207,15 @@ def test_a_failed_save_loses_nothing(name, file, message, tmp_path):
     with pytest.raises(Error, match=message):
         refimpl.save(Program("p", [x], {"y": -x}), tmp_path / file)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == old
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_text_changes_no_bit_of_a_nan(dtype, tmp_path):
+    def saved(array):
+        refimpl.save(Program("p", [], {"y": -refimpl.constant(array)}), tmp_path / "p.onnxtxt")
+        return refimpl.load(tmp_path / "p.onnxtxt").constants[0].data
+
+    nans = np.copysign(np.nan, np.array([1, -1], dtype))
+    assert saved(nans).tobytes() == nans.tobytes()
+    with pytest.raises(Error, match="a NaN that has a payload"):
+        saved((nans.view(f"u{nans.itemsize}") + 1).view(dtype))
