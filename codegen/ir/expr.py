@@ -7,6 +7,8 @@ value twice holds it once. Make them with `codegen.ir.build` and `codegen.ir.ind
 from __future__ import annotations
 
 import math
+import os
+import sys
 from dataclasses import dataclass
 from threading import RLock
 from typing import Any, TypeAlias
@@ -16,6 +18,10 @@ from codegen.ir.types import INDEX, Type
 
 _MADE: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 _MAKING = RLock()
+if sys.platform != "win32":  # a child must not inherit the lock from a thread that it does not have
+    os.register_at_fork(
+        before=_MAKING.acquire, after_in_parent=_MAKING.release, after_in_child=_MAKING.release
+    )
 Span: TypeAlias = tuple[int, int]
 
 

@@ -38,9 +38,18 @@ def run(before, after):
     assert done.returncode == 0, done.stderr
 
 
-def test_a_forked_child_compiles_a_kernel_of_its_own():
+def test_a_forked_child_compiles_a_kernel_of_its_own_though_another_thread_was_compiling():
     script = """
         check(1)
+        import threading
+        from codegen.ir.expr import _MAKING
+        holding, forking = threading.Event(), threading.Event()
+        os.register_at_fork(before=forking.set)
+        def make_an_expression():
+            with _MAKING:
+                holding.set(), forking.wait()
+        threading.Thread(target=make_an_expression).start()
+        holding.wait()
         if not (child := os.fork()):
             signal.alarm(100)
             check(2)
