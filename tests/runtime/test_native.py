@@ -192,7 +192,9 @@ def test_a_forked_child_does_not_wait_for_its_parents_threads():
             os._exit(int(kernel(AT)[1][1]))
         print(os.waitstatus_to_exitcode(os.wait()[1]))
     """
-    assert subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parents[2]) == b"1\n"
+    is_clang = c_compiler().accepts({"probe.c": "int version = __clang_major__;\n"}, ["-c", "probe.c"])
+    team = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parents[2])
+    assert int(team) == (2 if is_clang else 1)  # LLVM's runtime starts new workers
 
 
 def test_thread_count(monkeypatch):
