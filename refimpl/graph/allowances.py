@@ -24,8 +24,8 @@ class Allowance:
 class Doubt(Allowance):
     """Each element may be off by so many rounding units of a size.
 
-    The size is 1, the element's own, or the greatest along an `axis` of the result, by default all. An
-    operand's unit is that of the type that the node works in, and a result's is that of its own dtype.
+    The size is 1, the element's own, or the greatest along an `axis` of the result, by default all. The
+    unit is that of the node's dtype, or float32's if it may work in that.
     """
 
     units: float

@@ -85,6 +85,11 @@ def _sigmoid(x: Array) -> Array:
     return np.asarray(np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))))
 
 
+def _halved_in_the_exponent(x: Array) -> Array:
+    """exp(x - log 2), which does not overflow early, rounds its argument."""
+    return np.asarray(np.nan_to_num(np.abs(x) * np.cosh(x), posinf=0.0))
+
+
 POSITIVE, UNIT = (0, math.inf), (-1, 1)
 
 _library("exp", np.exp)
@@ -103,8 +108,8 @@ _library("tan", np.tan, piece=_quadrant)
 _library("asin", np.arcsin, UNIT)
 _library("acos", np.arccos, UNIT)
 _library("atan", np.arctan)
-_library("sinh", np.sinh)
-_library("cosh", np.cosh)
+_library("sinh", np.sinh, floor=_halved_in_the_exponent)
+_library("cosh", np.cosh, floor=_halved_in_the_exponent)
 _library("tanh", np.tanh)
 _library("asinh", np.arcsinh)
 _library("acosh", np.arccosh, (1, math.inf))
@@ -201,6 +206,13 @@ def _power(a: Array, b: Array) -> Array:
     )
 
 
+def _root_or_wrap(a: Array, b: Array) -> Any:
+    """Libraries take a square root for an exponent of ±0.5, which is another function at -0 and -inf."""
+    if a.dtype not in FORMATS:
+        return _wraps(np.power)(a, b)
+    return (np.abs(b) == 0.5) & np.signbit(a) & ((a == 0) | np.isinf(a))
+
+
 def _extremum(pick: Function, tie: Function) -> Function:
     """numpy's pick between -0 and +0 depends on the machine. Here -0 is the lesser."""
 
@@ -237,7 +249,7 @@ define(
     Pointwise(_float_power, "library", piece=lambda a, b: np.where(a < 0, b, 0.0)),
     BINARY,
     domain={0: POSITIVE},
-    unspecified=_wraps(np.power),
+    unspecified=_root_or_wrap,
 )
 define(
     "atan2",

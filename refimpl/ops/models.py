@@ -80,6 +80,7 @@ class Arithmetic:
     ulps: float  # the error of a library function
     underflow: float  # the absolute error of a result too small to be normal
     textbook: bool  # norms follow their definition, with no running mean and no folded constants
+    stored: Format | None = None  # the 16-bit type in which the steps of a formula may be stored
 
 
 @dataclass(frozen=True)

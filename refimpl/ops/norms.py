@@ -35,6 +35,7 @@ def _softmax_bound(on: Arithmetic, arrays: Sequence[Array], radii: Sequence[Arra
 
     Beyond the textbook, x may be rounded before the shift, as in exp2(x log2(e) - max log2(e)), and the shift
     may be a rounded max + log(sum). Either errs in the exponent by a rounding unit of that number.
+    In 16 bits x - max, the sum and its reciprocal may be stored, besides the two steps of any formula.
     """
     x, radius, u = arrays[0].swapaxes(axis, -1), radii[0].swapaxes(axis, -1), on.format.unit
     y = norms.softmax_estimate(x)
@@ -44,12 +45,18 @@ def _softmax_bound(on: Arithmetic, arrays: Sequence[Array], radii: Sequence[Arra
     each = np.where(live, radius + u * (2 * on.ulps + 1 + (1 if on.textbook else 2) * shift), 0)  # of log exp
     if not on.textbook:
         each = each + np.where(live, u * np.abs(x), 0)
+    if on.stored:
+        spacing = on.stored.ulp(shift)
+        rounding = np.abs(shift - np.rint(shift / spacing) * spacing)  # known, unless x itself is in doubt
+        each = each + np.where(live, np.where(radius.any(-1, keepdims=True), spacing / 2, rounding), 0)
     spread = each.max(-1, keepdims=True, initial=0)
     below = np.where(spread < 1, -np.log1p(_total(y * np.expm1(-each))), spread)
     above = np.log1p(_total(y * np.expm1(each)))
     adding = _total(live) * u * (1 if on.textbook else 2)  # a running maximum rescales the sum as it goes
     if not on.textbook:
         adding = adding + u * (np.abs(top) + (2 * on.ulps + 2) * np.log1p(_total(live)))
+    if on.stored:
+        adding = adding + 2 * on.stored.unit
     relative = np.expm1(each + np.maximum(below, above) + adding + 3 * u)
     share = np.where(np.isfinite(spread) & (u * np.abs(top) < 1), 3.0, np.inf)  # vague, but no overflow
     error = np.where(spread < 1, y * relative + (on.ulps + 1) * on.underflow, share)

@@ -27,7 +27,9 @@ class Profile:
         """How it works on a node with results of a float dtype."""
         widens = dtype in HALVES and "float16-accumulation" not in self.relaxations
         working = FORMATS[np.dtype("float32") if widens else dtype]
-        return Arithmetic(working, self.ulps, working.least if self.gradual else working.tiny, self.textbook)
+        stored = FORMATS[dtype] if dtype in HALVES and not self.textbook else None
+        underflow = working.least if self.gradual else working.tiny
+        return Arithmetic(working, self.ulps, underflow, self.textbook, stored)
 
     def allowing(self, relaxation: str) -> "Profile":
         if relaxation in self.relaxations:

@@ -20,11 +20,13 @@ from refimpl.ops.models import Summation
 from refimpl.oracle.bounds.intervals import Interval, around
 
 
-def declared_error(node: Node, at: int | None, size: Array, unit: float) -> Any:
+def declared_error(node: Node, at: int | None, size: Array) -> Any:
     """The error that a node's allowances permit in an operand, or for None in the result, from its sizes.
 
     It is infinite where nothing is required.
     """
+    dtype = np.dtype("float32") if node.allows(InFloat32) else node.outputs[0].dtype
+    unit = FORMATS[dtype].unit if dtype in FORMATS else 0.0
     error: Any = 0.0
     for each in node.allowances:
         match each:
@@ -42,10 +44,10 @@ def declared_error(node: Node, at: int | None, size: Array, unit: float) -> Any:
     return error
 
 
-def _as_declared(node: Node, at: int | None, interval: Interval, unit: float) -> Interval:
+def _as_declared(node: Node, at: int | None, interval: Interval) -> Interval:
     if not node.allowances:
         return interval
-    error = declared_error(node, at, np.where(interval.unknown, np.inf, _size(interval)), unit)
+    error = declared_error(node, at, np.where(interval.unknown, np.inf, interval.size))
     if interval.low.dtype in FORMATS and np.any((error > 0) & (error < np.inf)):
         interval = _doubted(interval, error)
     return interval.freed(np.isinf(error))
@@ -53,8 +55,7 @@ def _as_declared(node: Node, at: int | None, interval: Interval, unit: float) ->
 
 def operands(node: Node, given: Sequence[Interval], working: Format | None) -> list[Interval]:
     """With the doubt that a node's allowances put in them. An integer node has no `working` format."""
-    unit = working.unit if working else 0.0
-    intervals = [_as_declared(node, at, interval, unit) for at, interval in enumerate(given)]
+    intervals = [_as_declared(node, at, interval) for at, interval in enumerate(given)]
     if working and node.op in ("gelu", "hard_swish"):  # the usual formulas divide by 2 or by 6 last
         return [intervals[0].freed(wide(intervals[0].high) > working.greatest / 6)]
     if keeps_digits(node):
@@ -82,10 +83,6 @@ def _as_written(value: Value, interval: Interval) -> Interval:
 
 def _doubted(x: Interval, slip: Any) -> Interval:
     return around(wide(x.low), wide(x.high), slip, x.low.dtype, outward=True).freed(x.unknown)
-
-
-def _size(interval: Interval) -> Array:
-    return np.asarray(np.maximum(np.abs(wide(interval.low)), np.abs(wide(interval.high))))
 
 
 def readings(node: Node) -> list[Node]:
@@ -119,12 +116,12 @@ def result(node: Node, interval: Interval) -> Interval:
     """With the doubt that a node's allowances put in it."""
     dtype = interval.low.dtype
     if dtype not in FORMATS:
-        return _as_declared(node, None, interval, 0.0)
+        return _as_declared(node, None, interval)
     if node.allows(InFloat32):
         narrow = around(interval.low, interval.high, 0.0, np.dtype("float32"), outward=True)
         if np.any(narrow.low < narrow.high):
             interval = replace(interval, low=wide(narrow.low), high=wide(narrow.high))
-    interval = _as_declared(node, None, interval, FORMATS[dtype].unit)
+    interval = _as_declared(node, None, interval)
     if node.allows(Saturates) and np.isinf(interval.low).any():
         most = dtype.type(FORMATS[dtype].greatest)
         interval = replace(

@@ -16,13 +16,14 @@ class Interval:
     """From `low` to `high`, in the tensor's dtype, with -0 below +0. Where they are NaN, any NaN.
 
     Where `free` is set nothing is known, or nothing is required. `admits`, if present, is a finer test of a
-    whole tensor, for indices.
+    whole tensor, for indices. `history` holds facts of how it was computed, for `regrouping`.
     """
 
     low: Array
     high: Array
     free: Array | None = None
     admits: Callable[[Array], Array] | None = None
+    history: tuple[object, ...] = ()
 
     @staticmethod
     def of(array: Array) -> "Interval":
@@ -31,6 +32,12 @@ class Interval:
     @property
     def is_point(self) -> bool:
         return self.low is self.high and self.free is None
+
+    @property
+    def size(self) -> Array:
+        """The greatest absolute value, in float64."""
+        size = np.abs(wide(self.low))
+        return np.asarray(size if self.low is self.high else np.maximum(size, np.abs(wide(self.high))))
 
     @property
     def unknown(self) -> Array:

@@ -13,6 +13,7 @@ from refimpl.graph.custom import COMPUTE, expanded, require_meanings
 from refimpl.ops.evaluation import interpret, record_of
 from refimpl.ops.models import Composite, Summation
 from refimpl.oracle.bounds.intervals import Interval
+from refimpl.oracle.bounds.regrouping import scaled_results
 from refimpl.oracle.bounds.statistical import RUNS, State, as_interval, simulate
 from refimpl.oracle.bounds.worst_case import Step, enclose
 from refimpl.oracle.profiles import Profile
@@ -85,7 +86,7 @@ def expect(
     depth = depths(program)
     most = SHALLOW + (not typical and is_attention(program))
     consumed = {value.name for node in program.nodes for value in node.inputs}
-    scaled = _scaled(program)
+    scaled = scaled_results(program)
     types = {value.dtype for node in program.nodes for value in node.outputs}
     coarsest = max((FORMATS[dtype].unit for dtype in types if dtype in FORMATS), default=0.0)
 
@@ -123,16 +124,6 @@ def expect(
             )
             found |= {name: rated(as_interval(state, profile), True) for name, state in states.items()}
     return {value.name: found[value.name] for value in program.outputs}
-
-
-def _scaled(program: Program) -> set[str]:
-    """The names of the results that are next scaled by constants."""
-    found = set()
-    for node in program.nodes:
-        if node.op in ("multiply", "divide", "batch_norm"):
-            varying = [value for value in node.inputs if value.data is None]
-            found |= {value.name for value in varying if len(varying) == 1}
-    return found
 
 
 def _decided(interval: Interval, share: float) -> int:

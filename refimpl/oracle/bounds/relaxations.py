@@ -62,6 +62,12 @@ def flushed(interval: Interval) -> Interval:
     )
 
 
+def passed_on(x: Interval, result: Interval) -> Interval:
+    """A negative subnormal that is compared as a zero may be passed on as it is, like a positive number."""
+    subnormal = (x.low < 0) & (x.low > -FORMATS[x.low.dtype].tiny)
+    return result.joined(Interval.of(np.where(subnormal, x.low, result.low))) if subnormal.any() else result
+
+
 def in_tf32(interval: Interval) -> Interval:
     """A float32 interval out to the TF32 numbers around it, as hardware may round or truncate."""
 

@@ -17,11 +17,14 @@ from refimpl.graph.dtypes import HALVES
 from refimpl.ops.evaluation import evaluate_node, record_of
 from refimpl.ops.models import Arithmetic, Composite, Pointwise, Ranking, Selection, Summation
 from refimpl.ops.ordering import order
-from refimpl.oracle.bounds import allowances, relaxations
+from refimpl.oracle.bounds import allowances, formulas, regrouping, relaxations
 from refimpl.oracle.bounds.intervals import Interval, around, hull
 from refimpl.oracle.profiles import Profile
 
 MARGIN = 10  # where errors are judged statistically, how many times their deviation a backend may be off by
+# In fused and 16-bit kernels PyTorch takes erf as 1 - t P(t) exp(-x²), by Abramowitz and Stegun's 7.1.26. Its
+# error is absolute: 2.6 units for the formula, 7 for t's two roundings, 3.2 for Horner's rule and 3 for exp.
+_ERF_BY_POLYNOMIAL = 16
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Step:
     node: Node
     profile: Profile
     feeds_others: bool  # so a backend that fuses ops may never round its result
-    scaled: bool = False  # by constants, which such a backend may fold into a sum's weights
+    scaled: bool = False  # next, by a scale that such a backend may fold into a sum's factors
 
     @property
     def dtype(self) -> DType:
@@ -59,8 +62,12 @@ class Step:
         """Whether its consumers may get its result before it is rounded."""
         model = record_of(self.node.op).model
         accuracy = model.accuracy if isinstance(model, Pointwise) and self.dtype in FORMATS else None
-        in_float64 = accuracy == "rounded" and self.dtype != FLOAT64
+        in_float64 = accuracy not in (None, "exact") and self.dtype != FLOAT64
         return self.kept_wide or (self.fusable and (accuracy == "product" or in_float64))
+
+    @property
+    def folded(self) -> bool:
+        return self.scaled and self.fusable
 
     def may(self, relaxation: str) -> bool:
         return relaxation in self.profile.relaxations and relaxations.bears_on(relaxation, self.node)
@@ -74,11 +81,12 @@ def enclose(step: Step, operands: Sequence[Interval]) -> list[Interval]:
     results = _enclose(step, operands)
     for node in [] if step.profile.textbook else allowances.readings(step.node):
         results = list(map(Interval.joined, results, _enclose(replace(step, node=node), operands)))
-    return (
-        results
-        if step.profile.every_edge
-        else [allowances.compensated(step.node, interval) for interval in results]
-    )
+    if not step.profile.every_edge:
+        results = [allowances.compensated(step.node, interval) for interval in results]
+    if step.fusable and step.dtype in FORMATS:
+        history = regrouping.history(step.node, operands, results[0], step.scaled)
+        results[0] = replace(results[0], history=history)
+    return results
 
 
 def allowed_errors(step: Step, operands: Sequence[Array], result: Array) -> tuple[list[Any], Any]:
@@ -87,18 +95,26 @@ def allowed_errors(step: Step, operands: Sequence[Array], result: Array) -> tupl
     The arrays hold the true values in float64. Each error is a worst case that broadcasts to its array, comes
     on top of the op's own error model, and is infinite where nothing is required. It is 0.0 if there is none.
     """
-    node, errors = step.node, [0.0] * len(operands)
-    if step.profile.textbook or not node.allowances:
-        return errors, 0.0
-    working, own = (
-        (step.arithmetic.format.unit, FORMATS[step.dtype].unit) if step.dtype in FORMATS else (0, 0)
-    )
-    errors = [allowances.declared_error(node, at, np.abs(wide(x)), working) for at, x in enumerate(operands)]
-    return errors, allowances.declared_error(node, None, np.abs(wide(result)), own)
+    node, model = step.node, record_of(step.node.op).model
+    if step.profile.textbook:
+        return [0.0] * len(operands), 0.0
+
+    def declared(at: int | None, x: Array) -> Any:
+        return allowances.declared_error(node, at, np.abs(wide(x))) if node.allowances else 0.0
+
+    errors, error = [declared(at, x) for at, x in enumerate(operands)], declared(None, result)
+    if step.folded and isinstance(model, Summation) and step.dtype in FORMATS:
+        for at in set(range(len(operands))).difference(model.selectors):
+            errors[at] = errors[at] + FORMATS[step.dtype].unit * np.nan_to_num(
+                np.abs(operands[at]), posinf=0.0
+            )
+    if isinstance(model, Pointwise) and model.accuracy == "library":
+        error = error + _formula_error(step, operands[0], np.nan_to_num(np.abs(result), posinf=0.0))
+    return errors, error
 
 
-def _enclose(step: Step, operands: Sequence[Interval]) -> list[Interval]:
-    record = record_of(step.node.op)
+def _enclose(step: Step, given: Sequence[Interval]) -> list[Interval]:
+    record, operands = record_of(step.node.op), list(given)
     if step.may("flush-subnormals"):
         operands = list(map(relaxations.flushed, operands))
     if step.may("tf32"):
@@ -106,6 +122,9 @@ def _enclose(step: Step, operands: Sequence[Interval]) -> list[Interval]:
     if not step.profile.textbook:
         working = step.arithmetic.format if step.dtype in FORMATS else None
         operands = allowances.operands(step.node, operands, working)
+    operands = [
+        x if x is own else replace(x, history=own.history) for x, own in zip(operands, given, strict=True)
+    ]
     match record.model:
         case Selection() as model:
             results = [_selection(step, model, operands)]
@@ -124,6 +143,8 @@ def _enclose(step: Step, operands: Sequence[Interval]) -> list[Interval]:
         results = [results[0].with_either_zero().freed(strays)]  # a product can turn an open sign about
     if step.may("flush-subnormals"):
         results = list(map(relaxations.flushed, results))
+        if step.node.op == "prelu":
+            results = [relaxations.passed_on(given[0], results[0])]
     if not step.profile.textbook:
         results = [
             _accumulated(step, operands, allowances.result(step.node, interval)) for interval in results
@@ -139,13 +160,12 @@ def _accumulated(step: Step, operands: Sequence[Interval], interval: Interval) -
     """What is added to a sum of products may be in the accumulator while each term is added."""
     if step.node.op != "add" or step.dtype not in FORMATS or step.profile.rounds_each_op:
         return interval
-    for value, other in zip(step.node.inputs, operands[::-1], strict=True):
-        if value.node and isinstance(model := record_of(value.node.op).model, Summation):
-            terms, factors = relaxations.sum_size(value.node, model)
+    for value, own, other in zip(step.node.inputs, operands, operands[::-1], strict=True):
+        if terms := regrouping.terms_before(value, own):
             start, low, high = wide(other.high), wide(interval.low), wide(interval.high)
             slip = step.arithmetic.format.unit * np.abs(start)
             whole = (start % 1 == 0) & (low % 1 == 0) & (low == high) & (slip < 1)  # so every order is exact
-            error = np.where((factors == 2) & np.isfinite(start) & ~whole, (terms + 1) * slip, 0.0)
+            error = np.where(np.isfinite(start) & ~whole, (terms + 1) * slip, 0.0)
             interval = (
                 around(low, high, error, step.dtype).freed(interval.unknown) if error.any() else interval
             )
@@ -209,8 +229,9 @@ def _pointwise(step: Step, model: Pointwise, operands: Sequence[Interval]) -> In
     corners = list(itertools.product(*(_corners(operand, turn) for operand in operands)))
     fused = step.unrounded
     ulps = {"library": step.profile.ulps, "quotient": step.profile.quotient_ulps}.get(model.accuracy, 0)
-    if step.dtype in FORMATS and model.accuracy != "exact" and (ulps or fused):
-        interval = _approximate(step, model, corners, ulps, fused)
+    regrouped = _regrouped(step, operands)
+    if step.dtype in FORMATS and model.accuracy != "exact" and (ulps or fused or np.any(regrouped)):
+        interval = _approximate(step, model, corners, ulps, fused, regrouped).freed(np.isinf(regrouped))
     elif step.kept_wide and step.node.allows(Unrounded):
         interval = around(wide(operands[0].low), wide(operands[0].high), 0.0, step.dtype, outward=True)
     else:
@@ -228,15 +249,44 @@ def _pointwise(step: Step, model: Pointwise, operands: Sequence[Interval]) -> In
     for operand in operands:
         if not operand.is_point:
             interval = interval.freed(operand.unknown if operand.low.dtype in FORMATS else operand.doubtful)
-    return interval.with_either_zero() if model.either_zero else interval
+    signless = model.either_zero or regrouping.distributes(step.node, operands)
+    return interval.with_either_zero() if signless else interval
+
+
+def _regrouped(step: Step, operands: Sequence[Interval]) -> Any:
+    """The further error of a node whose factors or constants a backend groups in another way."""
+    if step.profile.textbook or step.dtype not in FORMATS:
+        return 0.0
+    match step.node.op:
+        case "multiply" | "divide":
+            return regrouping.product_error(step.node, step.arithmetic, operands)
+        case "pow":
+            return regrouping.power_error(step.node, step.arithmetic, operands)
+        case "add" | "subtract":
+            return regrouping.sum_error(step.node, operands)
+        case "batch_norm":
+            return regrouping.batch_norm_error(step.node, step.arithmetic, operands)
+    return 0.0
+
+
+def _formula_error(step: Step, x: Array, size: Array) -> Any:
+    """The further error of a library function by its usual formula, from the size of its result."""
+    on = step.arithmetic
+    error: Any = 0.0
+    if on.stored:  # any function may store one step, as in 1 / sqrt(x)
+        error = np.maximum(on.stored.unit * size, formulas.stored_steps_error(step.node, x))
+    if step.node.op == "erf" and not on.textbook and (step.feeds_others or on.stored):
+        error = error + _ERF_BY_POLYNOMIAL * min(on.format.unit, FORMATS[np.dtype("float32")].unit)
+    return error
 
 
 def _approximate(
-    step: Step, model: Pointwise, corners: Sequence[Sequence[Array]], ulps: float, fused: bool
+    step: Step, model: Pointwise, corners: Sequence[Sequence[Array]], ulps: float, fused: bool, regrouped: Any
 ) -> Interval:
     on = step.arithmetic
     if step.dtype == FLOAT64:  # there is nothing wider to hold an unrounded result
-        real, ulps = hull([step.exact(corner) for corner in corners]), ulps + fused + model.float64_ulps
+        real = hull([step.exact(corner) for corner in corners])
+        ulps = ulps + (fused or bool(np.any(regrouped))) + model.float64_ulps
     else:
         real = hull([wide(model.estimate(*map(wide, corner), **step.node.attrs)) for corner in corners])
     sizes = [np.where(np.isfinite(end), np.abs(end), 0.0) for end in (real.low, real.high)]
@@ -248,17 +298,17 @@ def _approximate(
             else [0.0]
         )
         error = error + on.underflow + on.format.unit * functools.reduce(np.maximum, floors)
-        if step.dtype in HALVES and not on.textbook:  # a step may be stored in that type, as in 1 / sqrt(x)
-            error = error + FORMATS[step.dtype].unit * np.maximum(*sizes)
+        by_formula = (_formula_error(step, corner[0], np.maximum(*sizes)) for corner in corners)
+        error = error + functools.reduce(np.maximum, by_formula)
     elif len(corners) == 1:  # a function that takes zero to zero has the sign of that zero defined
         error = np.where((corners[0][0] == 0) & (real.low == 0), 0.0, error)
-    return around(real.low, real.high, error, step.dtype, outward=fused).freed(real.unknown)
+    return around(real.low, real.high, error + regrouped, step.dtype, outward=fused).freed(real.unknown)
 
 
-def _sum_error(on: Arithmetic, stored: float, exact_operands: bool, given: Dot) -> Array:
+def _sum_error(on: Arithmetic, rescaled: bool, exact_operands: bool, given: Dot) -> Array:
     """The kernel that bounds the error of sums taken in any order, with or without fused multiply-adds.
 
-    `stored` is the relative error with which a sum may be kept before it is scaled or added to.
+    It is `rescaled` if a backend may add up other multiples of its terms, and make up for that afterwards.
     """
     dot, u = given.finite_part(), on.format.unit
     y, size, terms = np.abs(dot.total()), dot.total(np.abs), dot.total(lambda x: wide(x != 0))
@@ -266,8 +316,8 @@ def _sum_error(on: Arithmetic, stored: float, exact_operands: bool, given: Dot) 
     reach = peak + np.expm1((terms + 2) * u) * size
     uneven = dot.count is not None and dot.count & (dot.count - 1) != 0  # dividing by the count rounds
     prescaled = uneven & (not on.textbook)  # each term may be divided before it is added
-    half_step = np.where(prescaled | (dot.alpha != 1), u * reach, on.format.ulp(reach) / 2)
-    scalings = (dot.b is not None) + (dot.alpha != 1) + 2 * prescaled
+    half_step = np.where(prescaled | (dot.alpha != 1) | rescaled, u * reach, on.format.ulp(reach) / 2)
+    scalings = (dot.b is not None) + (dot.alpha != 1) + rescaled + 2 * prescaled
     error = np.maximum(terms - 1, 0) * half_step + scalings * 1.01 * u * size
     count = 1 if dot.count is None else dot.count
     floor = on.underflow * count * max(1.0, abs(dot.alpha))
@@ -277,8 +327,11 @@ def _sum_error(on: Arithmetic, stored: float, exact_operands: bool, given: Dot) 
         lossless = (peak <= quantum / u) & (quantum >= floor) & ~np.asarray(prescaled)
         error = np.where(lossless, 0.0, error)
     error = error + uneven * 3.01 * u * (y + error)
-    if stored and (dot.c is not None or dot.count is not None or dot.alpha != 1):
-        error = error + stored * (y + error + (0 if dot.c is None else 2 * np.abs(dot.beta * wide(dot.c))))
+    if on.stored and (dot.c is not None or dot.count is not None or dot.alpha != 1):
+        # The sum may be stored. So may alpha and beta, and their products if those are then added.
+        addend = 0 if dot.c is None else np.abs(dot.beta * wide(dot.c))
+        steps = 1 + (dot.alpha != 1) * (1 + (dot.c is not None))
+        error = error + on.stored.unit * (steps * (y + error + addend) + (1 + (dot.beta != 1)) * addend)
     if not dot.alpha:  # the sum may overflow before it is multiplied by 0
         size = replace(dot, alpha=1.0).total(np.abs)
     safe = np.maximum(reach, size) < on.format.greatest * min(1.0, abs(dot.alpha) or 1.0)
@@ -304,21 +357,29 @@ def _summation(step: Step, model: Summation, operands: Sequence[Interval]) -> In
         return interval.freed(spoiled([operand.doubtful for operand in operands]))
 
     on = step.arithmetic
-    stored = FORMATS[step.dtype].unit if step.dtype in HALVES and not on.textbook else 0.0
     middles, radii = zip(*(operand.centred() for operand in operands), strict=True)
     y = layout(sums.estimate, *middles)
     mixed: Any = 0.0
     if step.may("fast-conv"):
         mixed = MARGIN * relaxations.fast_conv_deviation(step.node, model, list(middles), on.format.unit)
         y = np.where(np.isfinite(mixed), y, 0.0)  # not even a NaN is required
-    if step.scaled and step.fusable:  # the scale is rounded, and then each weight: as if 4 more roundings
-        mixed = mixed + 4.04 * FORMATS[step.dtype].unit * np.nan_to_num(layout(sums.magnitude, *middles))
+    rounding, finite = regrouping.ROUNDING * FORMATS[step.dtype].unit, np.nan_to_num(np.abs(y), posinf=0.0)
+    if step.folded:  # each of a term's two factors may take a rounded root of the scale, and be rounded again
+        mixed = mixed + 2 * rounding * (finite + np.nan_to_num(layout(sums.magnitude, *middles)))
+    if postponed := not on.textbook and any(map(regrouping.is_scaled, operands)):
+        scales = sum(
+            map(regrouping.is_scaled, operands)
+        )  # the sum may be stored, and so may two scales' product
+        mixed = mixed + scales * rounding * finite * (on.stored is not None)
+        mixed = mixed + regrouping.postponed_error(on, FORMATS[step.dtype], operands, layout)
+    rescaled = step.folded or postponed
     if step.dtype == FLOAT64 and np.isnan(y).any():  # a NaN from two overflows is not required
         y = np.where(np.isnan(y), layout(sums.estimate, *map(skeleton, middles)), y)
     if not any(radius.any() for radius in radii):
-        kernel = functools.partial(_sum_error, on, stored, not (step.scaled and step.fusable))
+        kernel = functools.partial(_sum_error, on, rescaled, not step.folded)
         error = _with_own_error(on, layout(kernel, *middles))
-        return around(y, y, error + mixed, step.dtype, outward=step.kept_wide).with_either_zero()
+        interval = around(y, y, error + mixed, step.dtype, outward=step.kept_wide)
+        return interval.freed(postponed and np.isinf(y)).with_either_zero()
 
     unknown = [np.isinf(radius) for radius in radii]
 
@@ -331,8 +392,8 @@ def _summation(step: Step, model: Summation, operands: Sequence[Interval]) -> In
     # The sum of magnitudes is convex in the radii, so a longer step overstates its growth. Float64 needs one.
     lever = 2.0**16 if step.dtype == FLOAT64 else 1.0
     carried = (layout(sums.magnitude, *grown(lever)) - layout(sums.magnitude, *grown(0))) / lever
-    rounding = layout(functools.partial(_sum_error, on, stored, False), *grown(1))
-    error = np.abs(carried) + _with_own_error(on, rounding) + mixed
+    adding = layout(functools.partial(_sum_error, on, rescaled, False), *grown(1))
+    error = np.abs(carried) + _with_own_error(on, adding) + mixed
     interval = around(y, y, error, step.dtype, outward=step.kept_wide)
     return interval.freed(spoiled(unknown) | ~np.isfinite(y)).with_either_zero()
 
@@ -348,13 +409,12 @@ def _composite(step: Step, model: Composite, operands: Sequence[Interval]) -> In
         error = _with_own_error(on, model.bound(on, middles, radii, **attrs))
     except OverflowError:  # a very long sum in 16 bits
         error = np.full(y.shape, np.inf)
-    if step.dtype in HALVES and not on.textbook:
+    if half := on.stored:
         # Two steps may be stored in the result's type, as in ONNX's own function bodies: the exponential or
         # the normalised value, and its product, which is the result less what a first operand of 0 gives.
         shift = model.estimate(np.zeros_like(middles[0]), *middles[1:], **attrs) if len(middles) > 1 else 0.0
-        half = FORMATS[step.dtype]
         error = error + 2.01 * half.unit * (np.abs(y) + np.abs(np.nan_to_num(shift)) + error + half.tiny)
-    interval = around(y, y, error, step.dtype, outward=step.kept_wide).freed(
+    interval = around(y, y, error + _regrouped(step, operands), step.dtype, outward=step.kept_wide).freed(
         np.isinf(y) & (not model.sure_infinities)
     )
     if np.isnan(y).any():  # it is required only if no overflow or rounding can have made it
