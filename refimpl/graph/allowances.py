@@ -79,3 +79,21 @@ class Saturates(Allowance):
 @dataclass(frozen=True)
 class ExactAttributes(Allowance):
     """Its real attributes were float32 from the start. This withdraws the digits that they may have lost."""
+
+
+@dataclass(frozen=True)
+class AnyOrder(Allowance):
+    """A ranking may give the elements that it picks in any order."""
+
+
+@dataclass(frozen=True)
+class EitherBranch(Allowance):
+    """A `where` between two readings of an op: each element may come from either, whatever the condition."""
+
+    def check(self, operands: int, rank: int) -> None:
+        self._require(operands == 3)
+
+
+@dataclass(frozen=True)
+class UnitAxes(Allowance):
+    """The result, and so what is computed from it, may lack its axes of length 1."""

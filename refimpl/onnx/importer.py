@@ -14,6 +14,7 @@ from refimpl.graph.dtypes import BOOL, FLOATS, HALVES
 from refimpl.graph.values import allow, as_name, described, nodes_between
 from refimpl.onnx.files import Source
 from refimpl.onnx.folding import Folder, is_fixed
+from refimpl.onnx.rows.quantization import allow_late_scales
 from refimpl.onnx.rows.refused import REFUSED
 from refimpl.onnx.schemas import Schema, find_schema
 from refimpl.onnx.structure import (
@@ -72,6 +73,7 @@ class Problems:
 class Importer:
     def __init__(self, source: Source, functions: Functions, fold: Folder, problems: Problems) -> None:
         self._source, self._functions, self._fold, self._problems = source, functions, fold, problems
+        self._decoded: set[Value] = set()  # the constants that are products of integers and scales
 
     def run(
         self,
@@ -146,7 +148,9 @@ class Importer:
         return self.run(graph.node, given, [each.name for each in graph.output], opset, named=False)
 
     def _row(self, row: Import, schema: Schema, node: NodeProto, operands: Operands) -> Results:
-        settings: dict[str, Any] = {"outputs": len(node.output)} if "outputs" in row.keywords else {}
+        settings: dict[str, Any] = (
+            {"outputs": _output_count(node, schema)} if "outputs" in row.keywords else {}
+        )
         for name, attribute in {**schema.defaults, **{each.name: each for each in node.attribute}}.items():
             if name in row.keywords:
                 settings[name] = self._attribute(attribute)
@@ -164,7 +168,12 @@ class Importer:
         while positional and positional[-1] is None:
             positional.pop()
         results = row.build(*positional, **settings)
-        _add_allowances(node.op_type, [each for each in positional if each is not None], _listed(results))
+        given, built = [each for each in positional if each is not None], _listed(results)
+        _add_allowances(node.op_type, given, built)
+        if node.op_type == "DequantizeLinear":
+            self._decoded.update(value for value in built if value.data is not None)
+        if self._decoded:
+            allow_late_scales(nodes_between(given, built), self._decoded)
         return results
 
     def _own(self, op: str, node: NodeProto, operands: Operands) -> Results:
@@ -205,6 +214,18 @@ class Importer:
             case AttributeProto.STRINGS:
                 return [each.decode(errors="replace") for each in attribute.strings]
         return helper.get_attribute_value(attribute)
+
+
+def _output_count(node: NodeProto, schema: Schema) -> int:
+    """Optional outputs at the end may be left out, or be named by empty strings."""
+    formal, count = schema.raw.outputs, len(node.output)
+    while (
+        0 < count <= len(formal)
+        and not node.output[count - 1]
+        and formal[count - 1].option.name == "Optional"
+    ):
+        count -= 1
+    return count
 
 
 def _listed(results: Results) -> Sequence[Value]:

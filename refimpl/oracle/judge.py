@@ -10,6 +10,7 @@ from refimpl.errors import Error, Unsupported
 from refimpl.graph import Array, Program
 from refimpl.graph.dtypes import type_text
 from refimpl.ops.evaluation import evaluate
+from refimpl.oracle.bounds.allowances import has_open_shape
 from refimpl.oracle.bounds.intervals import ordinal
 from refimpl.oracle.bounds.propagation import Expectation, expect
 from refimpl.oracle.bounds.statistical import RUNS
@@ -48,6 +49,9 @@ class Judge:
                 kind = type(array.item()).__name__
                 hint = "Return an array, or a tuple of them in the outputs' order"
                 return self.report("wrong", f"the backend gave a {kind} for {value.name!r}. {hint}", trial)
+            if not self.profile.every_edge and has_open_shape(value, array.shape):
+                note = f"{value.name!r} has shape {list(array.shape)}: its axes of length 1 are unspecified"
+                array, self.notes = array.reshape(value.shape), list(dict.fromkeys([*self.notes, note]))
             if array.shape != value.shape or array.dtype.newbyteorder("=") != value.dtype:
                 types = (
                     f"{type_text(value.dtype, value.shape)}, but it is {type_text(array.dtype, array.shape)}"

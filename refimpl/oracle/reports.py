@@ -63,7 +63,9 @@ class Finding:
             )
             finite = floats and math.isfinite(mine) and math.isfinite(true)
             ulps = abs(int(ordinal(got)[at]) - int(ordinal(exact)[at])) if finite else None
-            ranked = interval.admits and interval.unknown[at] and exact.dtype not in FORMATS
+            ranked = (
+                (interval.usual or interval).admits and interval.unknown[at] and exact.dtype not in FORMATS
+            )
             worst.append(Element(at, mine, true, None if ranked else low, None if ranked else high, ulps))
         return Finding(
             output, got.dtype.name, len(places), got.size, tuple(worst), _pattern(places, got, wrong)

@@ -6,6 +6,7 @@ from refimpl.graph import activations as act
 from refimpl.graph.dtypes import FLOATS
 from refimpl.graph.elementwise import sigmoid, where
 from refimpl.graph.movement import broadcast_to
+from refimpl.onnx.rows.elementwise import cast, either
 from refimpl.onnx.tables import Onnx, exports, imports, same
 
 same("Gelu", "gelu", approximate="approximate")
@@ -19,9 +20,17 @@ same("Softsign", "softsign")
 
 imports("LeakyRelu")(lambda x, *, alpha: act.leaky_relu(x, alpha=alpha))
 imports("ThresholdedRelu")(lambda x, *, alpha: act.thresholded_relu(x, alpha=alpha))
-imports("Shrink")(lambda x, *, lambd, bias: act.shrink(x, lambd=lambd, bias=bias))
 imports("Swish")(lambda x, *, alpha: act.swish(x, alpha=alpha))
 exports("swish")(lambda x, *, alpha: x * sigmoid(x if alpha == 1 else x * alpha))  # Swish came in opset 24
+
+
+@imports("Shrink")
+def _shrink(x: Value, *, lambd: float, bias: float) -> Value:
+    """On integers, its function body casts the attributes to x's dtype. Its text takes them as they are."""
+    y = act.shrink(x, lambd=lambd, bias=bias)
+    if x.dtype in FLOATS or (lambd >= 0 and bias % 1 == 0):
+        return y
+    return either(y, cast(act.shrink(cast(x, "float64"), lambd=lambd, bias=bias), x.dtype))
 
 
 @imports("PRelu")

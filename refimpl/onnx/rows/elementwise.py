@@ -10,7 +10,7 @@ from refimpl.errors import Unsupported
 from refimpl.exact.rounding import FORMATS
 from refimpl.graph import Value, reductions
 from refimpl.graph import elementwise as ew
-from refimpl.graph.allowances import Doubt, EitherZero, Limit, Saturates
+from refimpl.graph.allowances import Doubt, EitherBranch, EitherZero, Limit, Saturates
 from refimpl.graph.dtypes import BOOL, FLOATS, HALVES, SIGNED, as_dtype
 from refimpl.graph.movement import broadcast_to, concat, full, identity
 from refimpl.graph.signatures import as_choice
@@ -222,6 +222,11 @@ def cast(x: Value, dtype: DTypeLike) -> Value:
     return x if x.dtype == as_dtype(dtype) else ew.astype(x, dtype)
 
 
+def either(ours: Value, other: Value) -> Value:
+    """Our reading of an op, where ONNX's text is silent or at odds with itself and so admits another."""
+    return allow(ew.where(np.True_, ours, other), EitherBranch())
+
+
 def as_floats(x: Value) -> Value:
     """For the functions that ONNX allows on integers."""
     return x if x.dtype in FLOATS else ew.astype(x, "float64")
@@ -252,10 +257,16 @@ def _clip(x: Value, low: Value | float | None = None, high: Value | float | None
 
 @imports("Dropout", ignoring=["ratio", "seed"])
 def _dropout_with_float_mask(x: Value) -> tuple[Value, Value]:
-    return identity(x), full(x.shape, 1, x.dtype)
+    """Before opset 12 the mask has no meaning outside training, and ONNX Runtime leaves it zero."""
+    return identity(x), either(full(x.shape, 1, x.dtype), full(x.shape, 0, x.dtype))
 
 
 @imports("Dropout", since=10, ignoring=["ratio", "seed"])
+def _dropout_with_open_mask(x: Value) -> tuple[Value, Value]:
+    return identity(x), either(full(x.shape, True, "bool"), full(x.shape, False, "bool"))
+
+
+@imports("Dropout", since=12, ignoring=["seed"])
 def _dropout(x: Value, ratio: Value | None = None, *, training_mode: bool = False) -> tuple[Value, Value]:
     if training_mode:
         raise Unsupported(TRAINING)

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from refimpl.errors import Error
 from refimpl.graph import Shape, Value
 from refimpl.graph import movement as mv
+from refimpl.graph.allowances import UnitAxes
 from refimpl.graph.shapes import as_axes, as_axis, as_int, as_ints, as_shape, broadcast
 from refimpl.graph.signatures import as_choice
-from refimpl.graph.values import described
+from refimpl.graph.values import allow, described
 from refimpl.onnx.tables import Onnx, exports, imports, same
 
 same("Identity", "identity")
@@ -36,7 +37,9 @@ def flatten(x: Value, *, axis: int) -> Value:
 
 @imports("Squeeze")
 def _squeeze(x: Value, *, axes: list[int] | None = None) -> Value:
-    return mv.squeeze(x, [at for at, size in enumerate(x.shape) if size == 1] if axes is None else axes)
+    """An empty list names no axis, to ONNX's reference. To ONNX Runtime it is no list, and so means all."""
+    y = mv.squeeze(x, [at for at, size in enumerate(x.shape) if size == 1] if axes is None else axes)
+    return allow(y, UnitAxes()) if axes == [] and 1 in x.shape else y
 
 
 @imports("Unsqueeze")

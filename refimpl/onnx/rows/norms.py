@@ -1,15 +1,15 @@
 """Rows of softmax and the normalisations."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import Value, norms, reductions, windows
-from refimpl.graph.allowances import Doubt
+from refimpl.graph.allowances import Doubt, InFloat32
 from refimpl.graph.elementwise import equal, sqrt, where
 from refimpl.graph.movement import broadcast_to, expand_dims, reshape
 from refimpl.graph.shapes import as_axis, as_int
-from refimpl.graph.values import allow, described
+from refimpl.graph.values import allow, described, nodes_between
 from refimpl.onnx.rows.elementwise import cast
 from refimpl.onnx.rows.movement import flatten
 from refimpl.onnx.rows.reductions import squarable
@@ -57,35 +57,50 @@ def _batch_norm(
 exports("batch_norm")(lambda *_, epsilon: Onnx("BatchNormalization", epsilon=epsilon))
 
 
+def _stashed(operands: Sequence[Value | None], results: Sequence[Value], stash_type: int) -> None:
+    """`stash_type` is the type in which a norm works. So others may work a float64 one in float32."""
+    for node in nodes_between([x for x in operands if x is not None], results):
+        if node.outputs[0].dtype == "float64" and dtype_of(stash_type) == "float32":
+            allow(node.outputs[0], InFloat32())
+
+
 @imports("LayerNormalization")
 def _layer_norm(
     x: Value, scale: Value, bias: Value | None = None, *, axis: int, epsilon: float, stash_type: int
 ) -> tuple[Value, Value, Value]:
-    """The result is rounded once, so `stash_type` only sets the dtype of the two statistics."""
+    """The result is rounded once, so in ours `stash_type` only sets the dtype of the two statistics."""
     y = norms.layer_norm(x, scale, bias, axis=axis, epsilon=epsilon)
     wide, axes, stash = cast(x, "float64"), range(x.ndim)[axis:], dtype_of(stash_type)
     running = Doubt(3 * math.prod(x.shape[axis:]) + 4, "element", 0)  # a running mean rounds thrice a step
     mean = allow(reductions.mean(wide, axes, keepdims=True), running)
     deviation = wide - mean
     variance = allow(reductions.mean(deviation * deviation, axes, keepdims=True), running)
-    return y, cast(mean, stash), cast(1 / sqrt(variance + epsilon), stash)
+    results = y, cast(mean, stash), cast(1 / sqrt(variance + epsilon), stash)
+    _stashed([x, scale, bias], results, stash_type)
+    return results
 
 
 exports("layer_norm")(lambda *_, axis, epsilon: Onnx("LayerNormalization", axis=axis, epsilon=epsilon))
 
 
-@imports("RMSNormalization", ignoring=["stash_type"])
-def _rms_norm(x: Value, scale: Value, *, axis: int, epsilon: float) -> Value:
-    return cast(norms.rms_norm(*_alike(x, scale), axis=axis, epsilon=epsilon), scale.dtype)
+@imports("RMSNormalization")
+def _rms_norm(x: Value, scale: Value, *, axis: int, epsilon: float, stash_type: int) -> Value:
+    y = cast(norms.rms_norm(*_alike(x, scale), axis=axis, epsilon=epsilon), scale.dtype)
+    _stashed([x, scale], [y], stash_type)
+    return y
 
 
 exports("rms_norm")(lambda *_, axis, epsilon: Onnx("RMSNormalization", axis=axis, epsilon=epsilon))
 imports("InstanceNormalization")(lambda *operands, epsilon: norms.instance_norm(*operands, epsilon=epsilon))
 
 
-@imports("GroupNormalization", since=21, ignoring=["stash_type"])
-def _group_norm(x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float) -> Value:
-    return norms.group_norm(x, scale, bias, groups=num_groups, epsilon=epsilon)
+@imports("GroupNormalization", since=21)
+def _group_norm(
+    x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float, stash_type: int
+) -> Value:
+    y = norms.group_norm(x, scale, bias, groups=num_groups, epsilon=epsilon)
+    _stashed([x, scale, bias], [y], stash_type)
+    return y
 
 
 @imports("GroupNormalization")
@@ -93,7 +108,7 @@ def _group_norm_by_group(x: Value, scale: Value, bias: Value, *, num_groups: int
     """Before opset 21, the scale and the bias are per group."""
     shape = num_groups, math.prod(x.shape[1:2]) // as_int(num_groups, "num_groups", least=1)
     scale, bias = (reshape(broadcast_to(expand_dims(each, -1), shape), -1) for each in (scale, bias))
-    return _group_norm(x, scale, bias, num_groups=num_groups, epsilon=epsilon)
+    return norms.group_norm(x, scale, bias, groups=num_groups, epsilon=epsilon)
 
 
 @imports("LpNormalization")

@@ -2,9 +2,10 @@
 
 from refimpl.errors import Error
 from refimpl.graph import Value, movement, ordering
+from refimpl.graph.allowances import AnyOrder
 from refimpl.graph.elementwise import astype, equal
 from refimpl.graph.shapes import as_axis
-from refimpl.graph.values import described
+from refimpl.graph.values import allow, described
 from refimpl.onnx.rows.constants import counting
 from refimpl.onnx.rows.elementwise import cast
 from refimpl.onnx.rows.norms import along_an_axis
@@ -41,11 +42,12 @@ def _hardmax(x: Value, axis: int) -> Value:
 along_an_axis("Hardmax", _hardmax)
 
 
-@imports("TopK", ignoring=["sorted"])  # without it any order is right, ours included
-def _top_k(x: Value, *, k: int, axis: int, largest: int = 1) -> tuple[Value, Value]:
+@imports("TopK")
+def _top_k(x: Value, *, k: int, axis: int, largest: int = 1, sorted: int = 1) -> tuple[Value, Value]:
     if k > x.shape[as_axis(axis, x.ndim)]:
         raise Error(f"k is {k}, which is more than axis {axis} holds: {described(x)}.")
-    return ordering.top_k(x, k, axis, largest=bool(largest))
+    values, indices = ordering.top_k(x, k, axis, largest=bool(largest))
+    return values if sorted or k < 2 else allow(values, AnyOrder()), indices
 
 
 @exports("top_k")

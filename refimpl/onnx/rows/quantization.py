@@ -1,17 +1,20 @@
 """Rows of the quantised ops, composed of integer and float arithmetic."""
 
 import math
+from collections.abc import Container, Iterable
 from typing import Any
 
 import numpy as np
 
 from refimpl.errors import Error, Unsupported
-from refimpl.graph import DType, Shape, Value, constant
+from refimpl.exact.rounding import FORMATS
+from refimpl.graph import DType, Node, Shape, Value, constant
 from refimpl.graph import elementwise as ew
 from refimpl.graph import movement as mv
+from refimpl.graph.allowances import Doubt, Limit
 from refimpl.graph.dtypes import FLOATS, INTEGERS, as_dtype
 from refimpl.graph.shapes import MAX_TABLE, as_axis, resized
-from refimpl.graph.values import described
+from refimpl.graph.values import allow, described
 from refimpl.onnx.folding import Folder, is_fixed
 from refimpl.onnx.rows.constants import counting
 from refimpl.onnx.rows.contractions import conv
@@ -26,6 +29,18 @@ def _ahead(weights: Value) -> Value:
     if weights.node is None or weights.size > MAX_TABLE or not is_fixed(weights):
         return weights
     return constant(Folder({})(weights))
+
+
+def allow_late_scales(nodes: Iterable[Node], decoded: Container[Value]) -> None:
+    """A kernel may multiply by the integers of weights that were decoded at load, and scale the sum."""
+    for node in nodes:
+        for at in (0, 1) if node.op in ("matmul", "gemm", "conv", "conv_transpose") else ():
+            weights = node.inputs[at]
+            while weights.node and weights.node.op in ("permute_dims", "reshape", "identity"):
+                weights = weights.node.inputs[0]
+            if weights in decoded:  # it skips their rounding, and its sum of 16-bit integers may overflow
+                room = FORMATS[np.dtype("float32")].greatest / (2**16 * max(weights.size, 1))
+                allow(node.outputs[0], Doubt(1, "element", at), Limit(room, operand=1 - at))
 
 
 def _fits_float32(weights: Value, axes: tuple[int, ...]) -> bool:

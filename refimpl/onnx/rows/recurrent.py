@@ -15,7 +15,7 @@ from refimpl.graph.contractions import gemm
 from refimpl.graph.shapes import as_int, resized
 from refimpl.graph.signatures import as_choice
 from refimpl.graph.values import allow, described
-from refimpl.onnx.rows.elementwise import cast
+from refimpl.onnx.rows.elementwise import cast, either
 from refimpl.onnx.tables import imports
 
 MAX_STEPS = 4096
@@ -205,6 +205,9 @@ def _layer(op_type: str, step: Callable[..., list[Value]], gates: int, usual: li
         ys, *finals = zip(*map(run, range(count)), strict=True)
         y = _stacked(ys, ys[0], 1)
         last = [swapped(_stacked(each, each[0])) for each in finals]
+        if lengths is not None:  # ONNX does not say what the last state of an empty sequence is
+            started = swapped(mv.reshape(lengths > 0, (1, batch, 1)))
+            last = [either(each, ew.where(started, each, 0)) for each in last]
         return [mv.permute_dims(y, (2, 0, 1, 3)) if layout else y, *last]
 
 

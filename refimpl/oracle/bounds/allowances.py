@@ -12,12 +12,23 @@ from typing import Any
 import numpy as np
 
 from refimpl.exact.rounding import FORMATS, Format, wide
-from refimpl.graph import Array, Node, Program, Value
-from refimpl.graph.allowances import Doubt, EitherZero, ExactAttributes, InFloat32, Limit, LosesNan, Saturates
+from refimpl.graph import Array, Node, Program, Shape, Value
+from refimpl.graph.allowances import (
+    Doubt,
+    EitherZero,
+    ExactAttributes,
+    InFloat32,
+    Limit,
+    LosesNan,
+    Saturates,
+    UnitAxes,
+)
 from refimpl.graph.custom import expanded
+from refimpl.graph.values import nodes_between
 from refimpl.ops.evaluation import evaluate_node, interpret, record_of
-from refimpl.ops.models import Summation
-from refimpl.oracle.bounds.intervals import Interval, around
+from refimpl.ops.models import Selection, Summation
+from refimpl.ops.ordering import order
+from refimpl.oracle.bounds.intervals import Interval, around, ordinal
 
 
 def declared_error(node: Node, at: int | None, size: Array) -> Any:
@@ -128,6 +139,37 @@ def result(node: Node, interval: Interval) -> Interval:
             interval, low=np.minimum(interval.low, most), high=np.maximum(interval.high, -most)
         )
     return interval.with_either_zero() if node.allows(EitherZero) else interval
+
+
+def either(ours: Interval, other: Interval) -> Interval:
+    """What lies in one of two intervals. To the nodes after it, nothing is known where those differ."""
+    differ = (ordinal(ours.low) != ordinal(other.low)) | (ordinal(ours.high) != ordinal(other.high))
+    return replace(
+        ours.freed(differ), admits=lambda got: ~(ours.rejects(got) & other.rejects(got)), usual=ours
+    )
+
+
+def in_any_order(ranked: Interval, axis: int, descending: bool) -> Interval:
+    """What lies in an interval once it is sorted."""
+
+    def admits(got: Array) -> Array:
+        places = order(got, axis, descending)
+        fits = ~ranked.rejects(np.take_along_axis(got, places, axis))
+        return np.take_along_axis(fits, np.argsort(places, axis), axis)
+
+    return replace(ranked.freed(True), admits=admits, usual=ranked)
+
+
+def is_computed(value: Value) -> bool:
+    """Whether arithmetic may have made it. The sign and the payload of such a NaN are any backend's own."""
+    nodes = nodes_between([], [value])
+    return any(not isinstance(record_of(node.op).model, Selection) and node.op != "bitcast" for node in nodes)
+
+
+def has_open_shape(value: Value, shape: Shape) -> bool:
+    """Whether a result may have another shape than its own, by lacking axes of length 1."""
+    alike = [size for size in shape if size != 1] == [size for size in value.shape if size != 1]
+    return alike and len(shape) < value.ndim and any(n.allows(UnitAxes) for n in nodes_between([], [value]))
 
 
 def may_trap(program: Program, inputs: Mapping[str, Array]) -> bool:

@@ -17,6 +17,7 @@ class Interval:
 
     Where `free` is set nothing is known, or nothing is required. `admits`, if present, is a finer test of a
     whole tensor, for indices. `history` holds facts of how it was computed, for `regrouping`.
+    Where `admits` takes a few definite results, `usual` is the reference's, and shows how narrow they are.
     """
 
     low: Array
@@ -24,6 +25,7 @@ class Interval:
     free: Array | None = None
     admits: Callable[[Array], Array] | None = None
     history: tuple[object, ...] = ()
+    usual: "Interval | None" = None
 
     @staticmethod
     def of(array: Array) -> "Interval":

@@ -100,7 +100,7 @@ def expect(
         )
 
     def rated(interval: Interval, statistical: bool) -> Expectation:
-        return Expectation(interval, statistical, _decided(interval, coarsest**0.25))
+        return Expectation(interval, statistical, _decided(interval.usual or interval, coarsest**0.25))
 
     def lift(given: Array | Interval) -> Interval:
         return given if isinstance(given, Interval) else Interval.of(given)

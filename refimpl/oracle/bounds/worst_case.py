@@ -12,7 +12,7 @@ from refimpl.exact import sums
 from refimpl.exact.rounding import FLOAT64, FORMATS, skeleton, wide
 from refimpl.exact.sums import Dot
 from refimpl.graph import Array, DType, Node
-from refimpl.graph.allowances import InFloat32, Unrounded
+from refimpl.graph.allowances import Allowance, AnyOrder, EitherBranch, InFloat32, Unrounded
 from refimpl.graph.dtypes import HALVES
 from refimpl.ops.evaluation import evaluate_node, record_of
 from refimpl.ops.models import Arithmetic, Composite, Pointwise, Ranking, Selection, Summation
@@ -69,6 +69,10 @@ class Step:
     def folded(self) -> bool:
         return self.scaled and self.fusable
 
+    def leaves_open(self, kind: type[Allowance]) -> bool:
+        """Whether the node has an allowance for what is unspecified, and the profile grants those."""
+        return self.node.allows(kind) and not self.profile.every_edge
+
     def may(self, relaxation: str) -> bool:
         return relaxation in self.profile.relaxations and relaxations.bears_on(relaxation, self.node)
 
@@ -108,6 +112,8 @@ def allowed_errors(step: Step, operands: Sequence[Array], result: Array) -> tupl
             errors[at] = errors[at] + FORMATS[step.dtype].unit * np.nan_to_num(
                 np.abs(operands[at]), posinf=0.0
             )
+    if step.leaves_open(EitherBranch):
+        error = error + np.nan_to_num(np.abs(wide(operands[1]) - wide(operands[2])), posinf=np.inf)
     if isinstance(model, Pointwise) and model.accuracy == "library":
         error = error + _formula_error(step, operands[0], np.nan_to_num(np.abs(result), posinf=0.0))
     return errors, error
@@ -128,6 +134,9 @@ def _enclose(step: Step, given: Sequence[Interval]) -> list[Interval]:
     match record.model:
         case Selection() as model:
             results = [_selection(step, model, operands)]
+            if step.leaves_open(EitherBranch):
+                other = _selection(step, model, [Interval.of(~operands[0].low), *operands[1:]])
+                results = [allowances.either(results[0], other)]
         case Pointwise() as model:
             results = [_pointwise(step, model, operands)]
         case Summation() as model:
@@ -250,6 +259,8 @@ def _pointwise(step: Step, model: Pointwise, operands: Sequence[Interval]) -> In
         if not operand.is_point:
             interval = interval.freed(operand.unknown if operand.low.dtype in FORMATS else operand.doubtful)
     signless = model.either_zero or regrouping.distributes(step.node, operands)
+    if step.node.op == "bitcast" and allowances.is_computed(step.node.inputs[0]):
+        interval = interval.freed(operands[0].low != operands[0].low)
     return interval.with_either_zero() if signless else interval
 
 
@@ -428,8 +439,8 @@ def _composite(step: Step, model: Composite, operands: Sequence[Interval]) -> In
 def _ranking(step: Step, model: Ranking, x: Interval) -> list[Interval]:
     """An index may stand at any place that its element can take in a sort: a stable one, unless relaxed."""
     results = evaluate_node(step.node, [x.low])
-    unstable = step.may("unstable-ties")
-    if (x.is_point and not unstable) or not results[-1].size:
+    unstable, unordered = step.may("unstable-ties"), step.leaves_open(AnyOrder)
+    if (x.is_point and not unstable and not unordered) or not results[-1].size:
         return [Interval.of(result) for result in results]
     axis, descending = step.node.attrs["axis"], model.descending(**step.node.attrs)
 
@@ -458,6 +469,7 @@ def _ranking(step: Step, model: Ranking, x: Interval) -> list[Interval]:
     def admits(got: Array) -> Array:
         at = np.clip(lanes(got), 0, length - 1)
         fits = (np.take_along_axis(first, at, -1) <= places) & (places <= np.take_along_axis(last, at, -1))
+        fits = np.take_along_axis(first, at, -1) < places.size if unordered else fits
         by_index, repeated = np.argsort(at, stable=True), np.zeros(at.shape, bool)
         np.put_along_axis(repeated, by_index[..., 1:], np.diff(np.sort(at)) == 0, -1)
         return result((at == lanes(got)) & ~repeated & (fits | lost))
@@ -467,4 +479,8 @@ def _ranking(step: Step, model: Ranking, x: Interval) -> list[Interval]:
         Interval(low, high).freed(result(lost)).with_either_zero()
         for low, high in zip(results[:-1], evaluate_node(step.node, [x.high]), strict=False)
     ]
-    return [*values, Interval(results[-1], results[-1], admits=admits).freed(result(lost | movable))]
+    ranks = Interval(results[-1], results[-1], admits=admits).freed(result(lost | movable))
+    if unordered:
+        shuffled = [allowances.in_any_order(each, axis, descending) for each in values]
+        return [*shuffled, replace(ranks.freed(True), usual=ranks)]
+    return [*values, ranks]
