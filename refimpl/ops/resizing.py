@@ -116,8 +116,15 @@ def _nearby(x: Array, tables: Sequence[Taps]) -> Array:
 
 
 def _near_no_number(x: Array, **attrs: Any) -> Array:
-    """Libraries differ on whether a weight of 0 reads its element, even on an axis that keeps its size."""
-    tables, marked = _tables(x.shape, **attrs), wide(~np.isfinite(x))
+    """Libraries differ on whether a weight of 0 reads its element, even on an axis that keeps its size.
+
+    An element counts as an infinity if the sums along an earlier axis can make it one.
+    """
+    tables, working = (
+        _tables(x.shape, **attrs),
+        FORMATS[FLOAT64 if x.dtype == FLOAT64 else np.dtype("float32")],
+    )
+    marked = wide(~(np.abs(wide(x)) < working.greatest / 2 ** len(tables)))
     changed = {taps.line.axis for taps in tables}
     for axis, size in enumerate(x.shape if marked.any() else ()):
         for shift in [1] if axis in changed else [-1, 1, 1]:

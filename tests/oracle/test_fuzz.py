@@ -34,6 +34,19 @@ def test_the_draws_are_standard_onnx_of_every_kind():
     assert set(wanted.split()) <= seen
 
 
+@pytest.mark.parametrize("late", [False, True])
+def test_no_case_has_a_shape_on_which_onnx_contradicts_itself(late):
+    """Its text has the roi in the result's size, and its shape inference does not."""
+    crop = {"roi": np.float32([0, 0.5]), "scales": np.float32([2])}
+    step = Step(
+        "Resize", ("x",), ("y",), crop | {"coordinate_transformation_mode": "tf_crop_and_resize"}, late
+    )
+    sketch = Sketch(19, {"x": Leaf((4,), F32)}, (step,), ("y",))
+    assert sketch.program(standard=False).outputs[0].shape == (4,)
+    with pytest.raises(refimpl.Error, match="not valid ONNX"):
+        sketch.program(standard=True)
+
+
 def test_a_case_depends_only_on_its_seed_and_number():
     forwards = [model_of(Aim(), 5, number) for number in range(8)]
     assert forwards == [model_of(Aim(), 5, number) for number in range(7, -1, -1)][::-1]

@@ -34,6 +34,21 @@ KINDS = {
         f4([[f4(1001) * (f4(3) * f4(0.1)) - f4(3000) * f4(0.1)]]),
         f4([[0.31]]),
     ),
+    "an overflow on one axis, times a weight of 0 on the next": (
+        '<int64[2] s = {1, 5}> { y = Resize <mode = "cubic", '
+        'coordinate_transformation_mode = "align_corners"> '
+        '(a, "", "", s) }',
+        [f4([[0] * 9, [3.4e38] * 2 + [0] * 7])],
+        f4([[np.nan, 0, 0, 0, 0]]),
+        f4([[0, 0, 0, 0, np.nan]]),
+    ),
+    "a sample outside the image, as 0 times its first pixel": (
+        "<float[2, 4] r = {5, 5, 7, 7, 2.25, 0.25, 3.25, 1.25}, int64[2] n = {0, 0}> "
+        "{ y = RoiAlign <sampling_ratio = 1> (a, r, n) }",
+        [f4([[[[np.inf, 1, 1, 1]]]])],
+        f4([np.nan, 1]).reshape(2, 1, 1, 1),
+        f4([0, np.nan]).reshape(2, 1, 1, 1),
+    ),
     "a residual in the accumulator": (
         RESIDUAL,
         [HALVES, np.ones((4, 1), f4), f4([1])],

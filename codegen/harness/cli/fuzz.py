@@ -122,7 +122,7 @@ def command(
     def found(group: Group) -> None:
         group.folder, report = scripts.save(group.failure, plan, campaign.reads_onnx, out, flags)
         if not as_json:
-            print(f"case {group.number}: {group.failure.signature}\n{report}\n", flush=True)
+            print(f"case {group.number}: {group.signature}\n{report}\n", flush=True)
 
     campaign = campaigns.Campaign(plan, found, campaigns.read_known(known) if known else ())
     start, stopped = time.monotonic(), None
@@ -188,7 +188,8 @@ def _print_summary(campaign: Campaign, seconds: float) -> None:
         click.echo(f"{op:{width}}{''.join(cells)}")
     click.echo()
     for signature, group in sorted(campaign.groups.items()):
-        click.echo(f"{signature}  # {group.count}x, {'known' if group.known else group.folder}")
+        ops = f", in {', '.join(sorted(group.ops))}" if signature != group.failure.signature else ""
+        click.echo(f"{signature}  # {group.count}x, {'known' if group.known else group.folder}{ops}")
     click.echo(f"seed {campaign.plan.seed}: {_standing(campaign, seconds)}")
 
 
@@ -197,6 +198,8 @@ def _print_json(campaign: Campaign, seconds: float) -> None:
         {
             "signature": signature,
             "case": group.number,
+            "cause": group.failure.cause,
+            "ops": sorted(group.ops),
             "count": group.count,
             "known": group.known,
             "folder": group.folder and str(group.folder),

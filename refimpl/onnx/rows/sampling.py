@@ -176,6 +176,13 @@ def _check_regions(x: Value, rois: Value, width: int) -> None:
         raise Error(f"it takes images and [regions, {width}], but {described(x)} and {described(rois)}.")
 
 
+def _beyond(planes: Value, images: Value) -> Value:
+    """A sample outside the image is 0. ONNX does not say so, and its evaluator has 0 × the first pixel."""
+    firsts = _column(_column(mv.squeeze(planes, 0), 0), 0)
+    product = allow(abs(mv.take(firsts, images, axis=1)) * 0, Limit(math.inf))
+    return mv.permute_dims(ew.where(ew.isnan(product), 0, product), (1, 0, *range(2, product.ndim)))
+
+
 @imports("RoiAlign")
 def _roi_align(
     x: Value,
@@ -220,12 +227,15 @@ def _roi_align(
         counts.append(count)
         kept.append((sample < count, (place >= -1) & (place <= size)))
     counted, inside = (mv.expand_dims(down & across, -1) for down, across in zip(*kept, strict=True))
-    terms = _terms(mv.expand_dims(mv.permute_dims(cast(x, work), (1, 0, 2, 3)), 0), taps)
+    planes = mv.expand_dims(mv.permute_dims(cast(x, work), (1, 0, 2, 3)), 0)
+    terms, beyond = _terms(planes, taps), _beyond(planes, images)
     total = mv.reshape(counts[0] * counts[1], shape[:4])
     if as_choice(mode, "mode", ["avg", "max"]) == "avg":
-        y = reductions.sum(ew.where(counted & inside, terms, 0), (-3, -2, -1)) / ew.maximum(total, 1)
+        y = reductions.sum(ew.where(counted, ew.where(inside, terms, beyond), 0), (-3, -2, -1)) / ew.maximum(
+            total, 1
+        )
     else:  # of the weighted corners, as in ONNX's own cases
-        y = reductions.max(ew.where(counted, ew.where(inside, terms, 0), -math.inf), (-3, -2, -1))
+        y = reductions.max(ew.where(counted, ew.where(inside, terms, beyond), -math.inf), (-3, -2, -1))
         y = ew.where(total > 0, y, 0)
     return cast(mv.permute_dims(mv.squeeze(y, 0), (1, 0, 2, 3)), x.dtype)
 

@@ -30,13 +30,15 @@ def read_known(path: Path) -> list[str]:
 
 @dataclass
 class Group:
-    """A failure and its duplicates. `number` is the first case that showed it."""
+    """A failure and its duplicates, or those with its cause. `number` is the first case that showed it."""
 
+    signature: str
     failure: Failure
     number: int
     known: bool
     count: int = 0
     folder: Path | None = None
+    ops: set[str] = field(default_factory=set)
 
 
 @dataclass
@@ -103,15 +105,20 @@ class Campaign:
 
     def _group(self, outcome: Outcome) -> Group:
         assert outcome.failure
-        signature = outcome.failure.signature
+        failure = outcome.failure
+        # A line that lists one op's failure says nothing of the other ops that share its cause.
+        listed = [each for each in (failure.finding, failure.signature) if self._is_known(each)]
+        signature = listed[0] if listed else failure.finding
         group = self._outlines.get(outcome.outline or "") or self.groups.get(signature)
         if group is None:
-            patterns = (".*".join(map(re.escape, line.split("*"))) for line in self.known)
-            known = any(re.fullmatch(pattern, signature) for pattern in patterns)
-            group = self.groups[signature] = Group(outcome.failure, outcome.number, known)
+            group = self.groups[signature] = Group(signature, failure, outcome.number, bool(listed))
+        group.ops.update(outcome.ops)
         if outcome.outline:
             self._outlines[outcome.outline] = group
         group.count += 1
         if group.count == 1 and not group.known:
             self.found(group)
         return group
+
+    def _is_known(self, signature: str) -> bool:
+        return any(re.fullmatch(".*".join(map(re.escape, line.split("*"))), signature) for line in self.known)

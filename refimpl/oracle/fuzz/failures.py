@@ -14,10 +14,11 @@ _PARTICULARS = re.compile(r"\S*/\S*|0x[0-9a-f]+|-?\d+(?:[,.x ]+-?\d+)*")  # path
 
 @dataclass(frozen=True)
 class Failure:
-    """The sketch holds the inputs on which the backend failed."""
+    """The sketch holds the inputs on which the backend failed. `cause` is one that other ops may share."""
 
     sketch: Sketch
     report: Report
+    cause: str | None = None
 
     @property
     def ops(self) -> list[str]:
@@ -34,6 +35,11 @@ class Failure:
             (each for each in dtypes if each != "bool"), "bool"
         )  # that of the data, not of a condition
         return f"{self.report.verdict} {steps} {dtype}: {symptom(self.report)}"
+
+    @property
+    def finding(self) -> str:
+        """The signature that it is reported under: that of its cause, if it has one."""
+        return self.signature if self.cause is None else f"wrong (any op) {self.cause}"
 
 
 def _spelled(step: Step) -> str:

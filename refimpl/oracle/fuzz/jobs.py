@@ -14,6 +14,7 @@ from refimpl.oracle.backends import Worker
 from refimpl.oracle.backends.protocol import brief
 from refimpl.oracle.checking import check
 from refimpl.oracle.fuzz.cases import Aim, NoCase, draw_case
+from refimpl.oracle.fuzz.causes import Experiment
 from refimpl.oracle.fuzz.failures import FAILED, Failure
 from refimpl.oracle.fuzz.shrinking import Shrinker
 from refimpl.oracle.inputs import draw
@@ -35,7 +36,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`outline` is a failure's signature part of the way through shrinking. `trouble` is an error of ours."""
+    """`outline` is a failure's signature and cause, partly shrunk. `trouble` is an error of ours."""
 
     number: int
     verdict: Verdict
@@ -107,14 +108,20 @@ def shrink(plan: Plan, outcome: Outcome, seen: Collection[str]) -> Outcome:
         def judge(program: Program, inputs: dict[str, Array], explain: bool = False) -> Report:
             return check(worker, program, inputs=inputs, profile=plan.profile, explain=explain)
 
-        shrinker, outline = Shrinker(outcome.failure, plan.aim, judge), None
+        def explain(failure: Failure) -> Failure:
+            return Experiment(worker, failure).explained() if failure.report.findings else failure
+
+        shrinker, outline, shared = Shrinker(outcome.failure, plan.aim, judge), None, None
         try:
-            outline = shrinker.outline().signature
-            outcome = replace(outcome, ops=shrinker.failure.ops)
+            large = shrinker.failure = explain(shrinker.outline())  # before its values are lost
+            shared, outline = large.cause, f"{large.signature} {large.cause}"
+            outcome = replace(outcome, ops=large.ops)
             if outline not in seen and (small := shrinker.finish()).report.verdict == "wrong":
+                if shared and explain(small).cause != shared:  # the case that is saved must show the cause
+                    small = shrinker.failure = large
                 explained = judge(small.sketch.program(plan.aim.standard), small.sketch.inputs, True)
                 if explained.verdict == "wrong":
                     shrinker.failure = replace(small, report=explained)
         except Exception as error:
             outcome = replace(outcome, trouble=brief(error))
-        return replace(outcome, failure=shrinker.failure, outline=outline)
+        return replace(outcome, failure=replace(shrinker.failure, cause=shared), outline=outline)

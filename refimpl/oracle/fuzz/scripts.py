@@ -198,7 +198,15 @@ def save(
     folder = save_case(parent, "_".join(failure.ops), files)
     report = replace(failure.report, reproduce=shlex.join(["exactop", "check", str(folder), *flags]))
     shown = [f"{name} = {array!r}" for name, array in inputs.items()]
-    lines = [failure.signature, "", str(report), "", onnx.printer.to_text(model), *shown, ""]
+    lines = [
+        *dict.fromkeys([failure.finding, failure.signature]),
+        "",
+        str(report),
+        "",
+        onnx.printer.to_text(model),
+        *shown,
+        "",
+    ]
     if not (
         folder / "report.txt"
     ).exists():  # one that is there tells of the same failure, and may have notes

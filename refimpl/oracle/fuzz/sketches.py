@@ -78,7 +78,7 @@ class Sketch:
         program = load(model, inputs=pinned)
         for info, value in zip(model.graph.output, program.outputs, strict=True):
             info.type.CopyFrom(type_of(value))
-        if standard and not (_is_standard(model) and _keeps_to_the_text(model, program)):
+        if standard and not (_is_standard(model, pinned) and _keeps_to_the_text(model, program)):
             raise Error("it is not valid ONNX.")
         program.source = lambda: model
         program.pinned |= pinned
@@ -107,10 +107,13 @@ class Sketch:
         return model, pinned
 
 
-def _is_standard(model: ModelProto) -> bool:
+def _is_standard(model: ModelProto, pinned: Mapping[str, Array]) -> bool:
     """Whether it has only ONNX's own ops, and ONNX agrees on their operands, attributes and results."""
+    told = ModelProto()  # the values of the settings that come at run time, so that it can infer every shape
+    told.CopyFrom(model)
+    told.graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in pinned.items())
     try:
-        checker.check_model(model, full_check=True)
+        checker.check_model(told, full_check=True)
     except (checker.ValidationError, shape_inference.InferenceError):
         return False
     return not any(node.domain for node in model.graph.node)
