@@ -156,4 +156,5 @@ basic(
         Case("empty", (0, 3), (3,)),
     ],
     accuracy="product",
+    unspecified=lambda x, slope: (x == 0) & (np.signbit(slope) | ~np.isfinite(slope)),  # PyTorch scales 0 too
 )

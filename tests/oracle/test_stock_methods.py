@@ -95,6 +95,11 @@ def kinds(dtype):
             lambda a: a + (number(0.3) + number(7.1)),
             lambda a: a + number(7.4) * off,
         ),
+        "a power of a constant by exp": (
+            of(lambda a: 10**a, (67,)),
+            lambda a: np.exp(a * number(np.log(10))),
+            lambda a: np.exp(a * number(np.log(10))) * off,
+        ),
         "a power by products": (
             of(lambda a: a**-3, (67,)),
             lambda a: 1 / (a * a * a),
@@ -116,6 +121,11 @@ METHODS |= {
         program(lambda a, b, c, d: a @ b + c + d, A, B, (3, 4), COLUMNS, dtype="float16"),
         lambda a, b, c, d: dot(a, b) + (c + d),
         lambda a, b, c, d: dot(a, b) + (c + d * 1.02),
+    ),
+    "prelu that scales a zero": (
+        program(ops.prelu, ROWS, ROWS),
+        lambda a, b: np.where(a > 0, a, a * b),
+        lambda a, b: np.where(a > 1e-3, a, a * b),
     ),
     "swish in 16-bit steps": (
         program(ops.swish, (67,), dtype="float16"),
@@ -155,6 +165,12 @@ def test_an_unscaled_sum_may_not_overflow_in_float16():
     subject = program(lambda a, b, s: a @ (b * s), A, B, COLUMNS, dtype="float16")
     inputs = {"a": np.full(A, 127, "f2"), "b": np.full(B, 127, "f2"), "c": np.full(COLUMNS, 0.01, "f2")}
     assert refimpl.compare(subject, inputs, {"y": np.full((3, 4), np.inf, "f2")}).verdict == "wrong"
+
+
+@pytest.mark.parametrize(("x", "wrong"), [(89, False), (88, True)])
+def test_exp_may_overflow_before_cosh_halves_it(x, wrong):
+    report = refimpl.compare(program(ops.cosh, (1,)), {"a": f32([x])}, {"y": f32([np.inf])})
+    assert (report.verdict == "wrong") == wrong
 
 
 def test_a_gate_is_no_scale():

@@ -69,6 +69,9 @@ def operands(node: Node, given: Sequence[Interval], working: Format | None) -> l
     intervals = [_as_declared(node, at, interval) for at, interval in enumerate(given)]
     if working and node.op in ("gelu", "hard_swish"):  # the usual formulas divide by 2 or by 6 last
         return [intervals[0].freed(wide(intervals[0].high) > working.greatest / 6)]
+    if working and node.op in ("sinh", "cosh"):  # exp(x) may overflow before it is halved
+        excess = intervals[0].size - math.log(working.greatest)
+        return [intervals[0].freed((excess > -working.unit * intervals[0].size) & (excess < math.log(2)))]
     if keeps_digits(node):
         return list(map(_as_written, node.inputs, intervals))
     return intervals

@@ -241,17 +241,16 @@ def product_error(node: Node, on: Arithmetic, operands: Sequence[Interval]) -> A
     return error
 
 
-def power_error(node: Node, on: Arithmetic, operands: Sequence[Interval]) -> Any:
-    """A constant whole exponent n makes a product of |n| factors, which is inverted last if n is negative."""
-    given, to = node.inputs[1].data, FORMATS[node.outputs[0].dtype]
-    if (
-        given is None
-        or given.size != 1
-        or (n := float(wide(given).item())) % 1
-        or not 2 <= abs(n) <= to.precision
-    ):
+def power_error(node: Node, operands: Sequence[Interval]) -> Any:
+    """How far from a power with a constant operand its usual shortcuts may be, before their last rounding."""
+    to, (base, exponent) = FORMATS[node.outputs[0].dtype], node.inputs
+    if base.data is not None:  # exp(x × log(base)), whose logarithm and product are rounded
+        size = np.maximum(*(operands[0].size ** wide(end) for end in (operands[1].low, operands[1].high)))
+        return np.nan_to_num(size * np.expm1(2 * ROUNDING * to.unit * np.abs(np.log(size))), posinf=0.0)
+    n = float(wide(exponent.data).item()) if exponent.data is not None and exponent.size == 1 else 0.0
+    if n % 1 or not 2 <= abs(n) <= to.precision:
         return 0.0
-    size = operands[0].size ** n
+    size = operands[0].size ** n  # a product of |n| factors, which is inverted last if n is negative
     error = (abs(n) - 2 + (n < 0)) * ROUNDING * to.unit * np.nan_to_num(size, posinf=0.0)
     if n > 0:
         return error

@@ -272,7 +272,7 @@ def _regrouped(step: Step, operands: Sequence[Interval]) -> Any:
         case "multiply" | "divide":
             return regrouping.product_error(step.node, step.arithmetic, operands)
         case "pow":
-            return regrouping.power_error(step.node, step.arithmetic, operands)
+            return regrouping.power_error(step.node, operands)
         case "add" | "subtract":
             return regrouping.sum_error(step.node, operands)
         case "batch_norm":
