@@ -172,6 +172,10 @@ class Report:
     def ok(self) -> bool:
         return self.verdict == "pass"
 
+    def __getstate__(self) -> dict[str, object]:
+        """A wrong run's intervals hold functions, which cannot be sent to another process."""
+        return vars(self) | {"_wrong_run": None}
+
     def __bool__(self) -> bool:
         """So that `assert check(...)` can fail."""
         return self.ok

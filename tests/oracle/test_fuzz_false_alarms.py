@@ -49,6 +49,15 @@ KINDS = {
         f4([np.nan, 1]).reshape(2, 1, 1, 1),
         f4([0, np.nan]).reshape(2, 1, 1, 1),
     ),
+    **{
+        f"{op} that crops, as SAME_{side} makes the padding negative": (
+            f'{{ y = {op} <kernel_shape = [1], strides = [4], auto_pad = "SAME_{side}"> (a) }}',
+            [f4([[[1, 2, 3, 4]]])],
+            f4([[[2]]]),
+            f4([[[4]]]),
+        )
+        for op, side in [("AveragePool", "UPPER"), ("LpPool", "LOWER"), ("MaxPool", "UPPER")]
+    },
     "a residual in the accumulator": (
         RESIDUAL,
         [HALVES, np.ones((4, 1), f4), f4([1])],

@@ -1,6 +1,7 @@
 """Backends, verdicts and the text of reports."""
 
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -119,3 +120,8 @@ def test_assert_matches_raises_an_error_that_is_an_assertion():
 def test_misuse_is_an_error_and_no_verdict(call, message):
     with pytest.raises(refimpl.Error, match=message):
         call()
+
+
+def test_a_report_can_be_sent_to_another_process():
+    report = refimpl.compare(program(ops.sum, (2,)), {"a": np.float32([np.inf, 1])}, {"y": np.float32(0)})
+    assert report.verdict == "wrong" and pickle.loads(pickle.dumps(report)) == report

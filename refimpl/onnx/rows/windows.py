@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,16 @@ from refimpl.graph.padding import pad
 from refimpl.graph.shapes import as_ints, as_shape, check_table
 from refimpl.graph.signatures import as_choice
 from refimpl.graph.values import described
+from refimpl.onnx.rows.elementwise import either
 from refimpl.onnx.tables import Onnx, exports, imports
 
 Sizes = list[int] | None
+
+
+def _same_padding(x: Value, kernel: Sequence[int], stride: Shape, dilation: Shape) -> list[int]:
+    """Of each axis in all, by the specification's formula. It is negative where windows skip the end."""
+    paths = zip(x.shape[2:], kernel, stride, dilation, strict=True)
+    return [(size - 1) // step * step + (length - 1) * gap + 1 - size for size, length, step, gap in paths]
 
 
 def read_window(
@@ -35,10 +42,7 @@ def read_window(
     if mode != "NOTSET" and any(padding):
         raise Error(f"it sets both auto_pad={mode} and pads={pads}. Keep one of them.")
     if mode.startswith("SAME"):
-        totals = [
-            max((size - 1) // step * step + (length - 1) * gap + 1 - size, 0)
-            for size, length, step, gap in zip(x.shape[2:], kernel, stride, dilation, strict=True)
-        ]
+        totals = [max(each, 0) for each in _same_padding(x, kernel, stride, dilation)]
         less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
         padding = (*less, *more) if mode == "SAME_UPPER" else (*more, *less)
     return {"stride": stride, "padding": padding, "dilation": dilation}
@@ -56,6 +60,16 @@ def _read_pool(
         if ceils and window["dilation"][at] == 1 and 0 < padded < sizes[at] < padded + window["stride"][at]:
             sizes[at] = padded
     return {"kernel": sizes, **window, "ceil_mode": ceils}
+
+
+def _pooled(pool: Callable[..., Value], x: Value, auto_pad: str, window: dict[str, Any]) -> Value:
+    """Where SAME's padding comes out negative, ONNX's shape inference has none, but its formula crops."""
+    totals = _same_padding(x, window["kernel"], window["stride"], window["dilation"])
+    starts = [max(-total - (auto_pad == "SAME_LOWER"), 0) // 2 for total in totals]
+    if not (auto_pad.startswith("SAME") and any(starts) and x.size):
+        return pool(x, **window)
+    cropped = movement.slice(x, starts, x.shape[2:], axes=range(2, x.ndim))
+    return either(pool(x, **window), pool(cropped, **window))
 
 
 def write_window(stride: Shape, padding: Shape, dilation: Shape) -> dict[str, Shape | None]:
@@ -115,8 +129,11 @@ def _max_pool(
     storage_order: int = 0,
     outputs: int,
 ) -> list[Value]:
-    y = windows.max_pool(x, **_read_pool(x, kernel_shape, auto_pad, ceil_mode, pads, strides, dilations))
-    return [y, _argmax_pool(x, y, bool(storage_order))] if outputs > 1 else [y]
+    window = _read_pool(x, kernel_shape, auto_pad, ceil_mode, pads, strides, dilations)
+    if outputs == 1:
+        return [_pooled(windows.max_pool, x, auto_pad, window)]
+    y = windows.max_pool(x, **window)
+    return [y, _argmax_pool(x, y, bool(storage_order))]
 
 
 @imports("MaxUnpool")
@@ -187,7 +204,7 @@ def _average_pool(
     ceil_mode: int = 0,
 ) -> Value:
     window = _read_pool(x, kernel_shape, auto_pad, ceil_mode, pads, strides, dilations)
-    return windows.avg_pool(x, **window, count_include_pad=bool(count_include_pad))
+    return _pooled(windows.avg_pool, x, auto_pad, window | {"count_include_pad": bool(count_include_pad)})
 
 
 @imports("LpPool")
@@ -203,7 +220,7 @@ def _lp_pool(
     ceil_mode: int = 0,
 ) -> Value:
     window = _read_pool(x, kernel_shape, auto_pad, ceil_mode, pads, strides, dilations)
-    return windows.lp_pool(x, p=p, **window)
+    return _pooled(windows.lp_pool, x, auto_pad, window | {"p": p})
 
 
 @exports("lp_pool")
