@@ -1,5 +1,6 @@
 """Each adapter against its real library. Those that are not installed are skipped."""
 
+import json
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -8,8 +9,10 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from click.testing import CliRunner
 
 import refimpl
+from codegen.harness.cli import main
 from refimpl import ops
 from refimpl.ops.samples import sample_programs
 from tests.oracle.kernels import f32, program
@@ -138,6 +141,18 @@ def test_openvino_moves_any_type_and_checks_its_options():
     assert refimpl.check("openvino", DENSE, options={"device": "ABSENT"}).verdict == "unsupported"
     with pytest.raises(refimpl.Error, match="no option 'speed'"):
         refimpl.check("openvino", DENSE, options={"speed": 1})
+
+
+@OPENVINO
+def test_openvinos_narrow_integers_are_one_finding_that_its_script_shows(tmp_path):
+    words = ["fuzz", "--backend", "openvino", "--ops", "Transpose", "--dtypes", "int64", "--cases", "4"]
+    done = CliRunner().invoke(main, [*words, "--jobs", "1", "--out", tmp_path, "--json"])
+    [finding] = json.loads(done.stdout)["findings"]
+    assert finding["cause"] == "int64: computed in int32"
+    shown = subprocess.run(
+        [sys.executable, f"{finding['folder']}/reproduce.py"], capture_output=True, text=True
+    )
+    assert shown.returncode == 1 and ", outside [" in shown.stderr.splitlines()[-1]
 
 
 @OPENVINO

@@ -61,3 +61,14 @@ def test_a_view_of_an_input_stays_one_and_its_shape_is_not_kept(on_arrays):
     for _ in range(2):
         [y] = run(x)
         assert np.shares_memory(x, y) and y.tolist() == x.T.tolist()
+
+
+def test_a_gradient_is_not_carried_to_the_next_call(on_arrays):
+    def gradient(x):
+        with torch.enable_grad():
+            (x.requires_grad_() ** 2).sum().backward()
+        return x.grad
+
+    run, x = on_arrays(gradient), np.ones(2, f32)
+    with torch.no_grad():
+        assert [run(x)[0].tolist() for _ in range(2)] == [[2, 2]] * 2

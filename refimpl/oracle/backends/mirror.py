@@ -67,6 +67,10 @@ class Memory:
     def layout(self, tensor: Any) -> Layout:
         return Layout.of(as_array(tensor))
 
+    def is_as_made(self, tensor: Any, layout: Layout) -> bool:
+        """Whether a function that was given this tensor has left all but its values alone."""
+        return self.layout(tensor) == layout
+
 
 @dataclass(frozen=True)
 class Input:
@@ -159,12 +163,14 @@ class Callee:
         return self._memory.layout(self._buffers[given.buffer][0]).first
 
     def _tensor(self, given: Input) -> Any:
-        """The same object as the last time, unless the function has reshaped that."""
+        """The same object as the last time, unless the function has altered that."""
         if given.buffer not in self._buffers:
             self._buffers[given.buffer] = self._memory.allocate(given.size), {}
         (buffer, views), layout = self._buffers[given.buffer], given.layout
         self._memory.fill(buffer[layout.extent], given.data)
-        if layout not in views or self._memory.layout(views[layout]) != layout.moved(self._start(given)):
+        if layout not in views or not self._memory.is_as_made(
+            views[layout], layout.moved(self._start(given))
+        ):
             views[layout] = self._memory.view(buffer, layout)
         return views[layout]
 

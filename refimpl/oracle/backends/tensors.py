@@ -66,6 +66,10 @@ class TorchMemory(Memory):
             tensor.data_ptr(), tuple(tensor.shape), strides, np.dtype(str(tensor.dtype).split(".")[1])
         )
 
+    def is_as_made(self, tensor: Any, layout: Layout) -> bool:
+        """One that now requires a gradient would add the next to the last."""
+        return super().is_as_made(tensor, layout) and not tensor.requires_grad
+
 
 def _shared(array: Array) -> Any:
     """A tensor on the array's own memory."""
@@ -104,7 +108,7 @@ def on_shared_tensors(function: Run) -> Run:
 
     def tensor(array: Array) -> Any:
         layout = Layout.of(array)
-        if (found := made.get(layout)) is None or memory.layout(found) != layout:
+        if (found := made.get(layout)) is None or not memory.is_as_made(found, layout):
             found = made[layout] = _shared(array)
         torch.autograd.graph.increment_version(found)
         return found
