@@ -1,6 +1,7 @@
 """Failures that share a cause are one finding, and a fault of an op's own is not taken for such a cause."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -123,3 +124,11 @@ def test_a_run_saves_one_case_for_a_cause(tmp_path):
     [finding] = json.loads(done.stdout)["findings"]
     assert finding["signature"] == "wrong (any op) int64: computed in int32"
     assert finding["ops"] == ["Abs", "Add", "Neg"] and len(list(tmp_path.iterdir())) == 1
+
+
+def test_a_type_that_the_case_cannot_do_without_is_no_cause():
+    backend = SimpleNamespace(prepare=lambda program: lambda a: np.zeros(1, np.int64))
+    leaf = Leaf((2,), np.dtype("int8"), np.int8([0, 1]))
+    sketch = Sketch(21, {"a": leaf}, (Step("ArgMax", ("a",), ("y",)),), ("y",))
+    found = Failure(sketch, refimpl.check(backend, sketch.program(True), inputs=sketch.inputs))
+    assert found.report.findings and Experiment(backend, found).explained() is found

@@ -87,10 +87,12 @@ class Narrowing:
         return replace(sketch, steps=tuple(steps)).holding(data)
 
 
+def _dtypes(program: Program) -> list[DType]:
+    return [value.dtype for value in (*program.inputs, *program.constants, *program.outputs)]
+
+
 def _narrowings(program: Program) -> Iterator[Narrowing]:
-    for wide in dict.fromkeys(
-        value.dtype for value in (*program.inputs, *program.constants, *program.outputs)
-    ):
+    for wide in dict.fromkeys(_dtypes(program)):
         for narrow in map(as_dtype, _STAND_INS.get(wide.name, ())):
             yield Narrowing(wide, narrow, saturates=False)
             if (wide.kind in "iu") == (narrow.kind in "iu"):
@@ -169,6 +171,8 @@ class Experiment:
         """Each result must be a right one for the narrow case, or else the backend's own for that."""
         sketch = narrowing.of_sketch(self.failure.sketch)
         narrow, own_fault = sketch.program(standard=False), None
+        if _dtypes(narrow) == _dtypes(self.program):  # as for indices that an op always gives as int64
+            return None
         for inputs, got in self._runs():
             converted = {name: narrowing(x) for name, x in inputs.items()} | narrow.pinned
             shown = narrowing.before_widening(got, evaluate(narrow, converted))
