@@ -15,7 +15,9 @@ from refimpl.graph.dtypes import Array, Shape
 _UNIT = FORMATS[FLOAT64].unit
 _STRIP = 256  # terms added by one BLAS call, unless the result is small: the error grows with it
 _SIDE = 512  # the rows and the columns of one block of a large product
-_TAME = 450  # factors between 2^-450 and 2^450 have sums of products that are normal numbers, or zero
+_TAME = np.exp2(
+    [-450.0, 450.0]
+)  # factors between these have sums of products that are normal numbers, or zero
 
 Map: TypeAlias = Callable[[Array], Array]
 
@@ -26,8 +28,9 @@ def _product_without_blas(a: Array, b: Array) -> Array:
 
 def _product_of_any_size(a: Array, b: Array) -> Array:
     """BLAS's threads may be in any floating-point mode, so they get nothing that underflows or overflows."""
-    exponents = (np.frexp(x)[1] for x in (a, b))
-    tame = all(each.min(initial=0) > -_TAME and each.max(initial=0) < _TAME for each in exponents)
+    # Twice the bits of a float are those of its magnitude, in order. Less 1, a zero is the greatest.
+    sizes, (least, most) = (x.view(np.uint64) << np.uint64(1) for x in (a, b)), _TAME.view(np.uint64) * 2
+    tame = all(x.max(initial=0) < most and np.subtract(x, 1, out=x).min(initial=most) > least for x in sizes)
     return a @ b if tame else _product_without_blas(a, b)
 
 
@@ -77,6 +80,10 @@ class Dot:
             y += f(wide(self.beta)) * f(wide(self.c))
         return y
 
+    def terms(self, cut: slice) -> "Dot":
+        """The sums of some of the terms, with no addend and no division."""
+        return Dot(self.a[..., cut], None if self.b is None else self.b[..., cut, :], None, self.alpha)
+
     def divided(self, total: Array) -> Array:
         return total if self.count is None else total / self.count
 
@@ -100,6 +107,10 @@ class Dot:
         """The sums y of the finite part, with the infinities and NaN that the rest brings."""
         if self.finite:
             return y
+        if not any(np.isinf(x).any() for x in self.operands if x is not None):  # only NaN, which is quick
+            lost = np.isnan(self.a).any(-1, keepdims=True)
+            lost = lost if self.b is None else lost | np.isnan(self.b).any(-2, keepdims=True)
+            return np.where(lost if self.c is None else lost | np.isnan(self.c), y.dtype.type(np.nan), y)
         # Not through BLAS, which may skip a zero factor and so miss 0 × inf.
         special = self.total(skeleton, _product_without_blas)
         return np.where(np.isfinite(special), y, special.astype(y.dtype))
@@ -156,6 +167,16 @@ def in_blocks(kernel: Kernel, dot: Dot) -> Array:
 def estimate(dot: Dot) -> Array:
     """The kernel that gives plain float64 results."""
     return dot.divided(dot.with_specials(dot.finite_part().total()))
+
+
+def plain_estimate(dot: Dot, f: Map = np.asarray) -> Array:
+    """The same in one call of BLAS and in the factors' own type, for those that came from a narrower one.
+
+    f is applied to every factor, as in `Dot.total`. An infinity may or may not meet a zero factor.
+    """
+    y = f(dot.a).sum(-1, keepdims=True) if dot.b is None else f(dot.a) @ f(dot.b)
+    y = y if dot.alpha == 1 else y * f(wide(dot.alpha))
+    return dot.divided(np.asarray(y if dot.c is None else y + f(wide(dot.beta)) * f(dot.c)))
 
 
 def magnitude(dot: Dot) -> Array:

@@ -54,5 +54,9 @@ def expanded(program: Program) -> Program:
         return program
     outputs = zip(program.outputs, copied(program, list(program.inputs)), strict=True)
     return Program(
-        program.name, program.inputs, {old.name: new for old, new in outputs}, pinned=program.pinned
+        program.name,
+        program.inputs,
+        {old.name: new for old, new in outputs},
+        in_place=program.in_place,
+        pinned=program.pinned,
     )

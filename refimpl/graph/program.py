@@ -17,6 +17,8 @@ class Program:
     It holds its own copy of the nodes that the outputs need, in which every value has a distinct name. An
     unnamed value is named after its op and the nearest named value that it feeds: `y_matmul`.
 
+    `in_place` names the inputs that a backend may overwrite, as a kernel that works in place does.
+
     `pinned` gives the value of each input that decided a shape, and `source` gives the ONNX model that
     the program was loaded from. The importer sets both.
     """
@@ -27,6 +29,7 @@ class Program:
         inputs: Iterable[Value],
         outputs: Mapping[str, Value],
         *,
+        in_place: Iterable[str] = (),
         pinned: Mapping[str, Array] | None = None,
         source: Callable[[], Any] | None = None,
     ) -> None:
@@ -35,6 +38,7 @@ class Program:
         self.source = source
         try:
             self.inputs = _placeholders(inputs)
+            self.in_place = _in_place(self.inputs, in_place)
             results = _distinct_results(self.inputs, outputs)
             nodes = _in_order(results.values())
             copies = {value: value for value in self.inputs}
@@ -73,6 +77,15 @@ def _placeholders(given: Iterable[Value]) -> tuple[Value, ...]:
         if count > 1:
             raise Error(f"{count} inputs are named {name!r}.")
     return inputs
+
+
+def _in_place(inputs: Sequence[Value], given: Iterable[str]) -> tuple[str, ...]:
+    names = [value.name for value in inputs]
+    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    for name in listed:
+        if not isinstance(name, str) or name not in names:
+            raise Error(f"in_place must list names of inputs, and {name!r} is not one of {names}.")
+    return tuple(name for name in names if name in listed)
 
 
 def _distinct_results(inputs: Sequence[Value], outputs: Mapping[str, Value]) -> dict[str, Value]:

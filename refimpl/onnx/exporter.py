@@ -20,7 +20,7 @@ from refimpl.graph.float_mode import standard_mode
 from refimpl.onnx.allowances import write_allowances
 from refimpl.onnx.files import TEXT_SUFFIX, write_model
 from refimpl.onnx.schemas import Schema, find_schema, type_of
-from refimpl.onnx.tables import DOMAIN, EXPORTS, PINNED_KEY, Onnx
+from refimpl.onnx.tables import DOMAIN, EXPORTS, IN_PLACE_KEY, PINNED_KEY, Onnx
 from refimpl.onnx.text import to_text
 
 # onnx's own defaults are newer than ONNX Runtime accepts.
@@ -75,6 +75,8 @@ def to_onnx(program: Program) -> ModelProto:
     if program.pinned:
         pins = {name: array.tolist() for name, array in sorted(program.pinned.items())}
         model.metadata_props.add(key=PINNED_KEY, value=json.dumps(pins))
+    if program.in_place:
+        model.metadata_props.add(key=IN_PLACE_KEY, value=json.dumps(program.in_place))
     write_allowances(program, model)
     return model
 

@@ -23,7 +23,7 @@ from refimpl.onnx.folding import Folder
 from refimpl.onnx.importer import FAILED, Importer, Problems
 from refimpl.onnx.sizes import input_shapes
 from refimpl.onnx.structure import default_opset, local_functions
-from refimpl.onnx.tables import PINNED_KEY
+from refimpl.onnx.tables import IN_PLACE_KEY, PINNED_KEY
 from refimpl.onnx.tensors import dtype_of
 
 
@@ -150,9 +150,19 @@ def _program(
     problems.report()
     outputs = dict(zip(names, results, strict=True))
     pinned = _saved_pins(model, inputs) | fold.pinned
-    program = Program(graph.name or "model", inputs, outputs, pinned=pinned, source=source)
+    program = Program(
+        graph.name or "model", inputs, outputs, in_place=_saved_in_place(model), pinned=pinned, source=source
+    )
     read_allowances(model, program)
     return program
+
+
+def _saved_in_place(model: ModelProto) -> list[str]:
+    text = next((entry.value for entry in model.metadata_props if entry.key == IN_PLACE_KEY), "[]")
+    try:
+        return list(json.loads(text))
+    except (TypeError, ValueError) as error:
+        raise Error(f"its metadata {IN_PLACE_KEY!r} is not a list of names: {error}") from None
 
 
 def _saved_pins(model: ModelProto, inputs: list[Value]) -> dict[str, Array]:

@@ -15,6 +15,7 @@ from refimpl.exact.functions import GUARD_BITS, TRUST, round_mpfr
 from refimpl.exact.rounding import FORMATS, decide, redo, wide
 from refimpl.graph import Array
 from refimpl.ops.elementwise import basic
+from refimpl.ops.faults.elements import of_function, of_gated
 from refimpl.ops.models import Pointwise
 from refimpl.ops.records import Case, define, fixed
 
@@ -59,6 +60,7 @@ def _activation(name: str, formula: Callable[..., Any], variants: Sequence[Case]
         Pointwise(estimate, "library", **{"float64_ulps": 4, **model}),
         [*CASES, *variants],
         unspecified=lambda x, **_: ~np.isfinite(x),
+        faults=of_gated if "turn" in model else of_function,
     )
 
 

@@ -13,6 +13,7 @@ from refimpl.exact.chunks import in_chunks
 from refimpl.exact.functions import Scalar, correctly_rounded, formula, native
 from refimpl.exact.rounding import FORMATS, convert, round_to, wide
 from refimpl.graph.dtypes import ALL, HALVES, Array
+from refimpl.ops.faults.elements import of_arithmetic, of_cast, of_function
 from refimpl.ops.models import Pointwise, Selection
 from refimpl.ops.records import Case, Given, Range, beyond, define, fixed, is_nan
 
@@ -48,6 +49,7 @@ def basic(
     unspecified: Function | None = None,
     domain: dict[int, Range] | None = None,
     traps: bool = False,
+    faults: Function | None = None,
     **model: Any,
 ) -> None:
     """An op that numpy rounds correctly. The 16-bit types go through float64, which is wide enough."""
@@ -62,7 +64,7 @@ def basic(
     def evaluate(*operands: Array, **attrs: Any) -> Array:
         return in_chunks(functools.partial(piece, **attrs), operands)
 
-    more = {"unspecified": unspecified, "domain": domain or {}, "traps": traps}
+    more = {"unspecified": unspecified, "domain": domain or {}, "traps": traps, "faults": faults}
     define(name, evaluate, Pointwise(function, **model), cases, **more)
 
 
@@ -73,7 +75,12 @@ def _library(
     piece = functools.partial(correctly_rounded, estimate, scalar or native(name))
     domains = {0: domain} if domain else {}
     define(
-        name, lambda x: in_chunks(piece, [x]), Pointwise(estimate, "library", **model), UNARY, domain=domains
+        name,
+        lambda x: in_chunks(piece, [x]),
+        Pointwise(estimate, "library", **model),
+        UNARY,
+        domain=domains,
+        faults=of_function,
     )
 
 
@@ -227,9 +234,30 @@ def _side(a: Array, b: Array) -> Array:
     return np.asarray((a > b).astype(np.int8) - (a < b))
 
 
-basic("add", np.add, BINARY, accuracy="rounded", unspecified=_wraps(np.add))
-basic("subtract", np.subtract, BINARY, accuracy="rounded", unspecified=_wraps(np.subtract))
-basic("multiply", np.multiply, BINARY, accuracy="product", unspecified=_wraps(np.multiply))
+basic(
+    "add",
+    np.add,
+    BINARY,
+    accuracy="rounded",
+    unspecified=_wraps(np.add),
+    faults=functools.partial(of_arithmetic, 0),
+)
+basic(
+    "subtract",
+    np.subtract,
+    BINARY,
+    accuracy="rounded",
+    unspecified=_wraps(np.subtract),
+    faults=functools.partial(of_arithmetic, 0),
+)
+basic(
+    "multiply",
+    np.multiply,
+    BINARY,
+    accuracy="product",
+    unspecified=_wraps(np.multiply),
+    faults=functools.partial(of_arithmetic, 1),
+)
 basic(
     "divide",
     np.divide,
@@ -237,6 +265,7 @@ basic(
     integers=_truncating,
     accuracy="quotient",
     unspecified=_wraps(np.divide),
+    faults=functools.partial(of_arithmetic, 1),
     traps=True,
 )
 basic(
@@ -309,6 +338,7 @@ define(
     Pointwise(lambda x, dtype: x),
     [Case(f"to_{to}", (67,), only=source, dtype=to) for source, to in dict.fromkeys(CASTS)],
     unspecified=_out_of_range,
+    faults=of_cast,
 )
 
 BITCASTS = [("float32", "int32"), ("int32", "float32"), ("float64", "uint64"), ("int64", "float64")]

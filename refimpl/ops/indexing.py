@@ -8,6 +8,7 @@ import numpy as np
 from refimpl.exact.rounding import FORMATS
 from refimpl.exact.sums import Dot, Kernel, in_blocks
 from refimpl.graph import Array, Node, Shape
+from refimpl.ops.faults.elements import of_gather
 from refimpl.ops.models import Selection
 from refimpl.ops.movement import check_indices
 from refimpl.ops.records import Case, Given, define, define_sum, fixed, is_nan
@@ -90,6 +91,7 @@ define(
         Case("constant_indices", (7, 5), fixed(2, 5, dtype="int64"), axis=0),
         Case("empty", (3, 7), Given((3, 0), "int64")),
     ],
+    faults=of_gather,
     indexes=_lengths,
 )
 define(

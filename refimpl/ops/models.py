@@ -8,18 +8,35 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
+from numpy.random import Generator
 
 from refimpl.exact.rounding import Format
-from refimpl.graph.dtypes import Array
+from refimpl.graph.dtypes import Array, Shape
 
 FUNCTION_NOISE = (
     16  # the deviation, in rounding units, given to a library function: the same for all elements
 )
 
 
-def sum_noise(unit: float, terms: Array | int, total: Array, squares: Array) -> Array:
-    """The typical error of a sum taken in order, from its non-zero terms' count, sum and sum of squares."""
-    return np.asarray(unit * np.sqrt(terms * (total * total / 3 + squares / 2) + squares))
+def sum_noise(
+    unit: float, terms: Array | int, total: Array, squares: Array, size: Array | None = None
+) -> Array:
+    """The typical error of a sum taken in order, from its non-zero terms' count, sum and sum of squares.
+
+    Terms of one sign may all round the same way. Given `size`, the sum of their magnitudes, it is for them
+    at least a tenth of that worst case.
+    """
+    deviation = np.sqrt(terms * (total * total / 3 + squares / 2) + squares)
+    if size is not None:
+        deviation = np.maximum(
+            deviation, terms / 20 * np.abs(total) * (np.abs(total) / np.maximum(size, 1e-300))
+        )
+    return np.asarray(unit * deviation)
+
+
+def jitter(random: Generator, shape: Shape) -> Array:
+    """Independent errors of deviation 1. They are uniform, as rounding errors are."""
+    return np.asarray((random.random(shape, np.float32) - np.float32(0.5)) * np.float32(12**0.5))
 
 
 @dataclass(frozen=True)
@@ -85,11 +102,12 @@ class Arithmetic:
 
 @dataclass(frozen=True)
 class Composite:
-    """A formula that the reference rounds once and kernels work in steps. All three functions take attrs.
+    """A formula that the reference rounds once and kernels work in steps. All its functions take attrs.
 
     `estimate(*arrays)` gives it in float64. `bound(arithmetic, arrays, radii)` gives its greatest error when
     each operand is known to within a radius. `noise(arithmetic, *arrays)` gives a function that draws one
-    typical error from a random generator.
+    typical error from a random generator. An op that is far from linear has `extremes(x, radius)`: its
+    least and greatest results, or None if the radius is too small for that to matter.
     """
 
     estimate: Callable[..., Array]
@@ -97,6 +115,8 @@ class Composite:
     noise: Callable[..., Callable[..., Array]]
     probes: Callable[..., dict[str, Array]] | None = None  # first operands that show its usual faults
     sure_infinities: bool = False  # an infinite estimate is required wherever the bound is finite
+    extremes: Callable[..., tuple[Array, Array] | None] | None = None
+    saturated: Callable[..., bool] | None = None  # `saturated(x, mask)`: whether right kernels differ on x
 
 
 Model: TypeAlias = Selection | Pointwise | Summation | Ranking | Composite

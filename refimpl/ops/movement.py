@@ -6,6 +6,7 @@ import numpy as np
 
 from refimpl.errors import Error
 from refimpl.graph import Array, Shape
+from refimpl.ops.faults.elements import of_gather
 from refimpl.ops.models import Selection
 from refimpl.ops.records import Case, Given, define, fixed
 
@@ -103,5 +104,6 @@ define(
         Case("scalar_index", (7,), Given((), "int64")),
         Case("empty", (3, 7), Given((0,), "int64")),
     ],
+    faults=of_gather,
     indexes=lambda node: {1: node.inputs[0].shape[node.attrs["axis"]]},
 )

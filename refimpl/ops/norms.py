@@ -12,7 +12,9 @@ from refimpl.exact import norms
 from refimpl.exact.chunks import in_chunks
 from refimpl.exact.rounding import wide
 from refimpl.graph import Array, Shape
-from refimpl.ops.models import FUNCTION_NOISE, Arithmetic, Composite, sum_noise
+from refimpl.ops.faults.norms import of_batch_norm, of_row_norm
+from refimpl.ops.faults.softmax import of_softmax
+from refimpl.ops.models import FUNCTION_NOISE, Arithmetic, Composite, jitter, sum_noise
 from refimpl.ops.records import Case, define, fixed
 
 Noise = Callable[[Generator], Array]
@@ -23,7 +25,7 @@ def _total(x: Array) -> Any:
 
 
 def _sum_noise(terms: Array, unit: float) -> Any:
-    return sum_noise(unit, terms.shape[-1], _total(terms), _total(terms * terms))
+    return sum_noise(unit, terms.shape[-1], _total(terms), _total(terms * terms), _total(np.abs(terms)))
 
 
 def _along(function: Callable[[Array], Array], x: Array, axis: int) -> Array:
@@ -63,18 +65,55 @@ def _softmax_bound(on: Arithmetic, arrays: Sequence[Array], radii: Sequence[Arra
     return np.asarray(error.swapaxes(axis, -1))
 
 
+def _exponent_noise(on: Arithmetic, x: Array) -> tuple[Array, Array]:
+    """The typical error in each exponent, and in the shift of each lane."""
+    top = x.max(-1, keepdims=True, initial=-np.inf)
+    each = np.where(x - top > -800, top - x + (0 if on.textbook else np.abs(x)), 0)
+    shift = np.where(np.isfinite(top) & (not on.textbook), np.abs(top), 0)
+    return on.format.unit / 2 * each, on.format.unit / 2 * shift
+
+
 def _softmax_noise(on: Arithmetic, x: Array, axis: int) -> Noise:
     x, u = x.swapaxes(axis, -1), on.format.unit
-    y = norms.softmax_estimate(x)
-    adding = _sum_noise(y, u)
+    y, (each, shift) = norms.softmax_estimate(x), _exponent_noise(on, x)
+    lane = _sum_noise(y, u) + shift
 
     def draw(random: Generator) -> Array:
-        relative = FUNCTION_NOISE * u * random.standard_normal() + adding * random.standard_normal(
-            adding.shape
-        )
-        return np.asarray((y * relative).swapaxes(axis, -1))
+        relative = FUNCTION_NOISE * u * random.standard_normal() + lane * random.standard_normal(lane.shape)
+        return np.asarray((y * (relative + each * jitter(random, y.shape))).swapaxes(axis, -1))
 
     return draw
+
+
+def _softmax_extremes(x: Array, radius: Array, axis: int) -> tuple[Array, Array] | None:
+    """With one logit at an end of its range, and all the others at the other end."""
+    x, radius = x.swapaxes(axis, -1), radius.swapaxes(axis, -1)
+    floor = (x - radius).max(-1, keepdims=True, initial=-np.inf)
+    bent = (radius.max(-1, keepdims=True, initial=0, where=x + radius > floor - 100) > 0.25) & (x.size > 0)
+    if not bent.any():
+        return None
+    radius = np.where(bent, radius, 0)
+
+    def share(own: Array, others: Array) -> Array:
+        top = others.max(-1, keepdims=True)
+        first = np.arange(x.shape[-1]) == others.argmax(-1, keepdims=True)
+        without = np.where(first, -np.inf, others)  # the greatest cannot be subtracted from the total
+        second = np.maximum(without.max(-1, keepdims=True), -1e300)
+        powers = np.exp(others - top)
+        rest = np.where(
+            first, second + np.log(_total(np.exp(without - second))), top + np.log(_total(powers) - powers)
+        )
+        return np.asarray(1 / (1 + np.exp(rest - own))).swapaxes(axis, -1)
+
+    return share(x - radius, x + radius), share(x + radius, x - radius)
+
+
+def logits_saturated(x: Array, mask: float, axis: int) -> bool:
+    """Whether the program's own `mask`, or the -1e9 that kernels use for one, might no longer mask."""
+    if x.shape[axis] < 2 or not x.size:
+        return False
+    second, top = np.moveaxis(np.partition(x, -2, axis), axis, 0)[-2:]
+    return bool(np.median(top - second) > -mask / 50 or np.median(np.abs(top)) > 2**21)
 
 
 def softmax_probes(random: Generator, shape: Shape, axis: int) -> dict[str, Array]:
@@ -89,10 +128,14 @@ def softmax_probes(random: Generator, shape: Shape, axis: int) -> dict[str, Arra
     lanes = np.arange(x.size // x.shape[-1]).reshape(*x.shape[:-1], 1)
     apart = random.normal(np.take([-2000, 1000, 0], lanes % 3), 1, x.shape)
     apart += 800 * (np.arange(x.shape[-1]) == np.where(lanes % 2, 0, x.shape[-1] - 1))
+    start = x.shape[-1] - 1 - lanes % 4 * (x.shape[-1] // 4)
+    masked = np.where(np.arange(x.shape[-1]) < start, -np.inf, random.standard_normal(x.shape))
     return {
         "few live logits": x.swapaxes(axis, -1),
         "logits far below zero": random.normal(-200, 1, shape),
         "lanes far apart": apart.swapaxes(axis, -1),
+        "probabilities of every size": random.uniform(-80, 0, shape) * random.random(shape),
+        "a masked start": masked.swapaxes(axis, -1),
     }
 
 
@@ -108,9 +151,15 @@ define(
     "softmax",
     functools.partial(_along, norms.softmax),
     Composite(
-        functools.partial(_along, norms.softmax_estimate), _softmax_bound, _softmax_noise, softmax_probes
+        functools.partial(_along, norms.softmax_estimate),
+        _softmax_bound,
+        _softmax_noise,
+        softmax_probes,
+        extremes=_softmax_extremes,
+        saturated=logits_saturated,
     ),
     SOFTMAXES,
+    faults=of_softmax,
 )
 
 
@@ -132,7 +181,8 @@ def _log_softmax_bound(on: Arithmetic, arrays: Sequence[Array], radii: Sequence[
 
 def _log_softmax_noise(on: Arithmetic, x: Array, axis: int) -> Noise:
     u = on.format.unit
-    deviation = FUNCTION_NOISE * u + _sum_noise(norms.softmax_estimate(x.swapaxes(axis, -1)), u)
+    x = x.swapaxes(axis, -1)
+    deviation = FUNCTION_NOISE * u + _sum_noise(norms.softmax_estimate(x), u) + _exponent_noise(on, x)[1]
     return lambda random: wide(deviation * random.standard_normal(deviation.shape)).swapaxes(axis, -1)
 
 
@@ -145,9 +195,11 @@ define(
         _log_softmax_noise,
         softmax_probes,
         sure_infinities=True,
+        saturated=logits_saturated,
     ),
     SOFTMAXES,
     unspecified=lambda x, axis: np.isposinf(wide(x)).any(axis, keepdims=True),
+    faults=of_softmax,
 )
 
 
@@ -201,8 +253,10 @@ def _batch_norm_bound(
 
 
 def _batch_norm_noise(on: Arithmetic, *arrays: Array, epsilon: float) -> Noise:
-    scaled = _batch_norm_estimate(*arrays, epsilon=epsilon) - _per_channel(*arrays)[2]
-    return lambda random: scaled * (FUNCTION_NOISE * on.format.unit * random.standard_normal())
+    x, scale, _, mean, variance = _per_channel(*arrays)
+    gain = on.format.unit * scale / np.sqrt(variance + epsilon)
+    scaled, folded = FUNCTION_NOISE * gain * (x - mean), gain * mean * (not on.textbook)
+    return lambda random: scaled * random.standard_normal() + folded * jitter(random, x.shape)
 
 
 define(
@@ -218,6 +272,7 @@ define(
         Case("empty", (0, 3, 2), (3,), (3,), (3,), (3,)),
     ],
     domain={4: (0, math.inf)},
+    faults=of_batch_norm,
 )
 
 
@@ -272,6 +327,9 @@ def _layer_norm_noise(on: Arithmetic, *arrays: Array, axis: int, epsilon: float,
     mean, variance = norms.moments(x, centred)
     gain = scale / np.sqrt(variance + epsilon)
     of_mean, of_root = _sum_noise(x, u) / n, _sum_noise((x - mean) ** 2, u) / (2 * n * (variance + epsilon))
+    if centred:  # the error in the mean reaches the variance: squared or, by a running mean, as it is
+        off = (of_mean + u * np.abs(mean)) / np.sqrt(variance + epsilon)
+        of_mean, of_root = of_mean + u * np.abs(mean), of_root + off * (4 * off if on.textbook else 1)
 
     def draw(random: Generator) -> Array:
         shift, stretch = random.standard_normal((2, *mean.shape))
@@ -303,7 +361,13 @@ def _define_row_norm(name: str, centred: bool, cases: Sequence[Case]) -> None:
         _layer_norm_noise,
     ]
     evaluate, estimate, bound, noise = (functools.partial(each, centred=centred) for each in parts)
-    define(name, evaluate, Composite(estimate, bound, noise, _layer_norm_probes), cases)
+    define(
+        name,
+        evaluate,
+        Composite(estimate, bound, noise, _layer_norm_probes),
+        cases,
+        faults=functools.partial(of_row_norm, centred),
+    )
 
 
 _define_row_norm(

@@ -1,5 +1,6 @@
 """The ops that rank elements. Ties go to the lower index, -0 ties with +0, and NaN sorts last."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ from refimpl.exact.chunks import CHUNK, assemble, tiles
 from refimpl.graph import Array
 from refimpl.graph.dtypes import HALVES
 from refimpl.graph.shapes import resized
+from refimpl.ops.faults.elements import of_extremum
 from refimpl.ops.models import Ranking, Selection
 from refimpl.ops.records import Case, define, is_nan
 
@@ -68,8 +70,22 @@ SORTS = [
     Case("empty", (3, 0)),
 ]
 
-define("argmax", _search(np.argmax), Ranking(lambda **_: True), SEARCHES, unspecified=_nan_in_lane)
-define("argmin", _search(np.argmin), Ranking(lambda **_: False), SEARCHES, unspecified=_nan_in_lane)
+define(
+    "argmax",
+    _search(np.argmax),
+    Ranking(lambda **_: True),
+    SEARCHES,
+    unspecified=_nan_in_lane,
+    faults=functools.partial(of_extremum, True),
+)
+define(
+    "argmin",
+    _search(np.argmin),
+    Ranking(lambda **_: False),
+    SEARCHES,
+    unspecified=_nan_in_lane,
+    faults=functools.partial(of_extremum, False),
+)
 define(
     "sort",
     lambda x, axis, descending: np.take_along_axis(x, order(x, axis, descending), axis),

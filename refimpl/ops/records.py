@@ -1,4 +1,4 @@
-"""One record for each op: its exact evaluation, its error model and its sample cases."""
+"""One record for each op: its exact evaluation, its error model, its standard faults and its sample cases."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -10,6 +10,8 @@ import numpy as np
 from refimpl.exact import sums
 from refimpl.exact.rounding import FORMATS
 from refimpl.graph import Array, DType, Node, Shape
+from refimpl.ops.faults import Fault
+from refimpl.ops.faults.sums import of_sum
 from refimpl.ops.models import Model, Summation
 
 Range: TypeAlias = tuple[float, float]
@@ -57,6 +59,7 @@ class Record:
     # For a scatter, `strays(indices, doubtful, unknown, **attrs)` has a mask of each kind for every operand,
     # and marks the results of which nothing is known.
     strays: Callable[..., Array] | None = None
+    faults: Callable[[Node], Sequence[Fault]] | None = None
 
 
 RECORDS: dict[str, Record] = {}
@@ -76,7 +79,14 @@ def define_sum(name: str, layout: Callable[..., Array], cases: Sequence[Case], *
         return beyond((size + np.abs(y)) / 2, arrays[0].dtype)  # the greatest that a partial sum can be
 
     model, more = Summation(layout, more.pop("selectors", ())), {"unspecified": may_wrap, **more}
-    define(name, functools.partial(layout, sums.exact), model, cases, **more)
+    define(
+        name,
+        functools.partial(layout, sums.exact),
+        model,
+        cases,
+        faults=functools.partial(of_sum, layout),
+        **more,
+    )
 
 
 def beyond(y: Array, dtype: DType) -> Array:

@@ -10,6 +10,7 @@ from refimpl.exact.rounding import FORMATS
 from refimpl.exact.sums import Dot, Kernel, in_blocks
 from refimpl.graph import Array, Shape
 from refimpl.graph.shapes import reduced
+from refimpl.ops.faults.elements import of_extremum
 from refimpl.ops.models import Selection
 from refimpl.ops.records import Case, define, define_sum, extreme, is_nan
 
@@ -53,4 +54,5 @@ for _name in ("max", "min"):
         Selection(reach=np.any, either_zero=True),
         CASES,
         unspecified=lambda x, axis, keepdims: is_nan(x).any(axis, keepdims=keepdims),
+        faults=functools.partial(of_extremum, _name == "max"),
     )

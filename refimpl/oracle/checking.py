@@ -1,31 +1,34 @@
 """`check`, `compare` and `assert_matches`: running a backend, judging its results, and the verdict."""
 
 import functools
-import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from onnx import ModelProto
 
-from refimpl.errors import Error, Unsupported
+from refimpl.errors import Error
 from refimpl.graph import Array, Program
 from refimpl.graph.arguments import checked_inputs
+from refimpl.graph.float_mode import OwnMode, standard_mode
 from refimpl.ops.records import Range
 from refimpl.oracle import tracing
+from refimpl.oracle.backends.calls import Caller
 from refimpl.oracle.backends.naming import resolve
-from refimpl.oracle.backends.protocol import Run, as_array, brief, results_of
+from refimpl.oracle.backends.protocol import as_array, brief
 from refimpl.oracle.backends.session import Session
-from refimpl.oracle.bounds.allowances import may_trap
-from refimpl.oracle.bounds.propagation import Expectation, is_deep, require_memory
+from refimpl.oracle.bounds.propagation import Expectation, is_deep, rejected, require_memory
 from refimpl.oracle.bounds.relaxations import matters
-from refimpl.oracle.inputs import Trial, trials
+from refimpl.oracle.inputs import Trial
+from refimpl.oracle.inputs.drawing import Drawing
+from refimpl.oracle.inputs.search import Search
 from refimpl.oracle.judge import Judge
 from refimpl.oracle.profiles import RELAXATIONS, Profile, as_profile
 from refimpl.oracle.reports import Report, with_notes
+from refimpl.oracle.running import Outcome, run_trials
 
 
 class Mismatch(Error, AssertionError):
@@ -34,14 +37,6 @@ class Mismatch(Error, AssertionError):
     def __init__(self, report: Report) -> None:
         super().__init__(report)
         self.report = report
-
-
-@dataclass(frozen=True)
-class _Outcome:
-    """A report and, if values were wrong, the trial with its expectations and outputs."""
-
-    report: Report
-    wrong: tuple[Trial, Mapping[str, Expectation], Mapping[str, Array]] | None = None
 
 
 def _checked(program: object, call: str) -> Program:
@@ -58,6 +53,20 @@ def _arrays(inputs: Any) -> Any:
     return {name: as_array(each) if hasattr(each, "dtype") else each for name, each in inputs.items()}
 
 
+def _layouts(program: Program, inputs: Mapping[str, Any] | None) -> dict[str, Array]:
+    """The given inputs that have strides of their own."""
+    arrays = ((x, (inputs or {}).get(x.name)) for x in program.inputs)
+    return {
+        x.name: array
+        for x, array in arrays
+        if isinstance(array, np.ndarray)
+        and array.dtype == x.dtype
+        and array.flags.aligned
+        and not array.flags.c_contiguous
+    }
+
+
+@standard_mode()
 def check(
     backend: Any,
     program: Program,
@@ -77,38 +86,42 @@ def check(
     The backend is a function on arrays, an object with `prepare(program)`, an `onnx.backend`, or a name, and
     `options` are its own. `arrays` may be "torch", "torch:cuda" or "jax", for one that takes those tensors.
     Inputs that are not in `inputs` are drawn, within `ranges` if those name them. `profile` is by default the
-    backend's. A `candidate` is a model that the backend runs instead, to be judged as the program.
+    backend's. A given input is passed with the strides that it has. A `candidate` is a model that the
+    backend runs instead, to be judged as the program.
 
     `by_node` also judges each node on the backend's own intermediates: by default, in a deep program under
     any profile but strict. `explain` looks, after a wrong result, for a looser profile that fits it and for
     the node at fault, which takes more runs.
     """
     _checked(program, "check(backend, program)")
-    resolved = resolve(backend, {**(options or {}), **({} if arrays is None else {"arrays": arrays})})
+    with (mode := OwnMode()):  # importing a backend may set its mode
+        resolved = resolve(backend, {**(options or {}), **({} if arrays is None else {"arrays": arrays})})
     other = candidate if isinstance(candidate, ModelProto | None) else Path(candidate)
-    session = Session(resolved, program, other)
+    session, given = Session(resolved, program, other, mode), _arrays(inputs)
     allowed = as_profile(getattr(resolved, "profile", None) if profile is None else profile)
-    drawn = functools.partial(trials, program, _arrays(inputs), ranges, seed, gentle=not allowed.every_edge)
-    others = drawn()
-    first = next(others)  # which checks the arguments
+    drawing = functools.partial(Drawing, program, given, ranges, seed, gentle=not allowed.every_edge)
+    drawn = drawing()  # which checks the arguments
+    layouts, stateful = _layouts(program, given), False
 
     def judge(under: Profile) -> Judge:
-        return Judge(session.program, under, None if first.kind == "given" else int(seed))
+        return Judge(session.program, under, int(seed) if drawn.slots else None)
+
+    def judged(under: Profile, choices: Drawing) -> Outcome:
+        call = Caller(run, [y.name for y in program.outputs], layouts, program.in_place)
+        return run_trials(judge(under), call, Search(choices, under))
 
     try:
         run = session.prepare()
     except Exception as error:
         report = judge(allowed).failure(error, None)
     else:
-        outcome = _judged(judge(allowed), run, itertools.chain([first], others))
-        report = outcome.report
+        outcome = judged(allowed, drawn)
+        report, stateful = outcome.report, outcome.stateful
         if outcome.wrong and explain:
-            report = _excused(
-                outcome, judge(allowed), lambda under: _judged(judge(under), run, drawn()).report.ok
-            )
+            report = _excused(outcome, judge(allowed), lambda under: judged(under, drawing()).report.ok)
             report = _traced(report, session, outcome.wrong[1], allowed)
-        elif report.verdict in ("pass", "inconclusive") and _needs_nodes(session, allowed, by_node):
-            report = _by_node(report, session, first, allowed)
+        elif report.verdict in ("pass", "inconclusive") and _needs_nodes(session, allowed, by_node, report):
+            report = _by_node(report, session, next(drawing().families()), allowed)
     if session.program is not program:
         report = with_notes(report, "ops that ONNX lacks were run and judged as their function bodies")
     more = {"profile": allowed.name, "arrays": arrays, "options": options}
@@ -116,59 +129,17 @@ def check(
     keywords = "".join(f", {name}={given!r}" for name, given in more.items() if given)
     keywords += ", candidate=candidate" * isinstance(other, ModelProto) + ", by_node=True" * bool(by_node)
     call = f"refimpl.check({backend!r}" if isinstance(backend, str) else "refimpl.check(backend"
+    if stateful:  # it takes the same calls, in order
+        again = "".join(f", {name}={name}" for name, each in [("inputs", inputs), ("ranges", ranges)] if each)
+        again += f", seed={int(seed)}"
+    else:
+        again = ", inputs=report.inputs"
     return replace(
         report,
+        inputs=None if report.inputs is None else {**report.inputs, **layouts},
         versions={**report.versions, **getattr(resolved, "versions", {})},
-        reproduce=None if report.inputs is None else f"{call}, program, inputs=report.inputs{keywords})",
+        reproduce=None if report.inputs is None else f"{call}, program{again}{keywords})",
     )
-
-
-def _judged(judge: Judge, run: Run, drawn: Iterable[Trial]) -> _Outcome:
-    names = [value.name for value in judge.program.outputs]
-    refusal = declined = None
-    for trial in drawn:
-        try:
-            expected = judge.expect(trial)
-        except Unsupported:
-            raise
-        except Error as error:  # an index, computed from drawn values, that is out of range
-            refusal = refusal or error
-            continue
-        judge.tried.append(trial.label)
-        handed = {name: array.copy() for name, array in trial.inputs.items()}
-        try:
-            with np.errstate(all="ignore"):  # edge values are meant to overflow
-                results = results_of(run(*handed.values()))
-        except Unsupported as error:  # other inputs may still show it wrong
-            declined = error
-            continue
-        except Exception as error:
-            if judge.profile.every_edge or not may_trap(judge.program, trial.inputs):
-                return _Outcome(judge.failure(error, trial))
-            judge.notes.append(f"unspecified, and no failure: it stops at a division ({trial.label})")
-            continue
-        if len(results) != len(names):
-            counts = f"the backend gave {len(results)} result(s), but the program has {len(names)}"
-            return _Outcome(judge.report("wrong", f"{counts}: {', '.join(map(repr, names))}", trial))
-        outputs = dict(zip(names, results, strict=True))
-        if (failure := judge.outputs(trial, expected, outputs)) is not None:
-            kept = {name: array.copy() for name, array in outputs.items()}  # it may reuse its buffers
-            return _Outcome(failure, (trial, expected, kept) if failure.findings else None)
-        if (failure := judge.inputs_after(trial, handed)) is not None:
-            return _Outcome(failure)
-    if refusal and not judge.tried:
-        hint = "" if judge.seed is None else " No drawn inputs were valid: give inputs= or ranges=."
-        raise Error(f"{refusal}{hint}")
-    return _Outcome(judge.conclude() if declined is None else judge.failure(declined, None))
-
-
-def _fails(expected: Mapping[str, Expectation], outputs: Mapping[str, Array]) -> bool:
-    with np.errstate(all="ignore"):
-        intervals = {name: each.interval for name, each in expected.items()}
-        return any(
-            interval.rejects(np.asarray(outputs[name], interval.low.dtype)).any()
-            for name, interval in intervals.items()
-        )
 
 
 def _looser(profile: Profile, program: Program) -> Iterator[tuple[Profile, str]]:
@@ -181,12 +152,12 @@ def _looser(profile: Profile, program: Program) -> Iterator[tuple[Profile, str]]
             yield profile.allowing(relaxation), meaning
 
 
-def _excused(outcome: _Outcome, judge: Judge, passes: Callable[[Profile], bool]) -> Report:
+def _excused(outcome: Outcome, judge: Judge, passes: Callable[[Profile], bool]) -> Report:
     """The report, with the first looser profile that these outputs fit and under which all of it `passes`."""
     assert outcome.wrong
     trial, _, outputs = outcome.wrong
     for profile, meaning in _looser(judge.profile, judge.program):
-        if not _fails(judge.expect(trial, profile), outputs) and passes(profile):
+        if not rejected(judge.expect(trial, profile), outputs) and passes(profile):
             report = with_notes(
                 outcome.report, f"consistent with {meaning}: it passes under profile {profile.name}"
             )
@@ -201,7 +172,7 @@ def _traced(
     try:
         if not session.intermediates():
             return report
-        culprit = tracing.trace(session, report.inputs, profile, functools.partial(_fails, expected))
+        culprit = tracing.trace(session, report.inputs, profile, functools.partial(rejected, expected))
     except Exception as error:
         return with_notes(report, f"not traced to a node: with its intermediates as outputs, {brief(error)}")
     if culprit is None:
@@ -211,12 +182,14 @@ def _traced(
     return replace(report, culprit=culprit)
 
 
-def _needs_nodes(session: Session, profile: Profile, asked: bool | None) -> bool:
-    """Strict backends are compilers, which would build twice. But statistics say little about float64."""
+def _needs_nodes(session: Session, profile: Profile, asked: bool | None, report: Report) -> bool:
+    """Strict backends are compilers, which would build twice. But statistics may say too little."""
     if asked is not None:
         return asked
     wide = any(value.dtype == np.float64 for node in session.program.nodes for value in node.outputs)
-    return (wide or not profile.every_edge) and not session.fixed and is_deep(session.program)
+    return (
+        (wide or not report.ok or not profile.every_edge) and not session.fixed and is_deep(session.program)
+    )
 
 
 def _by_node(report: Report, session: Session, trial: Trial, profile: Profile) -> Report:
@@ -230,16 +203,19 @@ def _by_node(report: Report, session: Session, trial: Trial, profile: Profile) -
         return with_notes(
             report, f"not judged node by node: with its intermediates as outputs, {brief(error)}"
         )
-    culprit = tracing.first_wrong(session.program, {**trial.inputs, **seen}, profile)
+    culprit, all_judged = tracing.by_node(session.program, {**trial.inputs, **seen}, profile)
     if culprit is None:
-        return with_notes(
-            report, f"judged node by node too, on {len(values)} of the backend's own intermediates"
-        )
+        note = f"judged node by node too, on {len(values)} of the backend's own intermediates"
+        if all_judged and not report.ok:
+            summary = f"every node of {session.program.name!r} is within its bounds"
+            report = replace(report, verdict="pass", summary=summary)
+        return with_notes(report, note)
     summary = f"{culprit.output!r} is outside its bounds, on the backend's own intermediates"
     found = Judge(session.program, profile, report.seed, [trial.label]).report("wrong", summary, trial)
     return replace(found, culprit=culprit)
 
 
+@standard_mode()
 def compare(
     program: Program, inputs: Mapping[str, Any], outputs: Mapping[str, Any], profile: str | None = None
 ) -> Report:
@@ -247,13 +223,13 @@ def compare(
     _checked(program, "compare(program, inputs, outputs)")
     names = [value.name for value in program.outputs]
     if not isinstance(outputs, Mapping) or set(outputs) != set(names):
-        given = list(outputs) if isinstance(outputs, Mapping) else f"a {type(outputs).__name__}"
-        raise Error(f"outputs must map the names {names} to arrays, but it is {given}.")
-    trial = Trial("as given", checked_inputs(program, _arrays(inputs)), "given")
-    results = [outputs[name] for name in names]
+        got = list(outputs) if isinstance(outputs, Mapping) else f"a {type(outputs).__name__}"
+        raise Error(f"outputs must map the names {names} to arrays, but it is {got}.")
+    given, results = checked_inputs(program, _arrays(inputs)), [outputs[name] for name in names]
 
-    def judged(under: Profile) -> _Outcome:
-        return _judged(Judge(program, under), lambda *_: results, [trial])
+    def judged(under: Profile) -> Outcome:
+        call = Caller(lambda *_: results, names, {}, ())
+        return run_trials(Judge(program, under), call, Search(Drawing(program, given), under), repeat=False)
 
     allowed = as_profile(profile)
     outcome = judged(allowed)

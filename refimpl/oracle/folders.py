@@ -18,7 +18,7 @@ from refimpl.onnx.binding import read_outputs
 from refimpl.ops.evaluation import evaluate
 from refimpl.ops.records import Range
 from refimpl.oracle.backends import Model
-from refimpl.oracle.bounds.propagation import expect
+from refimpl.oracle.bounds.propagation import expect, is_deep
 from refimpl.oracle.inputs import Trial, trials
 from refimpl.oracle.profiles import as_profile
 
@@ -39,7 +39,8 @@ def telling_inputs(
     program: Program, given: Mapping[str, Array], seed: int, ranges: Mapping[str, Range] | None = None
 ) -> list[dict[str, Array]]:
     """The ordinary inputs, and each other drawn set on which all correct backends must nearly agree."""
-    ordinary, *others = trials(program, given, ranges, seed, gentle=True)
+    drawn = trials(program, given, ranges, seed, gentle=True)
+    ordinary, others = next(drawn), () if is_deep(program) else drawn
 
     def telling(trial: Trial) -> bool:
         try:

@@ -11,7 +11,6 @@ from refimpl.graph import Array, Program
 from refimpl.graph.dtypes import type_text
 from refimpl.ops.evaluation import evaluate
 from refimpl.oracle.bounds.allowances import has_open_shape
-from refimpl.oracle.bounds.intervals import ordinal
 from refimpl.oracle.bounds.propagation import Expectation, expect
 from refimpl.oracle.bounds.statistical import RUNS
 from refimpl.oracle.bounds.worst_case import MARGIN
@@ -33,18 +32,25 @@ class Judge:
     elements: int = 0
     undecided: int = 0
 
-    def expect(self, trial: Trial, profile: Profile | None = None) -> dict[str, Expectation]:
-        return expect(
-            self.program, trial.inputs, profile or self.profile, trial.kind in ("given", "ordinary")
-        )
+    def expect(
+        self, trial: Trial, profile: Profile | None = None, rough: bool = False
+    ) -> dict[str, Expectation]:
+        return expect(self.program, trial.inputs, profile or self.profile, trial.kind != "edge", rough)
 
-    def outputs(
-        self, trial: Trial, expected: Mapping[str, Expectation], outputs: Mapping[str, Any]
-    ) -> Report | None:
-        """The report of a failure, if these outputs are one."""
-        got = {}
-        for value in self.program.outputs:
-            array = np.asarray(outputs[value.name])
+    def named(self, results: Sequence[Array]) -> dict[str, Array]:
+        """Results that have passed `types`."""
+        return {
+            y.name: np.asarray(each, y.dtype).reshape(y.shape)
+            for y, each in zip(self.program.outputs, results, strict=True)
+        }
+
+    def types(self, trial: Trial, results: Sequence[Any]) -> Report | None:
+        """The report of a failure, if the results are not of the right number, shapes and dtypes."""
+        names = [value.name for value in self.program.outputs]
+        if len(results) != len(names):
+            counts = f"the backend gave {len(results)} result(s), but the program has {len(names)}"
+            return self.report("wrong", f"{counts}: {', '.join(map(repr, names))}", trial)
+        for value, array in zip(self.program.outputs, map(np.asarray, results), strict=True):
             if array.dtype == object and not array.ndim:
                 kind = type(array.item()).__name__
                 hint = "Return an array, or a tuple of them in the outputs' order"
@@ -53,21 +59,38 @@ class Judge:
                 note = f"{value.name!r} has shape {list(array.shape)}: its axes of length 1 are unspecified"
                 array, self.notes = array.reshape(value.shape), list(dict.fromkeys([*self.notes, note]))
             if array.shape != value.shape or array.dtype.newbyteorder("=") != value.dtype:
-                types = (
-                    f"{type_text(value.dtype, value.shape)}, but it is {type_text(array.dtype, array.shape)}"
-                )
-                return self.report("wrong", f"{value.name!r} must be {types}", trial)
-            got[value.name] = array.astype(value.dtype, copy=False)
+                wanted, got = type_text(value.dtype, value.shape), type_text(array.dtype, array.shape)
+                return self.report("wrong", f"{value.name!r} must be {wanted}, but it is {got}", trial)
+        return None
+
+    def outputs(
+        self, trial: Trial, expected: Mapping[str, Expectation], outputs: Mapping[str, Any]
+    ) -> Report | None:
+        """The report of a failure, if these outputs are one."""
+        results = [outputs[y.name] for y in self.program.outputs]
+        if (failure := self.types(trial, results)) is not None:
+            return failure
+        got = self.named(results)
         excused = {}
         with np.errstate(all="ignore"):
             for name, expectation in expected.items():
                 interval = expectation.interval
-                if interval.free is not None and np.any(interval.free & ~interval.holds(got[name])):
+                if (
+                    not expectation.statistical
+                    and interval.free is not None
+                    and np.any(interval.free & ~interval.holds(got[name]))
+                ):
                     excused[name] = got[name]
                 self.statistical |= expectation.statistical
-                self.elements += got[name].size
-                self.undecided += got[name].size - expectation.decided
-                if expectation.meaningful and trial.kind != "edge":
+                if not expectation.rough:
+                    self.elements += got[name].size
+                    self.undecided += got[name].size - expectation.decided
+                if (
+                    name not in self.convincing
+                    and trial.kind != "edge"
+                    and not expectation.rough
+                    and expectation.meaningful
+                ):
                     self.convincing.add(name)
             if findings := self._findings(trial, expected, got):
                 report = self.report("wrong", findings[0].headline, trial, findings)
@@ -76,16 +99,6 @@ class Judge:
                 ours = self.expect(trial, replace(self.profile, every_edge=True))
                 for finding in self._findings(trial, ours, excused):
                     self.unspecified.setdefault(finding.output, finding)
-        return None
-
-    def inputs_after(self, trial: Trial, after: Mapping[str, Array]) -> Report | None:
-        """Working in place is a failure only under `strict`, as some kernels are meant to."""
-        for name, array in trial.inputs.items():
-            if not np.array_equal(ordinal(array).ravel(), ordinal(after[name]).ravel()):
-                if self.profile.every_edge:
-                    return self.report("wrong", f"the backend wrote to its input {name!r}", trial)
-                note = f"it wrote to its input {name!r}, which only the strict profile forbids"
-                self.notes += [note] * (note not in self.notes)
         return None
 
     def _findings(
@@ -97,12 +110,18 @@ class Judge:
             Finding.of(name, exact[name], got[name], expected[name].interval, wrong[name]) for name in wrong
         ]
 
-    def conclude(self) -> Report:
+    def conclude(self, ignorable: Sequence[str] = ()) -> Report:
+        """`ignorable` are the inputs that a backend could have ignored with no failure."""
         sets = "1 set of inputs" if len(self.tried) == 1 else f"{len(self.tried)} sets of inputs"
         if vague := [value.name for value in self.program.outputs if value.name not in self.convincing]:
             names = ", ".join(map(repr, vague))
             return self.report(
                 "inconclusive", f"on {sets}, the bounds of {names} were too wide to mean anything"
+            )
+        if ignorable:
+            names = " or ".join(map(repr, ignorable))
+            return self.report(
+                "inconclusive", f"on {sets}, a backend that ignored {names} would also have passed"
             )
         return self.report("pass", f"{self.program.name!r} is within its bounds on {sets}")
 
@@ -119,7 +138,7 @@ class Judge:
         notes = list(self.notes)
         if self.statistical:
             notes.append(
-                f"judged statistically, as derived bounds grow too wide here: within {MARGIN} times "
+                f"judged statistically, as worst-case bounds grow from sum to sum: within {MARGIN} times "
                 f"the deviation of {RUNS} runs with simulated rounding errors"
             )
         if self.undecided and failed is None:

@@ -13,6 +13,7 @@ import numpy as np
 
 from refimpl.exact.rounding import FORMATS, wide
 from refimpl.graph import Array
+from refimpl.graph.float_mode import standard_mode
 from refimpl.graph.values import printable
 from refimpl.oracle.bounds.intervals import Interval, ordinal
 
@@ -25,6 +26,7 @@ Verdict: TypeAlias = Literal["pass", "wrong", "crashed", "timeout", "unsupported
 
 FAULTS = ("wrong", "crashed", "timeout")  # the verdicts that lay a fault on the backend
 SHOWN = 5  # the worst elements kept of each output
+BLIND_SPOTS_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -142,6 +144,21 @@ class Culprit:
         return [title, *(f"  {line}" for line in (*nodes, *found))]
 
 
+@dataclass(frozen=True)
+class BlindSpot:
+    """A standard fault that none of the inputs tried would have exposed. `node` names the node's result."""
+
+    node: str
+    op: str
+    fault: str
+    advice: str
+    alike: int = 0  # how many other nodes of the same kind were not examined
+
+    def __str__(self) -> str:
+        others = f" and {self.alike} like it" if self.alike else ""
+        return f"{self.op} {self.node!r}{others}: {self.fault} ({self.advice})"
+
+
 @functools.cache
 def _versions() -> dict[str, str]:
     return {name: version(name) for name in ("exactop", "numpy", "onnx")}
@@ -167,6 +184,7 @@ class Report:
     _wrong_run: "WrongRun | None" = field(default=None, compare=False, kw_only=True)
     versions: Mapping[str, str] = field(default_factory=_versions, compare=False)
     reproduce: str | None = None
+    blind_spots: tuple[BlindSpot, ...] = ()
 
     @property
     def ok(self) -> bool:
@@ -180,6 +198,7 @@ class Report:
         """So that `assert check(...)` can fail."""
         return self.ok
 
+    @standard_mode()
     def __repr__(self) -> str:
         failed = self.inputs is not None
         context = [f"inputs: {self.tried[-1]}"] if failed else []
@@ -200,6 +219,9 @@ class Report:
                 f"  {finding.lines()[0].partition('  allowed')[0]}",
             ]
         lines += self.notes
+        lines += [f"blind spot: {spot}" for spot in self.blind_spots[:BLIND_SPOTS_SHOWN]]
+        if len(self.blind_spots) > BLIND_SPOTS_SHOWN:
+            lines.append(f"and {len(self.blind_spots) - BLIND_SPOTS_SHOWN} more, in the report's blind_spots")
         if self.verdict in FAULTS:
             lines.append(f"versions: {', '.join(map(' '.join, self.versions.items()))}")
         if self.reproduce:
@@ -215,6 +237,7 @@ class Report:
         parts = [display.code(textwrap.dedent(details))] if details else []
         return display.card(self.verdict, headline, *parts, colour=colour)
 
+    @standard_mode()
     def to_json(self) -> str:
         """All but the inputs, as JSON text. Infinities and NaN are the strings "inf", "-inf" and "nan"."""
         fields = {name: value for name, value in vars(self).items() if name not in ("inputs", "_wrong_run")}
@@ -231,7 +254,7 @@ def with_notes(report: Report, *notes: str) -> Report:
 
 
 def _plain(item: Any) -> Any:
-    if isinstance(item, Finding | Culprit):
+    if isinstance(item, Finding | Culprit | BlindSpot):
         return _plain(asdict(item))
     if isinstance(item, dict):
         return {key: _plain(value) for key, value in item.items()}

@@ -28,7 +28,7 @@ def trace(
     """
     values = session.intermediates()
     seen = session.observe(inputs, values)
-    if (culprit := first_wrong(session.program, {**inputs, **seen}, profile)) or fails(seen):
+    if (culprit := by_node(session.program, {**inputs, **seen}, profile)[0]) or fails(seen):
         return culprit
 
     def hiding(start: int, stop: int) -> dict[str, Array]:
@@ -43,22 +43,27 @@ def trace(
     length = bisect.bisect_left(lengths, True, reach // 2 + 1, key=lambda n: fails(hiding(stop - n, stop)))
     start = stop - min(length, stop)
     known, hidden = {**inputs, **hiding(start, stop)}, set(values[start:stop])
-    return first_wrong(session.program, known, profile, hidden) or _unconfirmed(session.program, hidden)
+    return by_node(session.program, known, profile, hidden)[0] or _unconfirmed(session.program, hidden)
 
 
-def first_wrong(
+def by_node(
     program: Program, known: Mapping[str, Array], profile: Profile, hidden: set[Value] | None = None
-) -> Culprit | None:
-    """Judges each known result from the nearest known values: with `hidden`, those that need one of these."""
-    order = {node: at for at, node in enumerate(program.nodes)}
+) -> tuple[Culprit | None, bool]:
+    """Judges each known result from the nearest known values: with `hidden`, those that need one of these.
+
+    It gives the first that is wrong, and whether all before it met a useful bound.
+    """
+    order, useful = {node: at for at, node in enumerate(program.nodes)}, True
     for node in program.nodes:
         results = [value for value in node.outputs if value.name in known]
         nodes = sorted(_since(node, known), key=order.__getitem__) if results else []
         if not nodes or (hidden and hidden.isdisjoint(value for each in nodes for value in each.outputs)):
             continue
-        if finding := _judged(nodes, results, known, profile):
-            return Culprit(tuple(map(repr, nodes)), finding.output, hidden is not None, finding)
-    return None
+        finding, meaningful = _judged(nodes, results, known, profile)
+        if finding:
+            return Culprit(tuple(map(repr, nodes)), finding.output, hidden is not None, finding), useful
+        useful &= meaningful
+    return None, useful
 
 
 def _unconfirmed(program: Program, hidden: set[Value]) -> Culprit:
@@ -78,7 +83,7 @@ def _since(last: Node, known: Mapping[str, Array]) -> set[Node]:
 
 def _judged(
     nodes: Sequence[Node], results: Sequence[Value], known: Mapping[str, Array], profile: Profile
-) -> Finding | None:
+) -> tuple[Finding | None, bool]:
     copies: dict[Value, Value] = {}
     operands = []
     for node in nodes:
@@ -95,18 +100,18 @@ def _judged(
         try:
             expected = expect(part, arrays if is_deep(part) else intervals, profile)
         except Error:  # an index out of range, after an op whose result was unspecified
-            return None
+            return None, False
         for name, expectation in expected.items():
             if (wrong := expectation.interval.rejects(known[name])).any():
                 return Finding.of(
                     name, evaluate(part, arrays)[name], known[name], expectation.interval, wrong
-                )
-    return None
+                ), True
+        return None, all(each.meaningful for each in expected.values())
 
 
-def _as_used(value: Value, shown: Array, profile: Profile) -> Interval:
+def _as_used(value: Value, shown: Array, profile: Profile) -> Array | Interval:
     """A backend that shows a rounded result may still pass on the unrounded one."""
     if value.node is None or not Step(value.node, profile, feeds_others=True).unrounded:
-        return Interval.of(shown)
+        return shown
     low, high = (np.nextafter(shown, shown.dtype.type(end)) for end in (-np.inf, np.inf))
     return Interval(np.asarray(low), np.asarray(high))

@@ -128,6 +128,9 @@ def test_function_bodies_are_exact_at_the_edges(dtypes, build):
 def test_values_of_every_dtype_survive(suffix, tmp_path):
     bits = np.random.default_rng(0).bytes(2400)
     arrays = [edges(dtype) for dtype in ALL] + [np.frombuffer(bits, dtype) for dtype in FLOATS]
+    if suffix == ".onnxtxt":  # which refuses a NaN that has a payload
+        with np.errstate(invalid="ignore"):
+            arrays = [np.where(x != x, x.dtype.type("nan"), x) if x.dtype in FLOATS else x for x in arrays]
     arrays += [np.zeros((0, 2), "int8"), np.float32(1e-5), np.bool_(True)]
     program = Program("values", [], {f"y{at}": constant(array) for at, array in enumerate(arrays)})
     with np.errstate(invalid="ignore"):

@@ -105,7 +105,6 @@ METHODS = {
         lambda a: np.int32(a.sum(dtype=np.int32) / a.size),
         lambda a: a.sum(dtype=np.int32) // a.size + 1,
     ),
-    "work in place": (program(ops.add, ROWS, ROWS), lambda a, b: np.add(a, b, out=a), np.subtract),
 }
 
 
@@ -138,11 +137,6 @@ def test_onnx_runtime_passes_by_its_own_methods(text):
     refimpl.assert_matches("onnxruntime", loaded(text))
 
 
-def test_a_write_to_an_input_is_reported():
-    subject, in_place, _ = METHODS["work in place"]
-    assert "wrote to its input 'a'" in str(refimpl.check(in_place, subject))
-
-
 def half_up(x):
     return np.where(
         x != x, bfloat16("nan"), ((x.view(np.uint32) + 0x8000) >> 16).astype(np.uint16).view(bfloat16)
@@ -168,8 +162,8 @@ TO_BFLOAT16 = program(lambda x: ops.astype(x, "bfloat16"), (7,))
         (program(ops.softmax, ROWS, dtype="float64"), lambda x: normalised(np.exp(x)), "lanes far apart"),
         (program(lambda x: ops.logsumexp(x, 1), ROWS), lambda x: np.log(np.exp(x).sum(1)), "few live logits"),
         (program(lambda x: ops.prod(x, 1), (2, 2049)), lambda x: x[:, :-1].prod(1), "factors near -1"),
-        (attention("float32"), lambda *xs: attend(*xs, np.zeros_like), "large scores"),
-        (attention("bfloat16"), lambda *xs: attend(*xs, np.zeros_like), "large scores"),
+        (attention("float32"), lambda *xs: attend(*xs, np.zeros_like), "rows with offsets"),
+        (attention("bfloat16"), lambda *xs: attend(*xs, np.zeros_like), "rows with offsets"),
         (program(lambda x: x > 0.3, ROWS), lambda x: x >= 0.3, "the thresholds"),
         (TO_BFLOAT16, half_up, "ties in bfloat16"),
         (TO_BFLOAT16, to_even_even_for_nan, "ties in bfloat16"),

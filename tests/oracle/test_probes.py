@@ -35,7 +35,11 @@ def one_pass(x, scale, bias):
         (program(lambda x: ops.argmax(x, 1), (4, 67)), lambda x: np.float16(x).argmax(1), "neighbouring"),
         (program(ops.layer_norm, (16, 1024), (1024,), (1024,)), one_pass, "a huge mean"),
         (program(ops.tanh, (16,)), lambda x: np.where(abs(x) > 5, np.sign(x), np.tanh(x)), "a sweep near 1"),
-        (fused(4096), lambda *xs: rms_matmul(*xs, product=lambda h, w: h[:, :-1] @ w[:-1]), "sparse rows"),
+        (
+            fused(4096),
+            lambda *xs: rms_matmul(*xs, product=lambda h, w: h[:, :-1] @ w[:-1]),
+            "ordinary values",
+        ),
         (
             program(lambda x, w: ops.sigmoid(x) @ w, (2, 4096), (4096, 2), dtype="bfloat16"),
             lambda x, w: (1 / (1 + np.exp(-f32(x[:, :-1]))) @ f32(w[:-1])).astype(bfloat16),

@@ -11,6 +11,7 @@ from onnx import ModelProto, helper
 
 from refimpl.errors import Error
 from refimpl.graph import Array, Program, Value
+from refimpl.graph.float_mode import OwnMode
 from refimpl.onnx import load
 from refimpl.onnx.files import TEXT_SUFFIX, read_model
 from refimpl.onnx.schemas import type_of
@@ -30,9 +31,14 @@ class Session:
     """`program` is what the results are judged by. The backend gets any candidate instead."""
 
     def __init__(
-        self, backend: Backend, program: Program, candidate: Path | ModelProto | None = None
+        self,
+        backend: Backend,
+        program: Program,
+        candidate: Path | ModelProto | None = None,
+        mode: OwnMode | None = None,
     ) -> None:
         self._backend: Any = backend
+        self._mode = mode or OwnMode()
         self.fixed: bool = getattr(backend, "fixed", False)
         self._runs_model: bool = getattr(backend, "reads_onnx", False)  # or it asks for one in `prepare`
         if candidate is not None and self.fixed:
@@ -66,9 +72,14 @@ class Session:
         return run
 
     def _prepared(self, given: Model | Program) -> Run:
-        with refusals("the backend"):
+        with refusals("the backend"), self._mode:
             run: Run = self._backend.load(given) if isinstance(given, Model) else self._backend.prepare(given)
-        return run
+
+        def in_its_mode(*arrays: Array) -> list[Array]:
+            with self._mode:
+                return results_of(run(*arrays))
+
+        return in_its_mode
 
     @functools.cached_property
     def _model(self) -> ModelProto:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from refimpl.exact.rounding import FORMATS, wide
+from refimpl.exact.rounding import FORMATS, round_to, wide
 from refimpl.graph import Array, Node, Program, Value
 from refimpl.graph.budget import byte_size, require_run
 from refimpl.graph.custom import COMPUTE, expanded, require_meanings
@@ -14,24 +14,53 @@ from refimpl.ops.evaluation import interpret, record_of
 from refimpl.ops.models import Composite, Summation
 from refimpl.oracle.bounds.intervals import Interval
 from refimpl.oracle.bounds.regrouping import scaled_results
-from refimpl.oracle.bounds.statistical import RUNS, State, as_interval, simulate
+from refimpl.oracle.bounds.statistical import RUNS, Simulation, State, as_interval, averaged_results
+from refimpl.oracle.bounds.unrounded import is_inexact
 from refimpl.oracle.bounds.worst_case import Step, enclose
 from refimpl.oracle.profiles import Profile
 
-SHALLOW = 2  # the most sums and norms in a row that bounds are carried through
+SHALLOW = 2  # the most sums and norms in a row that worst-case bounds are carried through
+MODERATE = 2.0**-40, 2.0**24  # with inputs of such sizes, no order of work overflows or underflows early
 
 
 @dataclass(frozen=True)
 class Expectation:
-    """One output's interval, how it was found, and how many elements it pins down usefully."""
+    """One output's interval, how it was found, and how many elements it pins down usefully.
+
+    A `rough` one is quick to find, and narrower than the true one. It can clear a result, but not fail it.
+    """
 
     interval: Interval
     statistical: bool
     decided: int
+    rough: bool = False
 
     @property
     def meaningful(self) -> bool:
-        return 2 * self.decided >= self.interval.low.size
+        """Noisy programs, such as quantised ones, count if zeros would fail in one element of 50."""
+        size = self.interval.low.size
+        if 2 * self.decided >= size or not self.statistical or self.interval.low.dtype not in FORMATS:
+            return 2 * self.decided >= size
+        with np.errstate(all="ignore"):
+            middle, radius = self.interval.centred()
+            return int(np.count_nonzero(radius < np.abs(middle))) >= max(size / 50, min(size / 2, 8))
+
+    def tells(self, right: Array, wrong: Array) -> bool:
+        """Whether a result would fail if it changed as one unrounded result does from the other."""
+        interval, dtype = self.interval, self.interval.low.dtype
+        if dtype not in FORMATS:
+            return bool(np.any(interval.rejects(wrong) & ~interval.rejects(right)))
+        middle, radius = interval.centred()
+        change = (wide(wrong) - wide(right)) / (3 if self.rough else 1)
+        suspects = ~(np.abs(change) <= radius) & (wrong != right) & (right == right) & ~interval.unknown
+        got = round_to(np.where(np.isfinite(change), middle + change, wrong)[suspects], dtype)
+        return bool(Interval(interval.low[suspects], interval.high[suspects]).rejects(got).any())
+
+
+def rejected(expected: Mapping[str, Expectation], outputs: Mapping[str, Array]) -> bool:
+    with np.errstate(all="ignore"):
+        pairs = ((each.interval, outputs[name]) for name, each in expected.items())
+        return any(interval.rejects(np.asarray(got, interval.low.dtype)).any() for interval, got in pairs)
 
 
 def depths(program: Program) -> dict[Value, int]:
@@ -51,40 +80,37 @@ def is_deep(program: Program) -> bool:
     return max(depths(program).values(), default=0) > SHALLOW
 
 
-def is_attention(program: Program) -> bool:
-    """Whether it is a softmax between two sums: deep, but bounds still carry far enough for a probe."""
-    depth = depths(program)
-    middle = any(node.op == "softmax" and depth[node.outputs[0]] == SHALLOW for node in program.nodes)
-    return middle and max(depth.values()) == SHALLOW + 1 and all(node.op != COMPUTE for node in program.nodes)
-
-
 def require_memory(program: Program) -> None:
     """Asks the budget for what `expect` needs. The bytes for each element are measured, and rounded down."""
     depth = depths(program)
 
     def held(value: Value) -> int:
-        simulated = depth.get(value, 0) > SHALLOW and value.dtype in FORMATS
-        return 8 * value.size + RUNS * byte_size(value) if simulated else byte_size(value)
+        simulated = depth.get(value, 0) >= SHALLOW and value.dtype in FORMATS
+        return (
+            8 * value.size + RUNS * max(byte_size(value), 4 * value.size) if simulated else byte_size(value)
+        )
 
     def working(node: Node) -> int:
-        model = record_of(node.op).model
-        rounds = isinstance(model, Summation | Composite) or getattr(model, "accuracy", "exact") != "exact"
-        return 20 if rounds and node.outputs[0].dtype in FORMATS else 4
+        return 20 if is_inexact(node) else 4
 
     require_run(program, "judging", held, working)
 
 
 def expect(
-    program: Program, inputs: Mapping[str, Array | Interval], profile: Profile, typical: bool = True
+    program: Program,
+    inputs: Mapping[str, Array | Interval],
+    profile: Profile,
+    typical: bool = True,
+    rough: bool = False,
 ) -> dict[str, Expectation]:
-    """Derived bounds for each shallow output, and the statistical judgement for each deep one.
+    """For each output, the tighter of the worst-case and the statistical bound, where both are valid.
 
-    On `typical` inputs, an output whose bounds grow useless from one sum to the next counts as deep.
+    After one sum the worst case is tight enough, and a proof. After more than `SHALLOW` it says nothing. In
+    between, the statistical bound is valid on moderate inputs, and on `typical` ones is better than none.
     """
     program = expanded(program)
     require_meanings(program)
     depth = depths(program)
-    most = SHALLOW + (not typical and is_attention(program))
     consumed = {value.name for node in program.nodes for value in node.inputs}
     scaled = scaled_results(program)
     types = {value.dtype for node in program.nodes for value in node.outputs}
@@ -100,7 +126,8 @@ def expect(
         )
 
     def rated(interval: Interval, statistical: bool) -> Expectation:
-        return Expectation(interval, statistical, _decided(interval.usual or interval, coarsest**0.25))
+        decided = _decided(interval.usual or interval, coarsest**0.25)
+        return Expectation(interval, statistical, decided, rough and statistical)
 
     def lift(given: Array | Interval) -> Interval:
         return given if isinstance(given, Interval) else Interval.of(given)
@@ -108,22 +135,42 @@ def expect(
     operands: Any = inputs
     found: dict[str, Expectation] = {}
     with np.errstate(all="ignore"):
-        if shallow := [value for value in program.outputs if depth.get(value, 0) <= most]:
-            intervals = interpret(
-                only(shallow), operands, lift, lambda node, given: enclose(step(node), given)
-            )
+        if shallow := [y for y in program.outputs if depth.get(y, 0) <= SHALLOW - rough]:
+            intervals = interpret(only(shallow), operands, lift, lambda node, xs: enclose(step(node), xs))
             found = {name: rated(interval, False) for name, interval in intervals.items()}
-        vague = {name for name, each in found.items() if typical and not each.meaningful}
-        deep = [
-            value for value in program.outputs if depth.get(value, 0) > (1 if value.name in vague else most)
-        ]
+        vague = {name for name, each in found.items() if not each.meaningful}
+        deep = [y for y in program.outputs if y.name not in found]
+        between = [y for y in program.outputs if y.name in found and depth.get(y, 0) == SHALLOW]
+        valid = False
+        if between and not any(isinstance(x, Interval) for x in operands.values()):
+            valid = all(map(_is_moderate, (*operands.values(), *(x.data for x in program.constants))))
+            deep += [y for y in between if valid or (typical and y.name in vague)]
         if deep:
-            random = np.random.default_rng(0)
-            states: dict[str, State] = interpret(
-                only(deep), operands, lift, lambda node, given: simulate(step(node), given, random)
+            part = only(deep)
+            simulation = Simulation(
+                np.random.default_rng(0), () if rough else averaged_results(part), 1 if rough else RUNS
             )
-            found |= {name: rated(as_interval(state, profile), True) for name, state in states.items()}
+            states: dict[str, State] = interpret(
+                part, operands, np.asarray, lambda node, xs: simulation(step(node), xs)
+            )
+            for name, state in states.items():
+                interval = as_interval(state, profile)
+                if name in found:
+                    worst = found[name].interval
+                    interval = interval.within(worst) if name in vague else worst.within(interval)
+                    interval = interval if valid else interval.freed(worst.unknown)  # a step may overflow
+                found[name] = rated(interval, True)
     return {value.name: found[value.name] for value in program.outputs}
+
+
+def _is_moderate(x: Any) -> bool:
+    """A mask's infinity, or the huge negative number that stands for it, is no obstacle."""
+    if x.dtype not in FORMATS:
+        return True
+    size = np.abs(x := wide(x))
+    tiny = np.count_nonzero((size < MODERATE[0]) & (size > 0))
+    masks = x[x < -MODERATE[1]]
+    return bool(np.all(x <= MODERATE[1]) and not tiny and np.all(masks == masks[:1]))
 
 
 def _decided(interval: Interval, share: float) -> int:

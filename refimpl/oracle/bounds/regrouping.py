@@ -76,7 +76,7 @@ def _moves(node: Node) -> bool:
     model = record_of(node.op).model
     if isinstance(model, Selection):
         return model.reach is None and set(model.selectors) == set(range(1, len(node.inputs)))
-    return node.op == "astype"
+    return node.op == "astype" and node.outputs[0].dtype in FORMATS
 
 
 def _is_shared(value: Value, result: Value) -> bool:

@@ -107,13 +107,6 @@ def allowed_errors(step: Step, operands: Sequence[Array], result: Array) -> tupl
         return allowances.declared_error(node, at, np.abs(wide(x))) if node.allowances else 0.0
 
     errors, error = [declared(at, x) for at, x in enumerate(operands)], declared(None, result)
-    if step.folded and isinstance(model, Summation) and step.dtype in FORMATS:
-        for at in set(range(len(operands))).difference(model.selectors):
-            errors[at] = errors[at] + FORMATS[step.dtype].unit * np.nan_to_num(
-                np.abs(operands[at]), posinf=0.0
-            )
-    if step.leaves_open(EitherBranch):
-        error = error + np.nan_to_num(np.abs(wide(operands[1]) - wide(operands[2])), posinf=np.inf)
     if isinstance(model, Pointwise) and model.accuracy == "library":
         error = error + _formula_error(step, operands[0], np.nan_to_num(np.abs(result), posinf=0.0))
     return errors, error

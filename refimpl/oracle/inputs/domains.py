@@ -3,14 +3,17 @@
 import math
 from dataclasses import dataclass, replace
 
-from refimpl.exact.rounding import FORMATS
-from refimpl.graph import Program, Value
+from refimpl.graph import Node, Program, Value
 from refimpl.ops.evaluation import record_of
 from refimpl.ops.models import Composite, Selection, Summation
 from refimpl.ops.records import Range
 from refimpl.oracle.bounds.propagation import depths
+from refimpl.oracle.bounds.unrounded import is_inexact
 
 ANYWHERE: Range = (-math.inf, math.inf)
+
+
+POSITIONS: Range = (0, 4096)  # the usual values of an integer that becomes an angle
 
 
 @dataclass(frozen=True)
@@ -20,11 +23,11 @@ class Domain:
     limits: Range = ANYWHERE
     typical: Range = ANYWHERE
     mask: bool = False  # it bears on attention scores with no sum in between
+    angle: bool = False  # it is a factor of the operand of a sine or a cosine
 
     def __and__(self, other: "Domain") -> "Domain":
-        return Domain(
-            _both(self.limits, other.limits), _both(self.typical, other.typical), self.mask or other.mask
-        )
+        limits, typical = _both(self.limits, other.limits), _both(self.typical, other.typical)
+        return Domain(limits, typical, self.mask or other.mask, self.angle or other.angle)
 
 
 def _both(a: Range, b: Range) -> Range:
@@ -32,9 +35,14 @@ def _both(a: Range, b: Range) -> Range:
     return (low, high) if low <= high else a
 
 
-def domains(program: Program) -> dict[Value, Domain]:
-    """Each input's domain, traced back from its consumers."""
+def domains(program: Program, gentle: bool = False) -> dict[Value, Domain]:
+    """Each input's domain, traced back from its consumers.
+
+    If `gentle`, an index counts from the end only where no arithmetic hangs on it. A kernel that looks up a
+    token or a label need not know that convention.
+    """
     depth, found = depths(program), dict[Value, Domain]()
+    from_the_end = not gentle or not any(is_inexact(x) and not record_of(x.op).indexes for x in program.nodes)
     for node in reversed(program.nodes):
         record = record_of(node.op)
         model, sizes = record.model, record.indexes(node) if record.indexes else {}
@@ -46,18 +54,38 @@ def domains(program: Program) -> dict[Value, Domain]:
                 domain = Domain(mask=after.mask and at not in sizes)
             elif isinstance(model, Selection) or node.op == "astype":
                 domain = after
+            elif (counted := _counted_against(node, value)) is not None:
+                domain = Domain(typical=counted)
             else:  # an index that is computed from it is most likely to be valid if it is 0 or 1
                 counts = after.limits != ANYWHERE and node.outputs[0].dtype == value.dtype
-                domain = Domain((0, 1) if counts else ANYWHERE, mask=after.mask)
+                angle = node.op in ("sin", "cos") or (
+                    after.angle and node.op in ("multiply", "divide", "matmul")
+                )
+                domain = Domain((0, 1) if counts else ANYWHERE, mask=after.mask, angle=angle)
             if isinstance(model, Summation | Composite):
-                domain = replace(domain, mask=node.op == "softmax" and depth.get(value, 0) > 0)
+                scores = depth.get(value, 0) > 0 or (value.node is not None and value.node.op == "where")
+                domain = replace(domain, mask=node.op in ("softmax", "log_softmax") and scores)
             if at in sizes:
-                domain &= Domain((-sizes[at], sizes[at] - 1), (0, sizes[at] - 1))
+                domain &= Domain((-sizes[at] * from_the_end, sizes[at] - 1), (0, sizes[at] - 1))
             found[value] = (
                 Domain(typical=record.domain.get(at, ANYWHERE)) & domain & found.get(value, Domain())
             )
-    own = {value: found.get(value, Domain()) for value in program.inputs}
-    return {
-        value: replace(domain, mask=domain.mask and value.dtype not in FORMATS)
-        for value, domain in own.items()
-    }
+    return {value: _of_input(value, found.get(value, Domain())) for value in program.inputs}
+
+
+def _counted_against(node: Node, value: Value) -> Range | None:
+    """For a length or a position that is ordered against a table of constants, the range of that table."""
+    if node.op not in ("less", "less_equal", "greater", "greater_equal") or value.dtype.kind not in "iu":
+        return None
+    (other,) = [each for each in node.inputs if each is not value] or [value]
+    while other.node and other.node.op in ("reshape", "broadcast_to", "identity", "astype"):
+        other = other.node.inputs[0]
+    if other.data is None or other.size < 2 or other.data.min() == other.data.max():
+        return None
+    return int(other.data.min()) + 1, int(other.data.max())
+
+
+def _of_input(value: Value, domain: Domain) -> Domain:
+    if domain.angle and value.dtype.kind in "iu" and domain.typical == ANYWHERE:
+        return replace(domain, typical=POSITIONS)
+    return domain

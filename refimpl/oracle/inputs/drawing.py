@@ -1,7 +1,9 @@
 """The sets of inputs for a check: those given, and valid values of each family for the others."""
 
+import functools
+import itertools
 import numbers
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,12 +11,15 @@ import numpy as np
 
 from refimpl.errors import Error
 from refimpl.exact.rounding import FORMATS, wide
-from refimpl.graph import Array, Program, Value
+from refimpl.graph import Array, Program, Shape, Value
 from refimpl.graph.arguments import checked_input
 from refimpl.graph.budget import byte_size, require
 from refimpl.graph.custom import expanded
+from refimpl.graph.float_mode import standard_mode
 from refimpl.graph.shapes import as_int
 from refimpl.ops.evaluation import record_of
+from refimpl.ops.faults import Need
+from refimpl.ops.models import Pointwise, Ranking
 from refimpl.ops.records import Range, extreme
 from refimpl.oracle.inputs.domains import ANYWHERE, Domain, domains
 from refimpl.oracle.inputs.generators import (
@@ -26,29 +31,44 @@ from refimpl.oracle.inputs.generators import (
     between,
     families,
     fitted,
+    ordinary,
     whole_limits,
 )
+from refimpl.oracle.inputs.scaling import gains, weights
+from refimpl.oracle.inputs.variations import Variation, Variations, peaks
 
 _MOST_ROUNDS = 4  # the runs over which a small input may spread one family
 
 
+_MOST_PEAKS = 256, 2**22  # the runs, and their elements in all, that may go to moving a maximum about
+
+
 @dataclass(frozen=True)
 class Trial:
-    """One set of inputs. If it is of edge values, passing it shows little, but failing it counts."""
+    """One set of inputs. If it is of edge values, passing it shows little, but failing it counts.
+
+    A `rough` one aims at gross faults, so a rough bound may clear it.
+    """
 
     label: str
     inputs: dict[str, Array]
     kind: Kind
+    rough: bool = False
 
 
 def _drawn(slot: Slot, family: Family) -> Array:
-    """A family's values for one input, kept within its limits."""
+    """A family's values for one input."""
     low, high = slot.domain.limits
-    if slot.domain.mask and low <= 0 < high:  # ones, and then some padding
+    if slot.domain.mask and slot.dtype not in FORMATS and low <= 0 < high:  # ones, and then some padding
         length = slot.shape[-1] if slot.shape else 1
         kept = slot.random.integers((length + 1) // 2, length + 1, (*slot.shape[:-1], 1))
         return (np.arange(length) < kept).astype(slot.dtype).reshape(slot.shape)
-    array = fitted(slot, family(slot))
+    return _valid(slot, fitted(slot, family(slot)))
+
+
+def _valid(slot: Slot, array: Array) -> Array:
+    """The values, kept within the input's limits."""
+    low, high = slot.domain.limits
     if slot.gentle and slot.dtype.kind in "iu":
         array = array + ((array == 0) | (array == extreme(slot.dtype, greatest=False)))
     if slot.domain.limits != ANYWHERE and array.size:
@@ -74,6 +94,142 @@ def _checked_range(name: str, given: Any) -> Range:
     return pair[0], pair[1]
 
 
+class Drawing:
+    """All the sets of inputs that a check may choose from. Given and pinned inputs are the same in each."""
+
+    def __init__(
+        self,
+        program: Program,
+        inputs: Mapping[str, Any] | None = None,
+        ranges: Mapping[str, Range] | None = None,
+        seed: int = 0,
+        gentle: bool = False,
+    ) -> None:
+        self.program = program = expanded(program)
+        by_name = {value.name: value for value in program.inputs}
+        for what, mapping in [("inputs", inputs), ("ranges", ranges)]:
+            if mapping is not None and not isinstance(mapping, Mapping):
+                raise Error(f"{what} must be a mapping from input names, not a {type(mapping).__name__}.")
+            for name in mapping or ():
+                if name not in by_name:
+                    legal = ", ".join(map(repr, by_name)) or "no inputs"
+                    raise Error(f"{what} names {name!r}, but program {program.name!r} takes {legal}.")
+        self._given = {
+            name: checked_input(program, by_name[name], x)
+            for name, x in {**program.pinned, **(inputs or {})}.items()
+        }
+        self._random = np.random.default_rng(as_int(seed, "the seed", least=0))
+        traps = any(
+            record_of(node.op).traps and node.outputs[0].dtype not in FORMATS for node in program.nodes
+        )
+        self.slots: list[Slot] = []
+        for value, domain in domains(program, gentle).items():
+            if ranges and value.name in ranges:
+                limits = _checked_range(value.name, ranges[value.name])
+                domain = replace(Domain(limits, limits) & domain, mask=False)
+            if value.name not in self._given:
+                self.slots.append(Slot(value, domain, len(self.slots), self._random, gentle and traps))
+                if value.dtype not in FORMATS and value.size:
+                    whole_limits(self.slots[-1], domain.limits)  # which refuses a range with no integer in it
+        if drawn := [slot.value for slot in self.slots]:  # each is drawn in 64 bits, one at a time
+            require(sum(map(byte_size, drawn)) + 8 * max(x.size for x in drawn), "drawing the inputs", drawn)
+
+    def _trial(self, label: str, drawn: Mapping[Slot, Array], kind: Kind, rough: bool = False) -> Trial:
+        arrays = self._given | {slot.value.name: array for slot, array in drawn.items()}
+        return Trial(label, {value.name: arrays[value.name] for value in self.program.inputs}, kind, rough)
+
+    def families(self) -> Iterator[Trial]:
+        """Ordinary values first, and then those that the program's ops ask for."""
+        if not self.slots:
+            yield self._trial("as given", {}, "given")
+            return
+        most = min(max(COVERAGE // max(1, *(slot.value.size for slot in self.slots)), 1), _MOST_ROUNDS)
+        for label, (family, kind) in families(self.program, self.slots, self._random):
+            rounds = most if label in COVERING else 1
+            with np.errstate(all="ignore"):
+                stacks = {slot: _in_rounds(slot, family, rounds) for slot in self.slots}
+            for turn in range(rounds):
+                part = f", part {turn + 1}" if turn else ""
+                drawn = {slot: stack[turn, ...] for slot, stack in stacks.items()}
+                yield self._trial(label + part, drawn, kind)
+
+    @functools.cached_property
+    def _weights(self) -> dict[Value, Value]:
+        free = {x.value for x in self.slots if x.dtype in FORMATS and x.domain.limits == ANYWHERE}
+        return weights(self.program, free)
+
+    @functools.cached_property
+    def _base(self) -> dict[Slot, Array]:
+        """New ordinary values with scaled weights, which the variations start from."""
+        with np.errstate(all="ignore"):
+            drawn = {slot: _drawn(slot, ordinary) for slot in self.slots}
+            try:
+                gain = gains(self.program, self._trial("", drawn, "ordinary").inputs, self._weights)
+            except Error:  # an index, computed from drawn values, that is out of range
+                return drawn
+            return {x: fitted(x, wide(a) * gain[x.value]) if x.value in gain else a for x, a in drawn.items()}
+
+    @property
+    def has_weights(self) -> bool:
+        return bool(self._weights)
+
+    def scaled(self) -> Trial:
+        label = "ordinary values with scaled weights" if self._weights else "more ordinary values"
+        return self._trial(label, self._base, "ordinary")
+
+    def _varied(self, variations: Iterable[Variation]) -> Iterator[Trial]:
+        for variation in variations:
+            with np.errstate(all="ignore"):
+                before = {
+                    x: wide(self._base[x]) if x.dtype in FORMATS else self._base[x] for x in variation.edits
+                }
+                real = {x: np.asarray(edit(before[x])) for x, edit in variation.edits.items()}
+                edited = {x: _valid(x, fitted(x, values)) for x, values in real.items()}
+            if not any(x.dtype == np.float16 and _overflows(values) for x, values in real.items()):
+                yield self._trial(variation.label, self._base | edited, "probe", rough=not variation.fine)
+
+    @functools.cached_property
+    def _variations(self) -> Variations:
+        return Variations(self.slots, set(self._weights.values()), self._random)
+
+    def essential(self) -> Iterator[Trial]:
+        return self._varied(self._variations.essential())
+
+    def by_need(self) -> dict[Need, Iterator[Trial]]:
+        return {need: self._varied(each) for need, each in self._variations.by_need().items()}
+
+    def stressing(self, value: Value) -> Iterator[Trial]:
+        """The variations in which one input counts for most."""
+        return self._varied(self._variations.stressing(value))
+
+    def peaks(self) -> Iterator[Trial]:
+        """A maximum tells of one element in each lane, so each place in a lane is the greatest in turn."""
+        runs, elements = _MOST_PEAKS
+        for slot, axes, greatest in _searched(self.program, self.slots):
+            each = peaks(slot, axes, greatest)
+            yield from self._varied(itertools.islice(each, min(runs, max(elements // slot.value.size, 4))))
+
+
+def _searched(program: Program, slots: Sequence[Slot]) -> Iterator[tuple[Slot, Shape, bool]]:
+    """Each input whose extreme along some axes is sought, with nothing but elementwise ops before that."""
+    source = {slot.value: slot for slot in slots if slot.value.size and slot.dtype.kind != "b"}
+    for node in program.nodes:
+        model, x = record_of(node.op).model, node.inputs[0]
+        if x in source and isinstance(model, Pointwise) and node.outputs[0].shape == x.shape:
+            source[node.outputs[0]] = source[x]
+        elif x in source and (
+            node.op in ("max", "min") or (isinstance(model, Ranking) and node.op != "argsort")
+        ):
+            greatest = model.descending(**node.attrs) if isinstance(model, Ranking) else node.op == "max"
+            yield source[x], tuple(np.atleast_1d(np.array(node.attrs["axis"], int)).tolist()), greatest
+
+
+def _overflows(values: Array) -> bool:
+    return bool(
+        np.max(np.abs(values), where=np.isfinite(values), initial=0) > FORMATS[np.dtype("float16")].greatest
+    )
+
+
 def trials(
     program: Program,
     inputs: Mapping[str, Any] | None = None,
@@ -81,45 +237,11 @@ def trials(
     seed: int = 0,
     gentle: bool = False,
 ) -> Iterator[Trial]:
-    """The input sets for a check, ordinary values first. Given and pinned inputs are the same in all."""
-    program = expanded(program)
-    by_name = {value.name: value for value in program.inputs}
-    for what, mapping in [("inputs", inputs), ("ranges", ranges)]:
-        if mapping is not None and not isinstance(mapping, Mapping):
-            raise Error(f"{what} must be a mapping from input names, not a {type(mapping).__name__}.")
-        for name in mapping or ():
-            if name not in by_name:
-                legal = ", ".join(map(repr, by_name)) or "no inputs"
-                raise Error(f"{what} names {name!r}, but program {program.name!r} takes {legal}.")
-    given = {
-        name: checked_input(program, by_name[name], x)
-        for name, x in {**program.pinned, **(inputs or {})}.items()
-    }
-    random = np.random.default_rng(as_int(seed, "the seed", least=0))
-    traps = any(record_of(node.op).traps and node.outputs[0].dtype not in FORMATS for node in program.nodes)
-    slots: list[Slot] = []
-    for value, domain in domains(program).items():
-        if ranges and value.name in ranges:
-            limits = _checked_range(value.name, ranges[value.name])
-            domain = replace(Domain(limits, limits) & domain, mask=False)
-        if value.name not in given:
-            slots.append(Slot(value, domain, len(slots), random, gentle and traps))
-    if not slots:
-        yield Trial("as given", {name: given[name] for name in by_name}, "given")
-        return
-    drawn = [slot.value for slot in slots]  # each is drawn in 64 bits, one at a time
-    require(sum(map(byte_size, drawn)) + 8 * max(each.size for each in drawn), "drawing the inputs", drawn)
-    most = min(max(COVERAGE // max(1, *(slot.value.size for slot in slots)), 1), _MOST_ROUNDS)
-    for label, (family, kind) in families(program, slots, random).items():
-        rounds = most if label in COVERING else 1
-        with np.errstate(all="ignore"):
-            stacks = {slot.value.name: _in_rounds(slot, family, rounds) for slot in slots}
-        for turn in range(rounds):
-            arrays = given | {name: stack[turn, ...] for name, stack in stacks.items()}
-            part = f", part {turn + 1}" if turn else ""
-            yield Trial(label + part, {name: arrays[name] for name in by_name}, kind)
+    """A set of inputs from each of a program's families, ordinary values first."""
+    return Drawing(program, inputs, ranges, seed, gentle).families()
 
 
+@standard_mode()
 def draw(
     program: Program,
     inputs: Mapping[str, Any] | None = None,

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -16,13 +16,12 @@ from refimpl.graph.dtypes import HALVES
 from refimpl.ops.evaluation import record_of
 from refimpl.ops.models import Composite, Pointwise, Ranking, Selection, Summation
 from refimpl.ops.records import Range, extreme
-from refimpl.oracle.bounds.propagation import is_attention, is_deep
 from refimpl.oracle.bounds.relaxations import sum_size
 from refimpl.oracle.inputs.domains import ANYWHERE, Domain
 from refimpl.oracle.inputs.edges import edge_values
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Slot:
     """An input that is to be drawn."""
 
@@ -61,7 +60,7 @@ COVERING = {"a sweep near 1", "a sweep of the whole range", "edge values", "pair
 COVERAGE = 64
 
 
-def _ordinary(slot: Slot) -> Any:
+def ordinary(slot: Slot) -> Any:
     (low, high), random = slot.domain.typical, slot.random
     if slot.dtype in FORMATS:
         if math.isfinite(low) and math.isfinite(high):
@@ -93,13 +92,8 @@ def _unwrapped(dtype: DType, terms: int, factors: int, slot: Slot) -> Any:
     return _integers(max(1, min(most, held, 2**62)), slot)
 
 
-def _large_scores(slot: Slot) -> Any:
-    """Two of these have a product near the end of exp's range."""
-    return _integers(2, slot) * (24 if slot.dtype == np.float64 else 8 if slot.dtype in FORMATS else 1)
-
-
 def _small_variances(epsilon: float, slot: Slot) -> Any:
-    return _ordinary(slot) * (abs(epsilon) if slot.domain.typical[0] == 0 else 1)
+    return ordinary(slot) * (abs(epsilon) if slot.domain.typical[0] == 0 else 1)
 
 
 def _tiny_integers(slot: Slot) -> Any:
@@ -110,49 +104,15 @@ def _tiny_integers(slot: Slot) -> Any:
 def _sparse(position: int, terms: int, factors: int, slot: Slot) -> Any:
     """Each sum has one non-zero term or so, which shows to the last bit: a value, or a factor times 1."""
     if slot.position != position:
-        return _ordinary(slot)
+        return ordinary(slot)
     live = slot.random.random(slot.shape) * terms < 1.5
-    return live if factors > 1 else np.where(live, _ordinary(slot), 0)
-
-
-def _ends(target: Slot, axis: int, slot: Slot) -> Any:
-    """Only the first and the last term of each sum are not zero."""
-    x = np.array(_ordinary(slot))
-    if slot is target:
-        np.moveaxis(x, axis, 0)[1:-1] = 0
-    return x
-
-
-def _swamped(target: Slot, axis: int, slot: Slot) -> Any:
-    """A first term of 1, and then terms that an accumulator of their own dtype would each lose."""
-    x = np.ones(slot.shape)
-    if slot is target:
-        np.moveaxis(x, axis, 0)[1:] = 0.75 * FORMATS[slot.dtype].unit
-    return x
-
-
-def _after_rounding(slots: list[Slot], terms: int, earlier: Mapping[str, Any]) -> dict[str, Family]:
-    """The probes of a sum whose terms were rounded on their way, so that no integers make it exact.
-
-    A long sum would also blur what the probes of an `earlier` op show, so those are repeated with two terms.
-    """
-    found: dict[str, Family] = {}
-    for slot in [slot for slot in slots if slot.dtype in FORMATS and terms in slot.shape][-1:]:
-        for axis in np.flatnonzero(np.equal(slot.shape, terms)).tolist():
-            where = f"axis {axis} of {slot.value.name!r}"
-            found[f"the ends of {where}"] = ends = functools.partial(_ends, slot, axis)
-            found |= {
-                f"{label}, and the ends of {where}": functools.partial(probe, others=ends)
-                for label, probe in earlier.items()
-            }
-            found[f"one large term along {where}"] = functools.partial(_swamped, slot, axis)
-    return found
+    return live if factors > 1 else np.where(live, ordinary(slot), 0)
 
 
 def _sweep(whole: bool, slot: Slot) -> Any:
     """Magnitudes spread evenly over the exponents: all of them, or those near 1."""
     if slot.dtype.kind == "b":
-        return _ordinary(slot)
+        return ordinary(slot)
     if slot.dtype not in FORMATS:
         width = 8 * slot.dtype.itemsize
         patterns = np.frombuffer(slot.random.bytes(slot.value.size * slot.dtype.itemsize), slot.dtype)
@@ -193,7 +153,7 @@ def _beside(points: Array, slot: Slot) -> Array:
 def _ties(to: DType, slot: Slot) -> Any:
     """Halfway between numbers of a narrower type, beside that, and a NaN that rounding carries out of."""
     if slot.dtype not in FORMATS:
-        return _ordinary(slot)
+        return ordinary(slot)
     halfway = 1 + FORMATS[to].unit * np.array([1, 3])
     x = np.array(_beside(np.concatenate([halfway, -halfway]), slot))
     x.flat[:1] = halfway[0]
@@ -204,12 +164,12 @@ def _ties(to: DType, slot: Slot) -> Any:
 def _scattered(slot: Slot) -> Any:
     """Ordinary values with a few edge values, so that not every sum or maximum is NaN."""
     rare = slot.random.random(slot.shape) * math.sqrt(slot.value.size) < 0.5
-    return np.where(rare, slot.pick(edge_values(slot.dtype)[:5]), fitted(slot, _ordinary(slot)))
+    return np.where(rare, slot.pick(edge_values(slot.dtype)[:5]), fitted(slot, ordinary(slot)))
 
 
 def _lone(edge: float, slot: Slot) -> Any:
     """One edge value in the first input. In a long sum, scattered ones meet and hide each other."""
-    x = np.array(_ordinary(slot))
+    x = np.array(ordinary(slot))
     if slot.position == 0 and slot.dtype in FORMATS and x.size:
         x.flat[slot.random.integers(x.size)] = edge
     return x
@@ -224,7 +184,7 @@ _SPOILED: dict[str, Family] = {
 
 def _ramp(rising: bool, slot: Slot) -> Any:
     """Values in order along every axis, so that the extremes lie at the ends."""
-    x = np.sort(fitted(slot, _ordinary(slot)), axis=None)
+    x = np.sort(fitted(slot, ordinary(slot)), axis=None)
     if slot.domain.typical == ANYWHERE:
         x[:1], x[-1:] = 0 if slot.dtype.kind in "bu" else -120, 120
     return (x if rising else x[::-1]).reshape(slot.shape)
@@ -233,7 +193,7 @@ def _ramp(rising: bool, slot: Slot) -> Any:
 def _neighbours(slot: Slot) -> Any:
     """Values that differ only in their last bits, and would tie in any narrower type."""
     if slot.dtype.kind == "b":
-        return _ordinary(slot)
+        return ordinary(slot)
     steps = slot.random.integers(0, 100, slot.shape)
     if slot.dtype in FORMATS:
         return 1 + 2 * FORMATS[slot.dtype].unit * steps
@@ -248,9 +208,9 @@ def _extreme(greatest: bool, slot: Slot) -> Any:
     return np.full(slot.shape, extreme(slot.dtype, greatest=greatest))
 
 
-def _probe(target: Value, values: Array, slot: Slot, others: Family = _ordinary) -> Any:
+def _probe(target: Value, values: Array, slot: Slot) -> Any:
     alike = slot.dtype in FORMATS and slot.value.size == values.size
-    return values.reshape(slot.shape) if alike and (slot.value is target or target.node) else others(slot)
+    return values.reshape(slot.shape) if alike and (slot.value is target or target.node) else ordinary(slot)
 
 
 def _aimed(node: Node) -> dict[str, Family]:
@@ -272,17 +232,15 @@ def _aimed(node: Node) -> dict[str, Family]:
     return {}
 
 
-def families(program: Program, slots: list[Slot], random: Generator) -> dict[str, tuple[Family, Kind]]:
-    """The families that suit a program's ops, by label."""
-    found: dict[str, tuple[Family, Kind]] = {"ordinary values": (_ordinary, "ordinary")}
-    if is_deep(program):
-        found["more ordinary values"] = _ordinary, "ordinary"
-        return found | ({"large scores": (_large_scores, "edge")} if is_attention(program) else {})
+def families(
+    program: Program, slots: list[Slot], random: Generator
+) -> Iterator[tuple[str, tuple[Family, Kind]]]:
+    """The families that suit a program's ops, each with its label."""
+    yield "ordinary values", (ordinary, "ordinary")
     probes: dict[str, Family] = {
         "small integers": functools.partial(_integers, 3),
     }
     edges: dict[str, Family] = {}
-    own: dict[str, Family] = {}  # the probes that ops bring with them
     for node in program.nodes:
         edges |= _aimed(node)
         match model := record_of(node.op).model:
@@ -293,14 +251,11 @@ def families(program: Program, slots: list[Slot], random: Generator) -> dict[str
                 for slot in slots[:2]:
                     sparse = functools.partial(_sparse, slot.position, terms, factors)
                     probes[f"sparse {slot.value.name!r}"] = sparse
-                if any(value.node for value in node.inputs):
-                    probes |= _after_rounding(slots, terms, own)
                 edges |= _SPOILED
             case Composite():
                 first = node.inputs[0]
                 made = model.probes(random, first.shape, **node.attrs) if model.probes and first.size else {}
-                own |= {label: functools.partial(_probe, first, x) for label, x in made.items()}
-                probes |= own
+                probes |= {label: functools.partial(_probe, first, x) for label, x in made.items()}
                 edges |= _SPOILED
             case Pointwise():
                 probes["a sweep near 1"] = functools.partial(_sweep, False)
@@ -318,8 +273,8 @@ def families(program: Program, slots: list[Slot], random: Generator) -> dict[str
                 edges |= {"edge values": _edges, "scattered edge values": _scattered, "tied zeros": _zeros}
                 edges["only the least value"] = functools.partial(_extreme, False)
                 edges["only the greatest value"] = functools.partial(_extreme, True)
-    found |= {label: (family, "probe") for label, family in probes.items()}
-    return found | {label: (family, "edge") for label, family in edges.items()}
+    yield from ((label, (family, "probe")) for label, family in probes.items())
+    yield from ((label, (family, "edge")) for label, family in edges.items())
 
 
 def between(slot: Slot, limits: Range) -> Array:
@@ -350,4 +305,6 @@ def fitted(slot: Slot, values: Any) -> Array:
     array = np.asarray(values)
     if array.dtype == slot.dtype:  # a NaN keeps its payload
         return array
+    if slot.dtype in HALVES:  # drawn values may as well be rounded twice, which is quicker
+        return array.astype(np.float32).astype(slot.dtype)
     return round_to(wide(array), slot.dtype) if slot.dtype in FORMATS else array.astype(slot.dtype)

@@ -1,0 +1,93 @@
+"""The standard faults of ops that work on or pick out single elements."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from refimpl.exact.rounding import FORMATS
+from refimpl.graph import Array, Node
+from refimpl.graph.dtypes import HALVES
+from refimpl.ops.faults import Fault, Site, coarsened, left_out, narrower_bits
+
+
+def of_arithmetic(neutral: float, node: Node) -> list[Fault]:
+    """An operand can be left out where the other one is a whole result."""
+    places = (0, 1) if node.op in ("add", "multiply") else (1,)
+    whole = [x.data is None and x.size == node.outputs[0].size for x in node.inputs]
+    return [fault for at in places if whole[1 - at] for fault in left_out(node, at, neutral)]
+
+
+def _clamped(limit: float, site: Site) -> Array:
+    return site.right(np.clip(site.arrays[0], -limit, limit))
+
+
+def of_function(node: Node) -> list[Fault]:
+    """Of an activation or a library function."""
+    faults = [
+        Fault(f"its operand is clamped to ±{limit}", partial(_clamped, limit), "large", harmless=True)
+        for limit in (6, 80)
+    ]
+    if node.outputs[0].dtype not in HALVES:
+        bits = narrower_bits(node)
+        faults.append(Fault(f"its result has only {bits} bits", lambda site: coarsened(site.y, bits), None))
+    return faults
+
+
+def of_gated(node: Node) -> list[Fault]:
+    """Of an activation that is a smooth ReLU."""
+    faults = [Fault("ReLU is used in its place", lambda site: np.maximum(site.arrays[0], 0), "small")]
+    if other := {"none": "tanh", "tanh": "none"}.get(node.attrs.get("approximate", "")):
+
+        def swapped(site: Site) -> Array:
+            return site.right(*site.arrays, approximate=other)
+
+        faults.append(
+            Fault("its erf and tanh forms are swapped", swapped, "single terms", "check it in float32")
+        )
+    return [*of_function(node), *faults]
+
+
+def _wrapped(bits: int, site: Site) -> Array:
+    return site.right(site.arrays[0].astype(f"int{bits}").astype(site.arrays[0].dtype))
+
+
+def of_cast(node: Node) -> list[Fault]:
+    source = node.inputs[0].dtype
+    return [
+        Fault(f"its operand wraps at {2 ** (bits - 1)}", partial(_wrapped, bits), "integers", harmless=True)
+        for bits in (8, 16)
+        if source.kind in "iu" and bits < 8 * source.itemsize
+    ]
+
+
+def of_gather(node: Node) -> list[Fault]:
+    length = node.inputs[0].shape[node.attrs["axis"]]
+    most = 2 ** max((length - 1).bit_length() - 1, 0)
+
+    def wrong(site: Site) -> Array:
+        return site.right(site.arrays[0], site.arrays[1].astype(np.int64) % length % most)
+
+    if node.inputs[1].data is not None or length <= 128:
+        return []
+    return [Fault(f"its indices wrap at {most}", wrong, None, harmless=True)]
+
+
+def of_extremum(greatest: bool, node: Node) -> list[Fault]:
+    """Of a maximum or a minimum along axes, or of its position."""
+    x, axes = node.inputs[0], np.atleast_1d(node.attrs["axis"])
+    if x.dtype not in FORMATS or not len(axes) or (length := x.shape[axes[-1]]) < 2:
+        return []
+
+    def skipped(at: int, site: Site) -> Array:
+        array = site.arrays[0].copy()
+        np.moveaxis(array, axes[-1], 0)[at] = -math.inf if greatest else math.inf
+        return site.right(array)
+
+    places = {"its first element": 0, "its last element": -1}
+    if length > 2:  # far from any tile's edge, so among the last to be tried
+        places["an element in between"] = min(int(0.618 * length) // 4 * 4 + 1, length - 2)
+    advice = "check this {op} by itself, on shorter rows or more of them"
+    return [
+        Fault(f"{which} is skipped", partial(skipped, at), "ends", advice) for which, at in places.items()
+    ]
