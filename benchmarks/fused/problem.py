@@ -117,14 +117,20 @@ OUR_C = Named("exactop's C", "c")
 class Fault:
     """A right numpy method with one more switch on, or inside a faulty wrapper.
 
-    `dtypes` are those in which it is a real fault. `origin` names the set that it is counted in.
+    `dtypes` are those in which it is a real fault. `report` is the address of the public bug report
+    that it models, if any.
     """
 
     name: str
     dtypes: tuple[str, ...] = DTYPES
     method: Numpy = PLAIN
     wrapper: Callable = lambda kernel: kernel
-    origin: str = "planted"
+    report: str | None = None
+
+    @property
+    def origin(self):
+        """The set that it is counted in."""
+        return "reported" if self.report else "planted"
 
     def backend(self, problem, dtype):
         return self.wrapper(self.method.backend(problem, dtype, self.name))
@@ -132,6 +138,10 @@ class Fault:
 
 def faults(*names, **common):
     return [Fault(name, **common) for name in names]
+
+
+def reported(name, thread, dtypes=DTYPES, method=PLAIN):
+    return Fault(name, dtypes, method, report=f"https://github.com/{thread}")
 
 
 @dataclass(frozen=True, eq=False)
