@@ -113,7 +113,11 @@ class Network:
 
     def routed(self, x):
         """Each row picks a row of a table."""
-        (scores, linear), (t, table), store = self.linear(x), self.parameter(self.width, self.width), self.store()
+        (scores, linear), (t, table), store = (
+            self.linear(x),
+            self.parameter(self.width, self.width),
+            self.store(),
+        )
         y = x + ops.take(t, ops.argmax(scores, 1), 0)
         return y, lambda x, given: store(x + table(given)[linear(x, given).argmax(1)])
 

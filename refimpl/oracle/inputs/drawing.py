@@ -40,6 +40,7 @@ from refimpl.oracle.inputs.variations import Variation, Variations, peaks
 _MOST_ROUNDS = 4  # the runs over which a small input may spread one family
 
 
+_REDRAWN = 2**14  # the most elements of an input that is drawn anew for each variation
 _MOST_PEAKS = 256, 2**22  # the runs, and their elements in all, that may go to moving a maximum about
 
 
@@ -122,6 +123,8 @@ class Drawing:
         traps = any(
             record_of(node.op).traps and node.outputs[0].dtype not in FORMATS for node in program.nodes
         )
+        self._gains: dict[Value, float] | None = None
+        self._kept: dict[Slot, Array] = {}
         self.slots: list[Slot] = []
         for value, domain in domains(program, gentle).items():
             if ranges and value.name in ranges:
@@ -158,16 +161,21 @@ class Drawing:
         free = {x.value for x in self.slots if x.dtype in FORMATS and x.domain.limits == ANYWHERE}
         return weights(self.program, free)
 
-    @functools.cached_property
     def _base(self) -> dict[Slot, Array]:
-        """New ordinary values with scaled weights, which the variations start from."""
+        """New ordinary values with scaled weights, which a variation starts from. Large ones are kept."""
         with np.errstate(all="ignore"):
-            drawn = {slot: _drawn(slot, ordinary) for slot in self.slots}
-            try:
-                gain = gains(self.program, self._trial("", drawn, "ordinary").inputs, self._weights)
-            except Error:  # an index, computed from drawn values, that is out of range
-                return drawn
-            return {x: fitted(x, wide(a) * gain[x.value]) if x.value in gain else a for x, a in drawn.items()}
+            drawn = {x: _drawn(x, ordinary) for x in self.slots if x not in self._kept}
+            if self._gains is None:
+                try:
+                    self._gains = gains(
+                        self.program, self._trial("", drawn, "ordinary").inputs, self._weights
+                    )
+                except Error:  # an index, computed from drawn values, that is out of range
+                    self._gains = {}
+            for slot in [slot for slot in drawn if slot.value in self._gains]:
+                drawn[slot] = fitted(slot, wide(drawn[slot]) * self._gains[slot.value])
+        self._kept |= {slot: array for slot, array in drawn.items() if array.size > _REDRAWN}
+        return drawn | self._kept
 
     @property
     def has_weights(self) -> bool:
@@ -175,18 +183,17 @@ class Drawing:
 
     def scaled(self) -> Trial:
         label = "ordinary values with scaled weights" if self._weights else "more ordinary values"
-        return self._trial(label, self._base, "ordinary")
+        return self._trial(label, self._base(), "ordinary")
 
     def _varied(self, variations: Iterable[Variation]) -> Iterator[Trial]:
         for variation in variations:
+            base = self._base()
             with np.errstate(all="ignore"):
-                before = {
-                    x: wide(self._base[x]) if x.dtype in FORMATS else self._base[x] for x in variation.edits
-                }
+                before = {x: wide(base[x]) if x.dtype in FORMATS else base[x] for x in variation.edits}
                 real = {x: np.asarray(edit(before[x])) for x, edit in variation.edits.items()}
                 edited = {x: _valid(x, fitted(x, values)) for x, values in real.items()}
             if not any(x.dtype == np.float16 and _overflows(values) for x, values in real.items()):
-                yield self._trial(variation.label, self._base | edited, "probe", rough=not variation.fine)
+                yield self._trial(variation.label, base | edited, "probe", rough=not variation.fine)
 
     @functools.cached_property
     def _variations(self) -> Variations:

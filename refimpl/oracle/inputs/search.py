@@ -23,7 +23,8 @@ from refimpl.oracle.reports import BlindSpot
 # What judging one set of inputs costs, in unrounded runs of the program: fully, and by a rough bound.
 _FULL, _ROUGH = 20, 4
 _STRONGER = 2  # a mutant gets another trial when it changes its value this many times more than before
-_ATTEMPTS = 4  # the trials that may be run for the sake of one mutant
+_STRONG = 0.25  # or when it changes it by this share, as something later must then have hidden it
+_ATTEMPTS = 5  # the trials that may be run for the sake of one mutant
 _CLEARING: tuple[Need, ...] = ("single terms", "long sums")  # they clear a fault's way, and do not enlarge it
 _MAGNITUDES: tuple[Need, ...] = ("large", "small", "one-sided", "offsets", "huge")
 
@@ -47,6 +48,7 @@ class Search:
         self._survivors = mutants_of(self._program, profile)
         self._count = len(self._survivors)
         self._regimes: set[Any] = set()
+        self._vague = {value.name for value in self._program.outputs}  # those that have met no useful bound
         self._helped: list[Mutant] = []  # those for whose sake a trial was last chosen
         self._survey: Survey | None = None
 
@@ -64,6 +66,9 @@ class Search:
             yield self._taken(replace(first, rough=drawing.has_weights), learn=not drawing.has_weights)
             yield self._taken(replace(drawing.scaled(), rough=not drawing.has_weights))
             yield from self._while_affordable(drawing.essential())
+            for _ in range(_ATTEMPTS):  # as when a near tie in the first draws left everything open
+                if self._vague and self._left > 0:
+                    yield self._taken(drawing.scaled())
             yield from self._while_affordable(itertools.islice(drawing.peaks(), 4))
             # The families aim at shrinking a worst-case bound, which a deep program does not have.
             yield from self._sought(iter(()) if is_deep(self._program) else families)
@@ -131,7 +136,9 @@ class Search:
                 return False
             factor = 0 if need in _CLEARING else _STRONGER
             needy = [x for x in self._survivors if x.fault.needs == need and x.attempts < _ATTEMPTS]
-            self._helped = helped = [x for x in needy if survey.strength(x) > factor * x.strongest]
+            self._helped = helped = [
+                x for x in needy if survey.strength(x) > min(factor * x.strongest, _STRONG)
+            ]
         for mutant in helped:
             mutant.attempts += 1
         return bool(helped) or (
@@ -149,6 +156,9 @@ class Search:
         It may have to stop short, to leave time for more trials. So the faintest go first, as the
         likeliest to survive.
         """
+        self._vague -= {
+            name for name in self._vague if not expected[name].rough and expected[name].meaningful
+        }
         survey, self._survey, reserve = self._survey, None, max(self._left, 0) * 0.6
         if survey is None:
             return
@@ -167,7 +177,7 @@ class Search:
         least = (
             0 if mutant.fault.needs in _CLEARING and mutant in self._helped else mutant.strongest / _STRONGER
         )
-        if change > least and survey.exposes(mutant, expected):
+        if change > (least if mutant.gross else min(least, _STRONG)) and survey.exposes(mutant, expected):
             self._survivors.remove(mutant)
         mutant.strongest = max(mutant.strongest, change)
 

@@ -85,7 +85,7 @@ class Variations:
             if slot.domain.mask:
                 yield from self._masks()
             elif slot.dtype in FORMATS:
-                yield from (self._one(slot, f"{{}} times 2^{n}", times(2.0**n)) for n in (4, 9))
+                yield from (self._one(slot, f"{{}} times 2^{n}", times(2.0**n), True) for n in (2, 5, 9))
 
     @staticmethod
     def _one(slot: Slot, label: str, edit: Edit, fine: bool = False) -> Variation:
@@ -129,12 +129,15 @@ class Variations:
             yield Variation(f"all inputs moved by {n}", _each(self._matrices, plus(n)))
 
     def _ends(self) -> Iterator[Variation]:
+        """Padding would hide the last element, so masks are lifted. Ones in a bool may also mask all."""
         lengths = sorted({n for slot in self._floats for n in slot.shape if n > 2}, reverse=True)
-        for which, at, factor in [("large last", -1, 8), ("huge last", -1, 100), ("large first", 0, 8)]:
-            for length in lengths:
-                slots = [slot for slot in self._floats if length in slot.shape]
-                label = f"a {which} element along each axis of {length}"
-                yield Variation(label, _each(slots, partial(edits.with_an_end_scaled, length, at, factor)))
+        masks = [slot for slot in self._slots if slot.domain.mask and slot.dtype not in FORMATS]
+        for unmasked in [_each(masks, np.ones_like)] + [{}] * any(slot.dtype.kind == "b" for slot in masks):
+            for which, at, factor in [("large last", -1, 8), ("huge last", -1, 100), ("large first", 0, 8)]:
+                for length in lengths:
+                    slots = [slot for slot in self._floats if length in slot.shape]
+                    scaled = _each(slots, partial(edits.with_an_end_scaled, length, at, factor))
+                    yield Variation(f"a {which} element along each axis of {length}", scaled | unmasked)
 
     def _lanes(self) -> Iterator[tuple[Slot, int, str]]:
         """The axes that a sum may run along, from the last input to the first."""
