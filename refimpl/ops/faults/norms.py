@@ -8,7 +8,8 @@ import numpy as np
 
 from refimpl.exact.rounding import round_to, wide
 from refimpl.graph import Array, Node
-from refimpl.ops.faults import SHORTER, Fault, Site, left_out, working_type
+from refimpl.graph.dtypes import HALVES
+from refimpl.ops.faults import SHORTER, Fault, Site, coarsened, left_out, narrower_bits, working_type
 
 Part = Callable[[Site], Any]
 
@@ -65,9 +66,10 @@ def of_row_norm(centred: bool, node: Node) -> list[Fault]:
     def with_variance(other: Callable[[Site, Array], Array]) -> Part:
         return _with_root(variance, bias, lambda site, square: np.sqrt(other(site, square) + epsilon))
 
-    def one_pass(site: Site, _: Array) -> Array:
+    def one_pass(site: Site, square: Array) -> Array:
+        """Its error is given the sign that shows least: the other makes NaN, by luck."""
         second, first = (round_to(mean(site.arrays[0] ** power), working_type(node)) for power in (2, 1))
-        return wide(second - first * first)
+        return wide(square + np.abs(second - first * first - square))
 
     def one_short(site: Site, square: Array) -> Array:
         last: Any = (..., *[slice(-1, None)] * len(axes))
@@ -81,6 +83,10 @@ def of_row_norm(centred: bool, node: Node) -> list[Fault]:
         Fault("it divides by n - 1", with_variance(lambda _, v: v * length / (length - 1)), None, SHORTER),
         Fault("the last element is left out of the variance", with_variance(one_short), "ends", SHORTER),
     ]
+    if x.dtype not in HALVES:
+        bits = narrower_bits(node)
+        narrow = _with_root(variance, bias, lambda _, square: coarsened(np.sqrt(square + epsilon), bits))
+        faults.append(Fault(f"its root has only {bits} bits", narrow, None, SHORTER))
     if centred:
         faults.append(Fault("the variance is E[x²] - E[x]², in one pass", with_variance(one_pass), "offsets"))
     if x.dtype == np.float16:

@@ -70,7 +70,26 @@ def domains(program: Program, gentle: bool = False) -> dict[Value, Domain]:
             found[value] = (
                 Domain(typical=record.domain.get(at, ANYWHERE)) & domain & found.get(value, Domain())
             )
-    return {value: _of_input(value, found.get(value, Domain())) for value in program.inputs}
+    codes = _codes(program)
+    return {value: _of_input(value, found.get(value, Domain()), value in codes) for value in program.inputs}
+
+
+def _codes(program: Program) -> set[Value]:
+    """The integers that stand for quantised numbers: bytes, or words that are unpacked, on their way to floats."""
+    decoded, found = set[Value](), set[Value]()
+    for node in reversed(program.nodes):
+        if node.outputs[0].dtype in FORMATS or not decoded.isdisjoint(node.outputs):
+            selectors = getattr(record_of(node.op).model, "selectors", ())
+            data = [x for at, x in enumerate(node.inputs) if x.dtype.kind in "iu" and at not in selectors]
+            decoded.update(data)
+            packed = node.op.startswith("bitwise") or (
+                node.op == "bitcast" and node.outputs[0].dtype not in FORMATS
+            )
+            moved = isinstance(record_of(node.op).model, Selection) and not found.isdisjoint(node.outputs)
+            found.update(
+                x for x in data if x.dtype.itemsize == 1 or ((packed or moved) and x is node.inputs[0])
+            )
+    return found
 
 
 def _counted_against(node: Node, value: Value) -> Range | None:
@@ -85,7 +104,10 @@ def _counted_against(node: Node, value: Value) -> Range | None:
     return int(other.data.min()) + 1, int(other.data.max())
 
 
-def _of_input(value: Value, domain: Domain) -> Domain:
-    if domain.angle and value.dtype.kind in "iu" and domain.typical == ANYWHERE:
+def _of_input(value: Value, domain: Domain, is_code: bool) -> Domain:
+    if value.dtype.kind not in "iu" or domain.typical != ANYWHERE or domain.mask:
+        return domain
+    if domain.angle:
         return replace(domain, typical=POSITIONS)
-    return domain
+    limits = np.iinfo(value.dtype)
+    return replace(domain, typical=(limits.min, limits.max)) if is_code else domain
