@@ -3,6 +3,9 @@
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from refimpl.exact.rounding import FORMATS
 from refimpl.graph import Node, Program, Value
 from refimpl.ops.evaluation import record_of
 from refimpl.ops.models import Composite, Selection, Summation
@@ -75,7 +78,7 @@ def domains(program: Program, gentle: bool = False) -> dict[Value, Domain]:
 
 
 def _codes(program: Program) -> set[Value]:
-    """The integers that stand for quantised numbers: bytes, or words that are unpacked, on their way to floats."""
+    """The integers that stand for quantised numbers: bytes, and words that are unpacked into floats."""
     decoded, found = set[Value](), set[Value]()
     for node in reversed(program.nodes):
         if node.outputs[0].dtype in FORMATS or not decoded.isdisjoint(node.outputs):

@@ -115,6 +115,17 @@ def counted(start: int, x: Array) -> Array:
     return np.asarray(start + np.arange(x.size).reshape(x.shape) % (x.shape or (1,))[-1])
 
 
+def at_the_edges(low: int, high: int, random: Generator, x: Array) -> Array:
+    """Half are at a limit. The others are where a length or an index crosses from one tile to the next."""
+    crossings = [n for power in range(2, 63) for n in range(2**power - 1, 2**power + 2) if low < n < high][
+        -12:
+    ]
+    choices = np.array([low, high] * max(len(crossings) // 2, 1) + crossings, x.dtype)
+    picked = np.array(random.choice(choices, x.shape))
+    picked.flat[:2] = [high, low][: x.size]
+    return picked
+
+
 def as_mask(kind: str, inverted: bool, additive: bool, random: Generator, x: Array) -> Array:
     """One of `MASKS`. The rows have different amounts of padding."""
     *outer, length = x.shape or (1,)

@@ -15,7 +15,7 @@ from refimpl.graph import Shape, Value
 from refimpl.ops.faults import Need
 from refimpl.oracle.inputs import edits
 from refimpl.oracle.inputs.edits import Edit, plus, times
-from refimpl.oracle.inputs.generators import Slot
+from refimpl.oracle.inputs.generators import Slot, whole_limits
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,13 @@ class Variations:
             yield Variation("rows of many sizes", _each(rows, edits.rows_of_many_sizes))
             yield Variation("rows with offsets", _each(rows, edits.rows_with_offsets))
         yield from self._masks()
+        whole = [x for x in self._slots if x.dtype.kind in "iu" and not x.domain.mask]
+        if bounded := [x for x in whole if np.isfinite(x.domain.typical).all()]:
+            each = {
+                x: partial(edits.at_the_edges, *whole_limits(x, x.domain.typical), self._random)
+                for x in bounded
+            }
+            yield Variation("integers at their limits, and beside powers of two", each)
 
     def by_need(self) -> dict[Need, Iterator[Variation]]:
         """The others, each kind with its likeliest first."""
