@@ -1,24 +1,26 @@
 """Runs a kernel that we do not trust on copies of its tensors, between guard zones, on poisoned outputs."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from codegen.runtime.kernel import ALIGNMENT, Kernel, Runner, aligned_empty
+from codegen.harness.signatures import Argument, Tensor
+from codegen.harness.worker import Entry, NativeWorker
+from codegen.runtime import host
+from codegen.runtime.kernel import ALIGNMENT, Runner
 from refimpl.errors import Error, counted
-from refimpl.graph import Array, DType, Value
+from refimpl.graph import Array, DType, Program, Value
 from refimpl.graph.budget import byte_size
 from refimpl.graph.dtypes import FLOATS, type_text
-from refimpl.graph.float_mode import OwnMode, standard_mode
-
-T = TypeVar("T")
+from refimpl.graph.float_mode import standard_mode
 
 # A zone is as large as its tensor, within these bytes.
 _LEAST_ZONE, _GREATEST_ZONE = 64 << 10, 4 << 20
+_NUMBER_BYTES = 16  # room for any number, and for the two words of a fault
 
 
 def _poison(dtype: DType, number: int) -> int:
@@ -28,15 +30,18 @@ def _poison(dtype: DType, number: int) -> int:
     return int.from_bytes(bytes([0x95 + number % 62] * dtype.itemsize))
 
 
-class _Guarded:
-    """A poisoned tensor, with the same poison before and after it."""
+def _zone_bytes(value: Value) -> int:
+    return min(max(byte_size(value), _LEAST_ZONE), _GREATEST_ZONE) // ALIGNMENT * ALIGNMENT
 
-    def __init__(self, kind: str, value: Value, number: int) -> None:
-        self.name = f"{kind} {value.name!r} ({type_text(value.dtype, value.shape)})"
-        self.value, self.poison = value, _poison(value.dtype, number)
-        zone_bytes = min(max(byte_size(value), _LEAST_ZONE), _GREATEST_ZONE) // ALIGNMENT * ALIGNMENT
-        self.zone, bits = zone_bytes // value.dtype.itemsize, np.dtype(f"u{value.dtype.itemsize}")
-        self.whole = aligned_empty((value.size + 2 * self.zone,), bits, byte_size(value) + 2 * zone_bytes)
+
+class _Guarded:
+    """A poisoned tensor in a region of memory, with the same poison before and after it."""
+
+    def __init__(self, tensor: Tensor, region: Array, number: int) -> None:
+        self.value = value = tensor.value
+        self.name = f"{tensor.kind} {value.name!r} ({type_text(value.dtype, value.shape)})"
+        self.poison, self.zone = _poison(value.dtype, number), _zone_bytes(value) // value.dtype.itemsize
+        self.whole = region.view(f"u{value.dtype.itemsize}")
         self.whole.fill(self.poison)
         self.bits = self.whole[self.zone : self.zone + value.size]
         self.array = self.bits.view(value.dtype).reshape(value.shape)
@@ -73,75 +78,122 @@ _SYMPTOMS = {
 }
 
 
-class _OwnThread:
-    """Where a kernel's calls run, in its floating-point mode.
-
-    A thread has OpenMP workers of its own, which are born in its mode. So the kernel neither meets the
-    workers of another library, nor changes them, nor waits for any that were lost in a fork.
-    """
-
-    def __init__(self, mode: OwnMode) -> None:
-        self._mode, self._process, self._thread = mode, os.getpid(), ThreadPoolExecutor(1)
-
-    def call(self, function: Callable[..., T], *args: Any, **keywords: Any) -> T:
-        def in_mode() -> T:
-            with self._mode:
-                return function(*args, **keywords)
-
-        if self._process != os.getpid():
-            self._thread, self._process = ThreadPoolExecutor(1), os.getpid()
-        return self._thread.submit(in_mode).result()
-
-
 class GuardedRunner(Runner):
+    """Each tensor has a region of the worker's memory. One more holds a fault, and then the numbers."""
+
     target = "c"
 
-    def __init__(self, kernel: Kernel, entry: str, mode: OwnMode) -> None:
-        super().__init__(kernel.program)
-        self._kernel, self._entry, self.threads = kernel, entry, kernel.threads
-        self._thread = _OwnThread(mode)
+    def __init__(
+        self, program: Program, library: Path, name: str, arguments: Sequence[Argument], timeout: float | None
+    ) -> None:
+        super().__init__(program)
+        contents = [each.content for each in arguments]
+        self._arguments, self._timeout = arguments, timeout
+        self._tensors = list(dict.fromkeys(each for each in contents if isinstance(each, Tensor)))
+        self.threads = host.thread_count(None) if "threads" in contents else 1
+        self._entry = Entry(library, name, tuple(map(self._in_c, range(len(arguments)))), self.threads)
+        self.require_memory(0, copies=2)
+        self._start()
+        if "workspace" in contents and self._worker.workspace_bytes < 0:
+            raise Error(
+                f"the entry {name!r} takes a workspace, so the text must declare its size, "
+                f"as in `const int64_t {name}_workspace_bytes = 4096;`."
+            )
+
+    def _in_c(self, at: int) -> tuple[str, str]:
+        content, by_value = self._arguments[at].content, self._arguments[at].by_value
+        if isinstance(content, Tensor):
+            place = f"slot[{self._tensors.index(content)}]"
+        elif isinstance(content, bytes) or content == "fault":
+            place = f"(slot[{len(self._tensors)}] + {_NUMBER_BYTES * (at + 1) * (content != 'fault')})"
+        else:
+            return by_value or "void *", content or "NULL"
+        return (by_value, f"*({by_value} *){place}") if by_value else ("void *", place)
+
+    def _start(self) -> None:
+        values = [each.value for each in self._tensors]
+        regions = [(byte_size(value) + 2 * _zone_bytes(value), _zone_bytes(value)) for value in values]
+        regions.append((_NUMBER_BYTES * (len(self._arguments) + 1), 0))
+        self._worker = NativeWorker(self._entry, regions, self._timeout)
+        for at, each in enumerate(self._arguments, 1):
+            if isinstance(each.content, bytes):
+                self._worker.regions[-1][_NUMBER_BYTES * at :][: len(each.content)] = list(each.content)
+        self._process, self._turn = os.getpid(), threading.RLock()
+        self._holds: object = None  # the call whose inputs the memory has
+
+    def _taking_turns(self) -> Any:
+        if self._process != os.getpid():  # a fork would share the memory with its parent
+            self._start()
+        return self._turn
 
     @standard_mode()
     def run(self, tensors: Sequence[Any]) -> None:
         count = len(self.program.inputs)
-        outputs = self._attempt(tensors[:count], 0)
-        if any(find(each).any() for each in outputs for find in _SYMPTOMS):
-            again = self._attempt(tensors[:count], 1)  # a result may equal one poison, but not two
-            self._refuse(
-                f"{words.format(counted(int(places.sum()), 'element'), each.name)}: {each.first(places)}"
-                for each, second in zip(outputs, again, strict=True)
-                for find, words in _SYMPTOMS.items()
-                if (places := find(each) & find(second)).any()
-            )
-        for tensor, each in zip(tensors[count:], outputs, strict=True):
-            tensor[...] = each.array
+        with self._taking_turns():
+            outputs = self._attempt(tensors[:count], 0)
+            fresh = [each for each in outputs if each.before is None]
+            found = {(each, find): find(outputs[each]) for each in fresh for find in _SYMPTOMS}
+            results = {each.after: outputs[each].array.copy() for each in outputs}
+            if any(places.any() for places in found.values()):
+                again = self._attempt(tensors[:count], 1)  # a result may equal one poison, but not two
+                self._refuse(
+                    _SYMPTOMS[find].format(counted(int(places.sum()), "element"), again[each].name)
+                    + f": {again[each].first(places)}"
+                    for (each, find), first in found.items()
+                    if (places := first & find(again[each])).any()
+                )
+        for value, tensor in zip(self.program.outputs, tensors[count:], strict=True):
+            tensor[...] = results[value]
 
     def stopwatch(self, tensors: Sequence[Any]) -> Callable[[int], float]:
-        """Times the bare kernel, once it has passed a guarded run."""
+        """Times the bare kernel in its process, once it has passed a guarded run."""
         self.run(tensors)
-        return partial(self._thread.call, self._kernel._runner.stopwatch(tensors))
 
-    def _attempt(self, arrays: Sequence[Array], attempt: int) -> list[_Guarded]:
-        kinds = [("input", each) for each in self.program.inputs] + [
-            ("output", each) for each in self.program.outputs
-        ]
-        guarded = [_Guarded(kind, value, 2 * at + attempt) for at, (kind, value) in enumerate(kinds)]
-        inputs, outputs = guarded[: len(arrays)], guarded[len(arrays) :]
-        for each, array in zip(inputs, arrays, strict=True):
-            each.array[...] = array
-        self._thread.call(
-            self._kernel, *(each.array for each in inputs), out=[each.array for each in outputs]
+        def measure(runs: int) -> float:
+            with self._taking_turns():
+                if self._holds is not measure or any(self._overwrites(each) for each in self._tensors):
+                    self._load(tensors[: len(self.program.inputs)], 0)
+                    self._holds = measure
+                return self._worker.call(runs)
+
+        return measure
+
+    def _overwrites(self, tensor: Tensor) -> bool:
+        return tensor.before is not None and (
+            tensor.after is not None or tensor.before.name in self.program.in_place
         )
-        faults = [each.overrun() for each in guarded]
-        for each, array in zip(inputs, arrays, strict=True):
-            if (changed := each.bits != array.reshape(-1).view(each.bits.dtype)).any():
+
+    def _load(self, arrays: Sequence[Array], attempt: int) -> dict[Tensor, tuple[_Guarded, Array | None]]:
+        """Each tensor in its place, with the array that it starts as."""
+        given, loaded = dict(zip(self.program.inputs, arrays, strict=True)), {}
+        for at, (tensor, region) in enumerate(zip(self._tensors, self._worker.regions, strict=False)):
+            guarded = _Guarded(tensor, region, 2 * at + attempt)
+            array = None if tensor.before is None else given.get(tensor.before, tensor.before.data)
+            if array is not None:
+                guarded.array[...] = array.reshape(guarded.array.shape)
+            loaded[tensor] = guarded, array
+        self._worker.regions[-1][:_NUMBER_BYTES] = 0
+        self._holds = None
+        return loaded
+
+    def _attempt(self, arrays: Sequence[Array], attempt: int) -> dict[Tensor, _Guarded]:
+        loaded = self._load(arrays, attempt)
+        self._worker.call()
+        number, value = self._worker.regions[-1][:_NUMBER_BYTES].view(np.int64).tolist()
+        if number:
+            raise Error(f"{self._entry.name!r} reported fault {number} with the value {value}.")
+        faults = [each.overrun() for each, _ in loaded.values()]
+        for tensor, (each, array) in loaded.items():
+            if array is None or self._overwrites(tensor):
+                continue
+            if (changed := each.bits != np.ravel(array).view(each.bits.dtype)).any():
                 faults.append(
                     f"it changed {counted(int(changed.sum()), 'element')} of {each.name}: "
                     f"{each.first(changed)}"
                 )
         self._refuse(filter(None, faults))
-        return outputs
+        return {tensor: each for tensor, (each, _) in loaded.items() if tensor.after is not None}
 
     def _refuse(self, faults: Iterable[str]) -> None:
         if found := list(faults):
-            raise Error(f"kernel {self._entry!r}: {'; '.join(found)}.")
+            raise Error(f"kernel {self._entry.name!r}: {'; '.join(found)}.")

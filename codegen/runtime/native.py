@@ -99,16 +99,11 @@ def build(
     return load(unit, library, threads=threads if has_openmp(c_compiler()) else 1)
 
 
-def load(
-    unit: Unit, library: str | os.PathLike[str], *, threads: int | None = None, standard: bool = True
-) -> Kernel:
-    """The kernel in a shared library. Of `unit.text`, only the entry's parameter list is read.
-
-    Unless it is to run in the `standard` floating-point mode, its calls neither set nor restore the mode.
-    """
+def load(unit: Unit, library: str | os.PathLike[str], *, threads: int | None = None) -> Kernel:
+    """The kernel in a shared library. Of `unit.text`, only the entry's parameter list is read."""
     with standard_mode():  # a library that is linked with -ffast-math turns flushing on as it is loaded
         opened = open_library(Path(library).absolute())
-    return Kernel(unit.text, _NativeRunner(unit, opened, host.thread_count(threads), standard))
+    return Kernel(unit.text, _NativeRunner(unit, opened, host.thread_count(threads)))
 
 
 def open_library(library: Path) -> ctypes.CDLL:
@@ -118,14 +113,14 @@ def open_library(library: Path) -> ctypes.CDLL:
         raise Error(f"cannot load the compiled library: {error}.") from None
 
 
-def _trampoline(tensors: int, extras: Sequence[str], standard: bool) -> ctypes.CDLL:
+def _trampoline(tensors: int, extras: Sequence[str]) -> ctypes.CDLL:
     """trampoline.h, built for entries with these parameters."""
     arguments = [f"frame->tensors[{at}]" for at in range(tensors)] + [f"frame->{name}" for name in extras]
     types = ["void *"] * tensors + ["int32_t" if name == "threads" else "void *" for name in extras]
     text = (
         f"#define TENSORS {tensors}\n#define HEAD_BYTES {object.__basicsize__}\n"
         f"#define PARAMETERS {', '.join(types)}\n#define ARGUMENTS {', '.join(arguments)}\n"
-        f"#define STANDARD_MODE {standard:d}\n{_source('trampoline.h')}"
+        f"{_source('trampoline.h')}"
     )
     sources = {"trampoline.c": text, "float_mode.h": _source("float_mode.h")}
     with standard_mode():
@@ -154,7 +149,7 @@ class _Frame:
 class _NativeRunner(Runner):
     target = "c"
 
-    def __init__(self, unit: Unit, library: ctypes.CDLL, threads: int, standard: bool) -> None:
+    def __init__(self, unit: Unit, library: ctypes.CDLL, threads: int) -> None:
         super().__init__(unit.program)
         entry = read_entry(unit)
         if not hasattr(library, unit.entry):
@@ -166,7 +161,7 @@ class _NativeRunner(Runner):
         self._constants = np.array([array.ctypes.data for array in unit.constants], np.int64)
         self._workspace_bytes = _workspace_bytes(library, unit.entry, entry.extras, self.threads)
         self.require_memory(self._workspace_bytes)
-        trampoline = _trampoline(self._tensors, entry.extras, standard)
+        trampoline = _trampoline(self._tensors, entry.extras)
         if hasattr(library, _LOST_WORKERS):
             hook = ctypes.c_void_p.in_dll(library, _LOST_WORKERS)
             hook.value = ctypes.cast(trampoline.lost_workers, ctypes.c_void_p).value

@@ -1,7 +1,7 @@
 // Calls an entry for Python, whose own ways of passing pointers cost more than a small kernel does.
 //
 // The build defines TENSORS (their number), PARAMETERS (the entry's types), ARGUMENTS (their values, from
-// `frame`), HEAD_BYTES (the size of a Python object's head) and STANDARD_MODE (whether to run the entry in it).
+// `frame`) and HEAD_BYTES (the size of a Python object's head).
 #include <stdint.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -25,13 +25,9 @@ int lost_workers(void) { return *workers_lost && syscall(SYS_gettid) == getpid()
 // Returns whether the entry reported a fault.
 static int run(Frame *frame) {
   frame->fault[0] = frame->fault[1] = 0;
-#if STANDARD_MODE
   const Mode callers = enter_standard_mode();
   frame->entry(ARGUMENTS);
   restore_mode(callers);
-#else
-  frame->entry(ARGUMENTS);
-#endif
   return frame->fault[0] != 0;
 }
 

@@ -66,12 +66,12 @@ class standard_mode(ContextDecorator):
 class OwnMode:
     """The mode of someone else's code that our work calls, such as a backend that is being judged.
 
-    It starts as the mode that exactop was called in, or as the `standard` one. Each `with own_mode:` runs in
-    it, keeps whatever that code sets for the next one, and then goes back to the mode around it.
+    It starts as the mode that exactop was called in. Each `with own_mode:` runs in it, keeps whatever that
+    code sets for the next one, and then goes back to the mode around it.
     """
 
-    def __init__(self, *, standard: bool = False) -> None:
-        self._mode = _STANDARD if standard else _get() if _thread.callers is None else _thread.callers
+    def __init__(self) -> None:
+        self._mode = _get() if _thread.callers is None else _thread.callers
 
     def __enter__(self) -> None:
         _thread.suspended.append((_get(), _thread.callers))

@@ -150,12 +150,17 @@ def test_a_bound_call_refuses_a_pinned_input_that_has_changed(target):
 
 @pytest.mark.parametrize("foreign", [False, True])
 def test_a_bound_call_refuses_a_second_thread(foreign, tmp_path):
-    (entered, tell), (hold, release) = pipes = os.pipe(), os.pipe()
-    text = f"""#include <unistd.h>
+    for name in ("in", "out"):
+        os.mkfifo(tmp_path / name)
+    entered, release = pipes = [os.open(tmp_path / name, os.O_RDWR) for name in ("in", "out")]
+    text = f"""#include <fcntl.h>
+    #include <unistd.h>
     void p(const float *a, float *y) {{
       char c = 0;
-      *y = *a + write({tell}, &c, 1);
-      *y += read({hold}, &c, 1);
+      const int tell = open("{tmp_path}/in", O_WRONLY), hold = open("{tmp_path}/out", O_RDONLY);
+      *y = *a + write(tell, &c, 1);
+      *y += read(hold, &c, 1);
+      close(tell), close(hold);
     }}"""
     (tmp_path / "p.c").write_text(text)
     subject = program("p", ops.abs, ())
@@ -172,5 +177,5 @@ def test_a_bound_call_refuses_a_second_thread(foreign, tmp_path):
             os.write(release, b"go")
     assert "running in another thread" in str(refusal)
     assert first.result() == 7 and bound() == 7
-    for end in (*pipes[0], *pipes[1]):
+    for end in pipes:
         os.close(end)

@@ -17,8 +17,15 @@ from refimpl.errors import Error
 
 _BRACKETED = r"\((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))*\)"
 _NOISE = re.compile(rf"^[ \t]*#.*|{LITERAL}|\b__attribute__\s*{_BRACKETED}|\b__extension__\b", re.MULTILINE)
-_BUILT_IN = {"_Float16": "float16", "__fp16": "float16", "__bf16": "bfloat16", "_Float32": "float32"}
-_FLOATS = {"float": "float32", "double": "float64", "_Bool": "bool", "bool": "bool", "void": "void"}
+_BUILT_IN = {
+    **{"_Float16": "float16", "__fp16": "float16", "__bf16": "bfloat16", "_Float32": "float32"},
+    **{"_Float64": "float64", "__int128_t": "int128", "__uint128_t": "uint128", "bool": "bool"},
+}
+_NAMED = {
+    **{"float": "float32", "double": "float64", "_Bool": "bool", "void": "void", "char": "char"},
+    **{"double long": "long double", "_Complex float": "complex64", "_Complex double": "complex128"},
+    **_BUILT_IN,
+}
 
 
 @dataclass(frozen=True)
@@ -83,12 +90,8 @@ class Declarations:
                     seen.add(name)
                     node = next(each.type for each in self._parse(self._typedefs[name]) if each.name == name)
                 case _:
-                    element = (
-                        _element(node.names) if isinstance(node, c_ast.IdentifierType) else "a structure"
-                    )
-                    return Parameter(
-                        declared.name or "", spelled(declared), element, tuple(sizes), flat, const
-                    )
+                    name, text = declared.name or "", spelled(declared)
+                    return Parameter(name, text, _element(node), tuple(sizes), flat, const)
 
 
 def _top_level(code: str) -> Iterator[tuple[str, str]]:
@@ -101,16 +104,19 @@ def _top_level(code: str) -> Iterator[tuple[str, str]]:
                 yield head.strip(), found[0]
                 head = ""
             else:
-                head += " { int _; } "
+                head += " { _ } " if re.search(r"\benum(\s+\w+)?\s*$", head) else " { int _; } "
         depth += (found[0] == "{") - (found[0] == "}")
         start = found.end()
 
 
-def _element(words: list[str]) -> str:
-    if len(words) == 1 and words[0] in _FLOATS | _BUILT_IN:
-        return (_FLOATS | _BUILT_IN)[words[0]]
-    if words == ["char"] or not set(words) <= {"signed", "unsigned", "char", "short", "int", "long"}:
+def _element(node: Node) -> str:
+    if not isinstance(node, c_ast.IdentifierType):
+        return {c_ast.Enum: "int32", c_ast.FuncDecl: "a function"}.get(type(node), "a structure")
+    words = node.names
+    if (name := " ".join(sorted(words))) in _NAMED:
+        return _NAMED[name]
+    if not set(words) <= {"signed", "unsigned", "char", "short", "int", "long", "__int128"}:
         return " ".join(words)
     longs = (32, 8 * ctypes.sizeof(ctypes.c_long), 64)
-    bits = 8 if "char" in words else 16 if "short" in words else longs[words.count("long")]
-    return f"{'u' * ('unsigned' in words)}int{bits}"
+    sized = [bits for word, bits in [("char", 8), ("short", 16), ("__int128", 128)] if word in words]
+    return f"{'u' * ('unsigned' in words)}int{sized[0] if sized else longs[words.count('long')]}"
