@@ -1,9 +1,10 @@
 """`check`, `compare` and `assert_matches`: running a backend, judging its results, and the verdict."""
 
 import functools
+import keyword
 import os
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,14 @@ import numpy as np
 from onnx import ModelProto
 
 from refimpl.errors import Error
-from refimpl.graph import Array, Program
+from refimpl.graph import Program
 from refimpl.graph.arguments import checked_inputs
 from refimpl.graph.float_mode import OwnMode, standard_mode
 from refimpl.ops.records import Range
 from refimpl.oracle import tracing
-from refimpl.oracle.backends.calls import Caller
+from refimpl.oracle.backends.calls import Caller, Placement
 from refimpl.oracle.backends.naming import resolve
-from refimpl.oracle.backends.protocol import as_array, brief
+from refimpl.oracle.backends.protocol import Backend, as_array, brief
 from refimpl.oracle.backends.session import Session
 from refimpl.oracle.bounds.propagation import Expectation, is_deep, rejected, require_memory
 from refimpl.oracle.bounds.relaxations import matters
@@ -26,9 +27,14 @@ from refimpl.oracle.inputs import Trial
 from refimpl.oracle.inputs.drawing import Drawing
 from refimpl.oracle.inputs.search import Search
 from refimpl.oracle.judge import Judge
+from refimpl.oracle.layouts import given_views, in_other_layouts
 from refimpl.oracle.profiles import RELAXATIONS, Profile, as_profile
-from refimpl.oracle.reports import Report, with_notes
+from refimpl.oracle.reports import Report, sizes_text, with_notes
 from refimpl.oracle.running import Outcome, run_trials
+from refimpl.oracle.sizes import Limits, Sizes
+from refimpl.oracle.sweeps import Searcher, Sweep
+
+_NO_FAULT = ("pass", "inconclusive")
 
 
 class Mismatch(Error, AssertionError):
@@ -53,23 +59,10 @@ def _arrays(inputs: Any) -> Any:
     return {name: as_array(each) if hasattr(each, "dtype") else each for name, each in inputs.items()}
 
 
-def _layouts(program: Program, inputs: Mapping[str, Any] | None) -> dict[str, Array]:
-    """The given inputs that have strides of their own."""
-    arrays = ((x, (inputs or {}).get(x.name)) for x in program.inputs)
-    return {
-        x.name: array
-        for x, array in arrays
-        if isinstance(array, np.ndarray)
-        and array.dtype == x.dtype
-        and array.flags.aligned
-        and not array.flags.c_contiguous
-    }
-
-
 @standard_mode()
 def check(
     backend: Any,
-    program: Program,
+    program: Program | Callable[..., Program],
     *,
     inputs: Mapping[str, Any] | None = None,
     ranges: Mapping[str, Range] | None = None,
@@ -80,6 +73,8 @@ def check(
     candidate: str | os.PathLike[str] | ModelProto | None = None,
     by_node: bool | None = None,
     explain: bool = True,
+    sizes: Limits | None = None,
+    layouts: bool = False,
 ) -> Report:
     """Runs a backend on several sets of inputs, and judges its results. It stops at the first failure.
 
@@ -92,54 +87,105 @@ def check(
     `by_node` also judges each node on the backend's own intermediates: by default, in a deep program under
     any profile but strict. `explain` looks, after a wrong result, for a looser profile that fits it and for
     the node at fault, which takes more runs.
+
+    With `sizes`, such as {"m": (1, 40), "n": (1, 3000)}, `program` is a function that makes one from `m` and
+    `n`. It is checked at the edges of tiles within those limits, and a failure is shrunk to its least sizes.
+    `layouts` also passes the inputs as transposed, sliced, broadcast and misaligned views.
     """
-    _checked(program, "check(backend, program)")
+    if sizes is None and callable(program):
+        raise Error("check(backend, program) needs a Program, not a function. Call it, or give sizes=.")
+    if sizes is None:
+        program = _checked(program, "check(backend, program)")
     with (mode := OwnMode()):  # importing a backend may set its mode
         resolved = resolve(backend, {**(options or {}), **({} if arrays is None else {"arrays": arrays})})
     other = candidate if isinstance(candidate, ModelProto | None) else Path(candidate)
-    session, given = Session(resolved, program, other, mode), _arrays(inputs)
     allowed = as_profile(getattr(resolved, "profile", None) if profile is None else profile)
-    drawing = functools.partial(Drawing, program, given, ranges, seed, gentle=not allowed.every_edge)
-    drawn = drawing()  # which checks the arguments
-    layouts, stateful = _layouts(program, given), False
-
-    def judge(under: Profile) -> Judge:
-        return Judge(session.program, under, int(seed) if drawn.slots else None)
-
-    def judged(under: Profile, choices: Drawing) -> Outcome:
-        call = Caller(run, [y.name for y in program.outputs], layouts, program.in_place)
-        return run_trials(judge(under), call, Search(choices, under))
-
-    try:
-        run = session.prepare()
-    except Exception as error:
-        report = judge(allowed).failure(error, None)
+    one = _Check(resolved, mode, other, _arrays(inputs), ranges, allowed, seed, by_node, layouts)
+    if sizes is None:
+        assert isinstance(program, Program)
+        outcome = one(program, Search, explain)
     else:
-        outcome = judged(allowed, drawn)
-        report, stateful = outcome.report, outcome.stateful
-        if outcome.wrong and explain:
-            report = _excused(outcome, judge(allowed), lambda under: judged(under, drawing()).report.ok)
-            report = _traced(report, session, outcome.wrong[1], allowed)
-        elif report.verdict in ("pass", "inconclusive") and _needs_nodes(session, allowed, by_node, report):
-            report = _by_node(report, session, next(drawing().families()), allowed)
-    if session.program is not program:
-        report = with_notes(report, "ops that ONNX lacks were run and judged as their function bodies")
+        outcome = Sweep(program, sizes, one).run(explain)
+    report = outcome.report
     more = {"profile": allowed.name, "arrays": arrays, "options": options}
     more["candidate"] = str(other) if isinstance(other, Path) else None
     keywords = "".join(f", {name}={given!r}" for name, given in more.items() if given)
     keywords += ", candidate=candidate" * isinstance(other, ModelProto) + ", by_node=True" * bool(by_node)
     call = f"refimpl.check({backend!r}" if isinstance(backend, str) else "refimpl.check(backend"
-    if stateful:  # it takes the same calls, in order
-        again = "".join(f", {name}={name}" for name, each in [("inputs", inputs), ("ranges", ranges)] if each)
-        again += f", seed={int(seed)}"
+    if outcome.stateful:  # it takes the same calls, in order
+        again = f"make_program, sizes={sizes!r}" if sizes else "program"
+        again += "".join(
+            f", {name}={name}" for name, each in [("inputs", inputs), ("ranges", ranges)] if each
+        )
+        again += f", seed={int(seed)}" + ", layouts=True" * bool(layouts)
     else:
-        again = ", inputs=report.inputs"
+        again = f"make_program({_arguments(report.sizes)})" if report.sizes else "program"
+        again += ", inputs=report.inputs" * (report.inputs is not None)
     return replace(
         report,
-        inputs=None if report.inputs is None else {**report.inputs, **layouts},
         versions={**report.versions, **getattr(resolved, "versions", {})},
-        reproduce=None if report.inputs is None else f"{call}, program{again}{keywords})",
+        reproduce=f"{call}, {again}{keywords})" if report.inputs is not None or report.sizes else None,
     )
+
+
+def _arguments(sizes: Sizes) -> str:
+    plain = all(name.isidentifier() and not keyword.iskeyword(name) for name in sizes)
+    return sizes_text(sizes) if plain else f"**{sizes!r}"
+
+
+@dataclass(frozen=True)
+class _Check:
+    """The arguments of `check`, for any one program."""
+
+    backend: Backend
+    mode: OwnMode
+    candidate: Path | ModelProto | None
+    inputs: Mapping[str, Any] | None
+    ranges: Mapping[str, Range] | None
+    profile: Profile
+    seed: int
+    by_node: bool | None
+    layouts: bool
+
+    def __call__(self, program: Program, search: Searcher, explain: bool = False) -> Outcome:
+        session, allowed = Session(self.backend, program, self.candidate, self.mode), self.profile
+        drawing = functools.partial(
+            Drawing, program, self.inputs, self.ranges, self.seed, gentle=not allowed.every_edge
+        )
+        drawn = drawing()  # which checks the arguments
+        views = given_views(program, self.inputs or {})
+        own = {name: Placement.of(array) for name, array in views.items()}
+
+        def judge(under: Profile) -> Judge:
+            return Judge(session.program, under, int(self.seed) if drawn.slots else None)
+
+        def caller(placements: Mapping[str, Placement]) -> Caller:
+            return Caller(run, [y.name for y in program.outputs], {**own, **placements}, program.in_place)
+
+        def judged(under: Profile, choices: Drawing) -> Outcome:
+            return run_trials(judge(under), caller({}), search(choices, under))
+
+        try:
+            run = session.prepare()
+        except Exception as error:
+            outcome = Outcome(report := judge(allowed).failure(error, None))
+        else:
+            outcome = judged(allowed, drawn)
+            report = outcome.report
+            by_node = self.by_node if search is Search else bool(self.by_node)
+            if outcome.wrong and explain:
+                report = _excused(outcome, judge(allowed), lambda under: judged(under, drawing()).report.ok)
+                report = _traced(report, session, outcome.wrong[1], allowed)
+            elif report.verdict in _NO_FAULT and _needs_nodes(session, allowed, by_node, report):
+                report = _by_node(report, session, next(drawing().families()), allowed)
+            if self.layouts and report.verdict in _NO_FAULT:
+                report = in_other_layouts(report, judge(allowed), caller, drawing())
+        if session.program is not program:
+            report = with_notes(report, "ops that ONNX lacks were run and judged as their function bodies")
+        if report.inputs is not None:
+            kept = {name: array for name, array in views.items() if name not in (report.layouts or ())}
+            report = replace(report, inputs={**report.inputs, **kept})
+        return replace(outcome, report=report)
 
 
 def _looser(profile: Profile, program: Program) -> Iterator[tuple[Profile, str]]:

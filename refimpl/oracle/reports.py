@@ -154,6 +154,11 @@ class BlindSpot:
     advice: str
     alike: int = 0  # how many other nodes of the same kind were not examined
 
+    @property
+    def key(self) -> tuple[str, str]:
+        """What stays the same when the program is made at other sizes."""
+        return self.node, self.fault
+
     def __str__(self) -> str:
         others = f" and {self.alike} like it" if self.alike else ""
         return f"{self.op} {self.node!r}{others}: {self.fault} ({self.advice})"
@@ -185,6 +190,8 @@ class Report:
     versions: Mapping[str, str] = field(default_factory=_versions, compare=False)
     reproduce: str | None = None
     blind_spots: tuple[BlindSpot, ...] = ()
+    sizes: dict[str, int] | None = field(default=None, hash=False)  # the least that fail, of those given
+    layouts: dict[str, str] | None = field(default=None, hash=False)  # by input, if only a view of it fails
 
     @property
     def ok(self) -> bool:
@@ -201,7 +208,8 @@ class Report:
     @standard_mode()
     def __repr__(self) -> str:
         failed = self.inputs is not None
-        context = [f"inputs: {self.tried[-1]}"] if failed else []
+        context = [f"sizes: {sizes_text(self.sizes)}"] if self.sizes else []
+        context += [f"inputs: {self.tried[-1]}"] if failed else []
         context += [] if self.seed is None else [f"seed {self.seed}"]
         summary, newline, more = self.summary.partition("\n")
         lines = [
@@ -242,6 +250,10 @@ class Report:
         """All but the inputs, as JSON text. Infinities and NaN are the strings "inf", "-inf" and "nan"."""
         fields = {name: value for name, value in vars(self).items() if name not in ("inputs", "_wrong_run")}
         return json.dumps(_plain(fields | {"ok": self.ok}), indent=2, allow_nan=False)
+
+
+def sizes_text(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{printable(name)}={size}" for name, size in sizes.items())
 
 
 def wrong_run(report: Report) -> "WrongRun | None":

@@ -21,6 +21,7 @@ class Outcome:
     report: Report
     wrong: tuple[Trial, Mapping[str, Expectation], Mapping[str, Array]] | None = None
     stateful: bool = False  # the fault needs an earlier call
+    exposed: frozenset[tuple[str, str]] = frozenset()  # the keys of the standard faults that would have shown
 
 
 def run_trials(judge: Judge, call: Caller, search: Search, repeat: bool = True) -> Outcome:
@@ -78,7 +79,8 @@ def run_trials(judge: Judge, call: Caller, search: Search, repeat: bool = True) 
     if declined is not None:
         return Outcome(judge.failure(declined, None))
     report = with_notes(judge.conclude(search.ignorable()), *search.notes())
-    return Outcome(replace(report, blind_spots=tuple(search.blind_spots())))
+    exposed = frozenset(each.key for each in search.exposed)
+    return Outcome(replace(report, blind_spots=tuple(search.blind_spots())), exposed=exposed)
 
 
 _SECOND_CALL = "its first call on these inputs was right, and its second wrong: it keeps state between calls"

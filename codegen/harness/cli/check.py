@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import shlex
 import sys
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,10 @@ if TYPE_CHECKING:
     from codegen.runtime.gpu import Resources
     from refimpl.graph import Array
     from refimpl.oracle.backends import Backend
+
+_NEEDS_EARLIER_CALLS = (
+    "it passes on these inputs alone, in a new process, so the command repeats the earlier calls"
+)
 
 
 @click.command("check")
@@ -47,7 +52,8 @@ if TYPE_CHECKING:
     "--candidate", type=options.PATH, help="A model for the backend to run, and to be judged as MODEL."
 )
 @options.inputs
-@options.dims
+@options.dims_or_limits
+@click.option("--layouts", is_flag=True, help="Also pass transposed, sliced, broadcast and misaligned views.")
 @options.schedule
 @options.cpu
 @options.threads
@@ -75,7 +81,8 @@ def command(
     commands: tuple[str, ...],
     candidate: Path | None,
     inputs: tuple[Path, ...],
-    dims: dict[str, int],
+    dims: dict[str, int | range],
+    layouts: bool,
     schedule: str,
     cpu: str | None,
     threads: int | None,
@@ -102,16 +109,30 @@ def command(
         raise refimpl.Error("--export runs no backend. Export first, and then check that folder.")
     cases = [case for path in models for case in in_path(path, inputs)]
     cases += of_ops(ops or ["all"] * (not models))
+    fixed = {name: size for name, size in dims.items() if isinstance(size, int)}
+    limits = {name: size for name, size in dims.items() if isinstance(size, range)}
+    if limits and (export or ops):
+        raise refimpl.Error(
+            f"{'--export' if export else '--ops'} takes no range of sizes. Give --dim NAME=N."
+        )
     if export:
-        _export(cases, export, dims, ranges, seed)
+        _export(cases, export, fixed, ranges, seed)
         return
     if candidate and len({case.model for case in cases}) > 1:
         raise refimpl.Error("--candidate stands in for one model, but several are given.")
     chosen = workers.choices(backends or ["c"] * (not commands), commands, settings, schedule, cpu, threads)
     kept = {"profile": profile, "candidate": candidate, "timeout": None if timeout == 600 else f"{timeout:g}"}
     flags = [f"--{flag}={given}" for flag, given in kept.items() if given] + ["--by-node"] * bool(by_node)
-    drawing = [*(f"--inputs={file}" for file in inputs), *(f"--dim={k}={n}" for k, n in dims.items())]
+    flags += ["--layouts"] * layouts
+    drawing = [*(f"--inputs={file}" for file in inputs), *[f"--seed={seed}"] * bool(seed)]
     drawing += [f"--range={name}={low}:{high}" for name, (low, high) in ranges.items()]
+    everything = [*map(str, models), *(f"--ops={each}" for each in ops)]
+    shared: dict[str, Any] = {
+        "profile": profile,
+        "candidate": candidate,
+        "by_node": by_node,
+        "layouts": layouts,
+    }
     entries: list[dict[str, Any]] = []
 
     def show(case: Case, label: str, report: refimpl.Report, resources: Sequence[Resources] = ()) -> None:
@@ -124,7 +145,7 @@ def command(
         running: list[tuple[workers.Choice, Backend]] = []  # started once there is a program to run
         for case in cases:
             try:
-                program, given = case.load(dims)
+                program, given = _loaded(case, fixed, limits)
             except refimpl.Unsupported as error:
                 if len(cases) == 1 and case.model in models:
                     raise
@@ -137,34 +158,67 @@ def command(
                 continue
             options.check_ranges(ranges, program, given)
             doubts = _doubts(case, program, given)
+            used = bool(running)
             running = running or [(each, stack.enter_context(each.start(timeout))) for each in chosen]
+            make = functools.partial(_program, case, fixed)
+            job = functools.partial(refimpl.check, program=make if limits else program, sizes=limits or None)
+            job = functools.partial(job, inputs=given, ranges=ranges, seed=seed, **shared)
             for choice, worker in running:
-                own = isinstance(choice.backend, workers.Own)
-                local = options.backend(choice.label, program, schedule, cpu, threads) if own else None
-                report = refimpl.check(
-                    worker,
-                    program,
-                    inputs=given,
-                    ranges=ranges,
-                    profile=profile,
-                    seed=seed,
-                    candidate=candidate,
-                    by_node=by_node,
-                )
+                report = job(worker)
                 report = replace(report, notes=(*report.notes, *doubts), reproduce=None)
+                judged = make(**report.sizes) if report.sizes else program
+                own = isinstance(choice.backend, workers.Own)
+                local = options.backend(choice.label, judged, schedule, cpu, threads) if own else None
                 if report.verdict in FAULTS:
                     from codegen.harness.blame import blamed
 
-                    report = report if candidate else blamed(report, local, program, timeout)
-                    again = [case.argument, *drawing, *[f"--seed={seed}"] * bool(seed)]
-                    report = _reproducible(report, case, program, out, again, [*choice.words, *flags])
-                show(case, choice.label, report, _resources(local, program) if local else ())
+                    report = report if candidate else blamed(report, local, judged, timeout)
+                    again = [case.argument, *drawing, *_dim_flags(fixed | (report.sizes or {}))]
+                    report, again = _saved(report, case, judged, out, again)
+                    alone = functools.partial(refimpl.check, program=judged, inputs=report.inputs, **shared)
+                    if (used or limits or len(report.tried) > 1) and _needs_more(
+                        report, choice, timeout, alone
+                    ):
+                        first = not (used and _needs_more(report, choice, timeout, job))
+                        again = [*([case.argument] if first else everything), *drawing, *_dim_flags(dims)]
+                        report = replace(report, notes=(*report.notes, _NEEDS_EARLIER_CALLS))
+                    words = ["exactop", "check", *again, *choice.words, *flags]
+                    report = replace(report, reproduce=shlex.join(words))
+                resources = _resources(local, judged) if local and (report.sizes or not limits) else ()
+                show(case, choice.label, report, resources)
     verdicts = Counter(entry["verdict"] for entry in entries)
     if as_json:
         click.echo(json.dumps(entries, indent=2))
     elif len(entries) > 1:
         click.echo(", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common()))
     sys.exit(options.exit_status(verdicts, allow))
+
+
+def _program(case: Case, fixed: Mapping[str, int], /, **sizes: int) -> refimpl.Program:
+    return case.load({**fixed, **sizes})[0]
+
+
+def _loaded(
+    case: Case, fixed: Mapping[str, int], limits: Mapping[str, range]
+) -> tuple[refimpl.Program, dict[str, Array]]:
+    """The program, at some size within any limits. Its arrays are copies, as a file has no layout."""
+    import numpy as np
+
+    from refimpl.oracle.sizes import Space
+
+    errors = []
+    for sizes in Space(limits).examples() if limits else [{}]:
+        try:
+            program, given = case.load({**fixed, **sizes})
+        except refimpl.Error as error:
+            errors.append(error)
+        else:
+            return program, {name: np.array(array, order="C") for name, array in given.items()}
+    raise errors[0]
+
+
+def _dim_flags(dims: Mapping[str, int | range]) -> list[str]:
+    return [f"--dim={name}={options.size_text(size)}" for name, size in dims.items()]
 
 
 def _export(
@@ -196,23 +250,31 @@ def _doubts(case: Case, program: refimpl.Program, inputs: Mapping[str, Array]) -
     return [f"the stored outputs, which do not decide the verdict, are themselves wrong: {report.summary}"]
 
 
-def _reproducible(
-    report: refimpl.Report,
-    case: Case,
-    program: refimpl.Program,
-    out: Path,
-    again: list[str],
-    flags: list[str],
-) -> refimpl.Report:
-    """The report with a command that shows the failure: on a saved case, or else on the arguments `again`."""
+def _saved(
+    report: refimpl.Report, case: Case, program: refimpl.Program, out: Path, again: list[str]
+) -> tuple[refimpl.Report, list[str]]:
+    """The report, and the arguments that give its inputs: a saved case, or else `again`."""
     from refimpl.oracle.reports import with_notes
 
     if report.inputs is not None and not (case.data_set and report.seed is None):
         try:
-            again = [str(case.save(out, program, report.inputs))]
+            return report, [str(case.save(out, program, report.inputs))]
         except refimpl.Error as error:
             report = with_notes(report, f"the case was not saved: {error}")
-    return replace(report, reproduce=shlex.join(["exactop", "check", *again, *flags]))
+    return report, again
+
+
+def _needs_more(
+    report: refimpl.Report, choice: workers.Choice, timeout: float, job: Callable[..., refimpl.Report]
+) -> bool:
+    """Whether this job, in a new process, fails to show a fault. Only a process can keep state."""
+    from refimpl.oracle.backends import Command
+    from refimpl.oracle.reports import FAULTS
+
+    if report.verdict == "timeout" or isinstance(choice.backend, workers.Own | Command):
+        return False
+    with choice.start(timeout) as fresh:
+        return job(fresh, explain=False).verdict not in FAULTS
 
 
 def _resources(backend: Backend, program: refimpl.Program) -> Sequence[Resources]:

@@ -33,6 +33,32 @@ def _dims(context: click.Context, parameter: click.Parameter, given: Sequence[st
     return sizes
 
 
+def _dims_or_limits(
+    context: click.Context, parameter: click.Parameter, given: Sequence[str]
+) -> dict[str, int | range]:
+    sizes: dict[str, int | range] = {**_dims(context, parameter, [x for x in given if ":" not in _value(x)])}
+    for each in (x for x in given if ":" in _value(x)):
+        name, ends = each.rpartition("=")[0], _value(each).split(":")
+        whole = len(ends) < 4 and all(end.isdecimal() and len(end) < 13 for end in ends)
+        low, high, step = (*map(int, ends), 1)[:3] if whole else (0, 0, 0)
+        if not name or low > high or not step:
+            raise click.BadParameter(
+                f"write a name, a least and a greatest size, as in seq=1:512 or seq=8:512:8, not {each!r}."
+            )
+        if sizes.setdefault(name, allowed := range(low, high + 1, step)) != allowed:
+            raise click.BadParameter(f"{name!r} is given twice, with different sizes.")
+    return sizes
+
+
+def _value(assignment: str) -> str:
+    return assignment.rpartition("=")[2]
+
+
+def size_text(size: int | range) -> str:
+    """As `--dim` reads it."""
+    return str(size) if isinstance(size, int) else f"{size[0]}:{size[-1]}" + f":{size.step}" * (size.step > 1)
+
+
 def _number(text: str) -> float:
     """An integer stays one, as a float cannot hold every int64."""
     return int(text) if text.lstrip("+-").isdecimal() and len(text) < 25 else float(text)
@@ -58,6 +84,14 @@ def _ranges(context: click.Context, parameter: click.Parameter, given: Sequence[
 model = click.argument("model", type=PATH)
 dims = click.option(
     "--dim", "dims", multiple=True, metavar="NAME=N", callback=_dims, help="The size of an open dimension."
+)
+dims_or_limits = click.option(
+    "--dim",
+    "dims",
+    multiple=True,
+    metavar="NAME=N|LOW:HIGH",
+    callback=_dims_or_limits,
+    help="The size of an open dimension, or the limits of the sizes to try.",
 )
 inputs = click.option(
     "--inputs",

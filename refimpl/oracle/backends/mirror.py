@@ -74,11 +74,12 @@ class Memory:
 
 @dataclass(frozen=True)
 class Input:
-    """An array at `layout` in the numbered buffer. `data` is its extent."""
+    """An array at `layout` in the numbered buffer. `data` is its `span`, which surrounds it."""
 
     buffer: int
     size: int
     layout: Layout
+    span: slice
     data: Array
 
 
@@ -93,7 +94,7 @@ class Call:
 @dataclass(frozen=True)
 class Reply:
     results: list[Array | tuple[int, Layout]]  # an array, or a view in the buffer of the input at that place
-    written: dict[int, Array]  # the new extents of inputs, by their places
+    written: dict[int, Array]  # the new spans of inputs, by their places
     changed: dict[tuple[int, int], Array]  # earlier results
 
 
@@ -113,12 +114,16 @@ class Caller:
         self._owners[number] = owner
         whole = Layout.of(owner).extent
         origin = whole.start - whole.start % self._alignment
-        return Input(number, whole.stop - origin, Layout.of(array).moved(-origin), _bytes(array).copy())
+        near = _span(array)
+        span = slice(near.start - origin, near.stop - origin)
+        return Input(
+            number, whole.stop - origin, Layout.of(array).moved(-origin), span, surroundings(array).copy()
+        )
 
     def finish(self, call: Call, arrays: Sequence[Array], reply: Reply) -> list[Array]:
         """The results of a call on these arrays."""
         for at, data in reply.written.items():
-            if not (extent := _bytes(arrays[at])).flags.writeable:
+            if not (extent := surroundings(arrays[at])).flags.writeable:
                 raise Crashed(f"the backend wrote to its input {at}, which is read-only")
             extent[...] = data
         for key, array in reply.changed.items():
@@ -128,8 +133,8 @@ class Caller:
         for place, result in enumerate(reply.results):
             if isinstance(result, tuple):
                 at, layout = result
-                within = layout.moved(-call.inputs[at].layout.extent.start)
-                results.append(Memory().view(_bytes(arrays[at]), within))
+                within = layout.moved(-call.inputs[at].span.start)
+                results.append(Memory().view(surroundings(arrays[at]), within))
             else:
                 self._results[call.number, place] = result
                 results.append(result)
@@ -150,7 +155,7 @@ class Callee:
             self._result(each, call, place)
             for place, each in enumerate(returned if isinstance(returned, tuple | list) else [returned])
         ]
-        after = [as_array(self._buffers[each.buffer][0][each.layout.extent]) for each in call.inputs]
+        after = [as_array(self._buffers[each.buffer][0][each.span]) for each in call.inputs]
         written = {at: new for at, new in enumerate(after) if not np.array_equal(new, call.inputs[at].data)}
         changed = {}
         for key in call.results & self._results.keys():
@@ -167,7 +172,7 @@ class Callee:
         if given.buffer not in self._buffers:
             self._buffers[given.buffer] = self._memory.allocate(given.size), {}
         (buffer, views), layout = self._buffers[given.buffer], given.layout
-        self._memory.fill(buffer[layout.extent], given.data)
+        self._memory.fill(buffer[given.span], given.data)
         if layout not in views or not self._memory.is_as_made(
             views[layout], layout.moved(self._start(given))
         ):
@@ -195,8 +200,15 @@ def _owner(array: Array) -> Array:
     return owner
 
 
-def _bytes(array: Array) -> Array:
-    """A view of an array's extent."""
-    extent, frozen = Layout.of(array).extent, not _owner(array).flags.writeable
+def _span(array: Array) -> slice:
+    """An array's extent, and as much of its owner around it as a kernel may reach by ignoring its layout."""
+    extent, whole = Layout.of(array).extent, Layout.of(_owner(array)).extent
+    reach = max(array.nbytes, Memory.alignment)
+    return slice(max(extent.start - reach, whole.start), min(extent.stop + reach, whole.stop))
+
+
+def surroundings(array: Array) -> Array:
+    """The bytes of an array's span, as a view."""
+    extent, frozen = _span(array), not _owner(array).flags.writeable
     interface = {"data": (extent.start, frozen), "shape": (extent.stop - extent.start,), "typestr": "|u1"}
     return np.asarray(SimpleNamespace(__array_interface__=interface | {"version": 3}, base=array))

@@ -11,7 +11,8 @@ import numpy as np
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import Array, Program
 from refimpl.graph.dtypes import as_dtype
-from refimpl.oracle.backends.mirror import Callee, Caller, Layout, Memory
+from refimpl.oracle.backends.calls import is_plain
+from refimpl.oracle.backends.mirror import Callee, Caller, Layout, Memory, surroundings
 from refimpl.oracle.backends.protocol import Backend, Run, library, results_of
 
 _BFLOAT16 = as_dtype("bfloat16")
@@ -79,6 +80,17 @@ def _shared(array: Array) -> Any:
     return torch.from_numpy(array)
 
 
+def _in_storage(array: Array) -> Any:
+    """The same. A view has the storage that surrounds it, and an offset in that, as PyTorch's own do."""
+    if is_plain(array):
+        return _shared(array)
+    around, size = surroundings(array), array.itemsize
+    offset, skipped = divmod(array.ctypes.data - around.ctypes.data, size)
+    whole = _shared(np.frombuffer(around, array.dtype, (around.size - skipped) // size, skipped))
+    steps = [stride // size for stride in array.strides]
+    return whole.new_empty(0).set_(whole.untyped_storage(), offset, array.shape, steps)
+
+
 def _fit(array: Array) -> Array:
     """The array if a tensor can have its layout, and otherwise a copy."""
     forwards = all(stride >= 0 and stride % array.itemsize == 0 for stride in array.strides)
@@ -109,7 +121,7 @@ def on_shared_tensors(function: Run) -> Run:
     def tensor(array: Array) -> Any:
         layout = Layout.of(array)
         if (found := made.get(layout)) is None or not memory.is_as_made(found, layout):
-            found = made[layout] = _shared(array)
+            found = made[layout] = _in_storage(array)
         torch.autograd.graph.increment_version(found)
         return found
 

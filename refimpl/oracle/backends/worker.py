@@ -182,6 +182,7 @@ class _Flat:
     constants: tuple[Value, ...]
     nodes: list[tuple[str, list[str], dict[str, Any], tuple[Value, ...], Any]]
     outputs: list[str]
+    in_place: tuple[str, ...]
     pinned: dict[str, Array]
     source: Any
 
@@ -198,7 +199,16 @@ class _Flat:
             for node in program.nodes
         ]
         outputs, source = [value.name for value in program.outputs], program.source and program.source()
-        return _Flat(program.name, program.inputs, program.constants, nodes, outputs, program.pinned, source)
+        return _Flat(
+            program.name,
+            program.inputs,
+            program.constants,
+            nodes,
+            outputs,
+            program.in_place,
+            program.pinned,
+            source,
+        )
 
     def program(self) -> Program:
         values = {value.name: value for value in self.inputs + self.constants}
@@ -208,7 +218,9 @@ class _Flat:
             values.update((value.name, value) for value in node.outputs)
         outputs = {name: values[name] for name in self.outputs}
         source = None if self.source is None else lambda: self.source
-        return Program(self.name, self.inputs, outputs, pinned=self.pinned, source=source)
+        return Program(
+            self.name, self.inputs, outputs, in_place=self.in_place, pinned=self.pinned, source=source
+        )
 
 
 def _end_with_parent() -> None:

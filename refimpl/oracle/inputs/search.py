@@ -22,11 +22,13 @@ from refimpl.oracle.reports import BlindSpot
 
 # What judging one set of inputs costs, in unrounded runs of the program: fully, and by a rough bound.
 _FULL, _ROUGH = 20, 4
+_SHORT = 0.015  # the seconds, as `cost` counts them, that a short search may spend on more families
 _STRONGER = 2  # a mutant gets another trial when it changes its value this many times more than before
 _STRONG = 0.25  # or when it changes it by this share, as something later must then have hidden it
 _ATTEMPTS = 5  # the trials that may be run for the sake of one mutant
 _CLEARING: tuple[Need, ...] = ("single terms", "long sums")  # they clear a fault's way, and do not enlarge it
 _MAGNITUDES: tuple[Need, ...] = ("large", "small", "one-sided", "offsets", "huge")
+_AT_EDGES: tuple[Need, ...] = ("ends", "one-sided")  # they show a lost tail, and one padded with zeros
 
 
 def _seconds_allowed(run: float) -> float:
@@ -47,6 +49,7 @@ class Search:
         self._fused = max(depths(self._program).values(), default=0) > 0 and sum(map(is_inexact, nodes)) > 1
         self._survivors = mutants_of(self._program, profile)
         self._count = len(self._survivors)
+        self.exposed: list[BlindSpot] = []  # the mutants that are struck off
         self._regimes: set[Any] = set()
         self._vague = {value.name for value in self._program.outputs}  # those that have met no useful bound
         self._helped: list[Mutant] = []  # those for whose sake a trial was last chosen
@@ -179,6 +182,7 @@ class Search:
         )
         if change > (least if mutant.gross else min(least, _STRONG)) and survey.exposes(mutant, expected):
             self._survivors.remove(mutant)
+            self.exposed.append(mutant.blind_spot())
         mutant.strongest = max(mutant.strongest, change)
 
     def _blind(self) -> list[Mutant]:
@@ -195,3 +199,41 @@ class Search:
         untried = sum(not each.tried for each in self._survivors)
         note = f"{untried} of {self._count} standard faults were not tried, as the program is large"
         return [f"{note}: there may be more blind spots"] * bool(untried)
+
+
+class ShortSearch(Search):
+    """A few trials that show a term, a row or a tile that is lost or misplaced. It tracks no mutants."""
+
+    def __init__(self, drawing: Drawing, profile: Profile) -> None:
+        super().__init__(drawing, profile)
+        self._survivors = []
+
+    def __iter__(self) -> Iterator[Trial]:
+        drawing, families = self._drawing, self._drawing.families()
+        first = next(families)
+        yield drawing.scaled() if self._fused and drawing.has_weights else first
+        if not drawing.slots:
+            return
+        if not is_deep(self._program):
+            yield replace(next(families), rough=True)
+        yield from itertools.islice(drawing.peaks(), 2)
+        kinds = drawing.by_need()
+        for trial in (each for need in _AT_EDGES for each in itertools.islice(kinds[need], 2)):
+            with np.errstate(all="ignore"):
+                fair = (survey := self._surveyed(trial)) and is_fair(self._program, survey.values, self._mask)
+            if fair:
+                yield trial
+        self._left = _SHORT * (not is_deep(self._program))
+        for trial in itertools.takewhile(lambda _: self._left > self._run * _FULL, families):
+            yield self._taken(trial, learn=False)
+
+
+class FixedSearch(ShortSearch):
+    """Just these trials."""
+
+    def __init__(self, trials: Iterable[Trial], drawing: Drawing, profile: Profile) -> None:
+        super().__init__(drawing, profile)
+        self._trials = trials
+
+    def __iter__(self) -> Iterator[Trial]:
+        return iter(self._trials)
