@@ -10,7 +10,7 @@ from refimpl.exact.chunks import CHUNK, assemble, tiles
 from refimpl.graph import Array
 from refimpl.graph.dtypes import HALVES
 from refimpl.graph.shapes import resized
-from refimpl.ops.faults.elements import of_extremum
+from refimpl.ops.faults.elements import of_extremum, of_search
 from refimpl.ops.models import Ranking, Selection
 from refimpl.ops.records import Case, define, is_nan
 
@@ -115,5 +115,6 @@ define(
         Case("none", (3, 7), k=0),
         Case("empty", (0, 7), k=2),
     ],
+    faults=lambda node: of_search(node.attrs["largest"], node),
     unspecified=_nan_in_lane,
 )

@@ -226,3 +226,57 @@ def test_no_false_alarm_on_random_networks():
 @pytest.mark.slow
 def test_no_false_alarm_on_many_random_networks():
     assert sum(map(passes, range(4, 154))) > 140
+
+
+def test_a_cast_to_16_bits_may_wait_unless_it_is_there_for_its_rounding():
+    def scaled(x, g, then=lambda y: y):
+        return then(ops.astype(ops.exp(ops.astype(x, "float32")), "bfloat16")) * g
+
+    def late(x, g):
+        return (np.exp(f32(x)) * f32(g)).astype(g.dtype)
+
+    x, g, wide_g = (
+        placeholder("x", (99,), "bfloat16"),
+        placeholder("g", (99,), "bfloat16"),
+        placeholder("g", (99,)),
+    )
+    fused = refimpl.Program("p", [x, g], {"y": scaled(x, g)})
+    refimpl.assert_matches(quiet(late), fused, ranges={"x": (-9, 9)})
+    assert refimpl.check(quiet(late), fused, profile="strict", explain=False).verdict == "wrong"
+    rounded = refimpl.Program("p", [x, wide_g], {"y": scaled(x, wide_g, lambda y: ops.astype(y, "float32"))})
+    assert refimpl.check(quiet(late), rounded, explain=False).verdict == "wrong"
+
+
+def test_what_lies_past_a_length_may_be_nan_and_the_length_may_be_full():
+    p, v, length = (
+        placeholder("p", (2, 1, 40)),
+        placeholder("v", (2, 40, 8)),
+        placeholder("n", (2, 1, 1), "int32"),
+    )
+    at = np.arange(40, dtype="int32")[:, None]
+    subject = refimpl.Program(
+        "p", [p, v, length], {"y": ops.exp(p) @ ops.where(ops.less(at, length), v, 0.0)}
+    )
+    finite = {"p": (-9, 9)}
+    refimpl.assert_matches(quiet(lambda p, v, n: np.exp(p) @ np.where(at < n, v, 0)), subject, ranges=finite)
+    for wrong in (
+        lambda p, v, n: np.exp(p) @ (v * (at < n)),
+        lambda p, v, n: np.exp(p) @ np.where(at < n % 40, v, 0),
+    ):
+        assert refimpl.check(quiet(wrong), subject, ranges=finite, explain=False).verdict == "wrong"
+
+
+def test_a_label_that_the_program_tests_for_is_drawn():
+    x, labels = placeholder("x", (6, 300)), placeholder("labels", (6, 1), "int64")
+    picked = ops.take_along_axis(ops.log_softmax(x), ops.maximum(labels, 0))
+    subject = refimpl.Program("p", [x, labels], {"y": ops.where(ops.equal(labels, -100), 0.0, -picked)})
+
+    def loss(x, labels, ignored=-100):
+        assert np.all((labels >= 0) | (labels == -100))
+        logs = x - x.max(1, keepdims=True)
+        logs -= np.log(np.exp(logs).sum(1, keepdims=True))
+        return np.where(labels == ignored, 0, -np.take_along_axis(logs, np.maximum(labels, 0), 1))
+
+    refimpl.assert_matches(quiet(loss), subject)
+    assert refimpl.check(quiet(loss), subject, options={"ignored": -1}, explain=False).verdict == "wrong"
+    assert draw(subject)["labels"].max() > 1

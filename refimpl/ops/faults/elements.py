@@ -88,6 +88,17 @@ def of_extremum(greatest: bool, node: Node) -> list[Fault]:
     if length > 2:  # far from any tile's edge, so among the last to be tried
         places["an element in between"] = min(int(0.618 * length) // 4 * 4 + 1, length - 2)
     advice = "check this {op} by itself, on shorter rows or more of them"
-    return [
+    faults = [
         Fault(f"{which} is skipped", partial(skipped, at), "ends", advice) for which, at in places.items()
     ]
+    return [*faults, *of_search(greatest, node)]
+
+
+def of_search(greatest: bool, node: Node) -> list[Fault]:
+    """Of any search for the greatest or the least elements."""
+
+    def wrong(site: Site) -> Array:
+        return site.right((np.maximum if greatest else np.minimum)(site.arrays[0], 0.0))
+
+    floats = node.inputs[0].dtype in FORMATS
+    return [Fault("its search starts from 0", wrong, "offsets", harmless=True)] * floats

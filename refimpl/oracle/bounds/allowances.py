@@ -30,6 +30,8 @@ from refimpl.ops.models import Selection, Summation
 from refimpl.ops.ordering import order
 from refimpl.oracle.bounds.intervals import Interval, around, ordinal
 
+MASK = -1000  # a constant of this or less stands for minus infinity
+
 
 def declared_error(node: Node, at: int | None, size: Array) -> Any:
     """The error that a node's allowances permit in an operand, or for None in the result, from its sizes.
@@ -173,6 +175,12 @@ def has_open_shape(value: Value, shape: Shape) -> bool:
     """Whether a result may have another shape than its own, by lacking axes of length 1."""
     alike = [size for size in shape if size != 1] == [size for size in value.shape if size != 1]
     return alike and len(shape) < value.ndim and any(n.allows(UnitAxes) for n in nodes_between([], [value]))
+
+
+def is_mask_fill(node: Node) -> bool:
+    """Whether it puts minus infinity, or a number that stands for that, where a mask says."""
+    fills = (x.data for x in node.inputs[1:] if x.data is not None and x.dtype in FORMATS and x.size)
+    return node.op == "where" and any(x.max() <= MASK for x in fills)
 
 
 def may_trap(program: Program, inputs: Mapping[str, Array]) -> bool:

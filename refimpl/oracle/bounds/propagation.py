@@ -8,6 +8,7 @@ import numpy as np
 
 from refimpl.exact.rounding import FORMATS, round_to, wide
 from refimpl.graph import Array, Node, Program, Value
+from refimpl.graph.allowances import Unrounded
 from refimpl.graph.budget import byte_size, require_run
 from refimpl.graph.custom import COMPUTE, expanded, require_meanings
 from refimpl.ops.evaluation import interpret, record_of
@@ -111,7 +112,7 @@ def expect(
     program = expanded(program)
     require_meanings(program)
     depth = depths(program)
-    consumed = {value.name for node in program.nodes for value in node.inputs}
+    consumed = {x.name for node in program.nodes for x in node.inputs if not _asks_for_rounding(x, node)}
     scaled = scaled_results(program)
     types = {value.dtype for node in program.nodes for value in node.outputs}
     coarsest = max((FORMATS[dtype].unit for dtype in types if dtype in FORMATS), default=0.0)
@@ -160,7 +161,15 @@ def expect(
                     interval = interval.within(worst) if name in vague else worst.within(interval)
                     interval = interval if valid else interval.freed(worst.unknown)  # a step may overflow
                 found[name] = rated(interval, True)
+    if rough and any(depth.get(y, 0) == SHALLOW and found[y.name].interval.free is not None for y in deep):
+        return expect(program, inputs, profile, typical)  # the worst case may know what the runs do not
     return {value.name: found[value.name] for value in program.outputs}
+
+
+def _asks_for_rounding(value: Value, consumer: Node) -> bool:
+    """A cast that is cast again, or only compared, is there for its rounding, so no kernel may skip it."""
+    explicit = value.node is not None and value.node.op == "astype" and not value.node.allows(Unrounded)
+    return explicit and (consumer.op in ("astype", "bitcast") or consumer.outputs[0].dtype not in FORMATS)
 
 
 def _is_moderate(x: Any) -> bool:

@@ -16,6 +16,7 @@ from refimpl.graph.allowances import EitherBranch
 from refimpl.graph.dtypes import HALVES
 from refimpl.ops.evaluation import evaluate_node, record_of
 from refimpl.ops.models import Composite, Pointwise, Ranking, Selection, Summation, jitter
+from refimpl.oracle.bounds.allowances import is_mask_fill
 from refimpl.oracle.bounds.intervals import Interval, around, hull
 from refimpl.oracle.bounds.noise import noise_of, stored
 from refimpl.oracle.bounds.relaxations import sum_size
@@ -63,8 +64,8 @@ class Runs:
             )
         return np.asarray(scale * np.sqrt(squares / len(self.noisy)))
 
-    def interval(self, profile: Profile) -> Interval:
-        """What a correct backend may have here."""
+    def interval(self, profile: Profile, masks: bool = False) -> Interval:
+        """What a correct backend may have here. With `masks`, an infinity in every run is certain."""
         if self.dtype not in FORMATS:
             return self.ranks or self._whole()
         centre, deviation, to = wide(self.centre), self.deviation(pooled=True), FORMATS[self.dtype]
@@ -74,7 +75,7 @@ class Runs:
             margin * np.maximum(deviation, to.unit / 3 * size) + 2 * profile.arithmetic(self.dtype).underflow
         )
         found = around(centre, centre, error + to.least, self.dtype).with_either_zero()
-        specials_hold = profile.every_edge and not self.tainted
+        specials_hold = (profile.every_edge and not self.tainted) | (masks & np.isinf(centre))
         return found.freed(~(np.isfinite(deviation) & (specials_hold | np.isfinite(centre))))
 
     def ends(self, deviations: float = REACH) -> tuple[Array, Array]:
@@ -122,8 +123,8 @@ def _lane_mean(x: Array) -> Array:
     return np.asarray(x.sum(axes, keepdims=True, where=known) / np.maximum(known.sum(axes, keepdims=True), 1))
 
 
-def as_interval(state: State, profile: Profile) -> Interval:
-    return state.interval(profile) if isinstance(state, Runs) else Interval.of(state)
+def as_interval(state: State, profile: Profile, masks: bool = False) -> Interval:
+    return state.interval(profile, masks) if isinstance(state, Runs) else Interval.of(state)
 
 
 def _likely(operands: Sequence[State], deviations: float) -> list[Interval]:
@@ -230,7 +231,7 @@ class Simulation:
             Runs(value.dtype, centres[at], [run[at] for run in runs]) for at, value in enumerate(node.outputs)
         ]
         if isinstance(record_of(node.op).model, Ranking):
-            *values, ranks = enclose(step, [as_interval(each, step.profile) for each in operands])
+            *values, ranks = enclose(step, [as_interval(each, step.profile, masks=True) for each in operands])
             indices = Runs(found[-1].dtype, ranks.low, [ranks.low] * self.runs, False, ranks.free, ranks)
             return [*(_without(x, known.unknown) for x, known in zip(found, values, strict=False)), indices]
         if self.runs > 1 and any(isinstance(x, Runs) and x.dtype in FORMATS for x in operands):
@@ -247,7 +248,9 @@ def _differs(step: Step) -> bool:
     if step.node.allowances and not step.profile.textbook:
         return True
     accuracy = getattr(record_of(step.node.op).model, "accuracy", "library")
-    return is_inexact(step.node) and (accuracy in ("library", "quotient") or step.fusable)
+    return step.skips_cast or (
+        is_inexact(step.node) and (accuracy in ("library", "quotient") or step.fusable)
+    )
 
 
 def _flushed(x: Array, dtype: DType) -> Array:
@@ -284,7 +287,7 @@ def _unknown(step: Step, operands: Sequence[State]) -> Any:
     elif record.unspecified:
         pairs = zip(_centres(operands), node.inputs, strict=True)
         found = _unspecified(step, [x if x.dtype == value.dtype else wide(x) for x, value in pairs])
-    if node.op == "where" and not step.profile.textbook:  # a mask may be added, or multiplied by
+    if is_mask_fill(node) and not step.profile.textbook:  # a kernel may add it, which lets NaN through
         found = found | functools.reduce(
             np.logical_or, (~(x < np.inf) for x in widened(_centres(operands[1:])))
         )

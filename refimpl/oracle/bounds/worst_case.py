@@ -58,6 +58,12 @@ class Step:
         return self.fusable and self.dtype in HALVES
 
     @property
+    def skips_cast(self) -> bool:
+        """Whether it is a cast to 16 bits that a fused kernel may leave until after the next op."""
+        narrows = self.node.op == "astype" and self.node.inputs[0].dtype in FORMATS.keys() - HALVES
+        return self.kept_wide and (narrows or self.node.allows(Unrounded))
+
+    @property
     def unrounded(self) -> bool:
         """Whether its consumers may get its result before it is rounded."""
         model = record_of(self.node.op).model
@@ -234,7 +240,7 @@ def _pointwise(step: Step, model: Pointwise, operands: Sequence[Interval]) -> In
     regrouped = _regrouped(step, operands)
     if step.dtype in FORMATS and model.accuracy != "exact" and (ulps or fused or np.any(regrouped)):
         interval = _approximate(step, model, corners, ulps, fused, regrouped).freed(np.isinf(regrouped))
-    elif step.kept_wide and step.node.allows(Unrounded):
+    elif step.skips_cast:
         interval = around(wide(operands[0].low), wide(operands[0].high), 0.0, step.dtype, outward=True)
     else:
         interval = hull([step.exact(corner) for corner in corners])

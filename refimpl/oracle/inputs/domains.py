@@ -27,10 +27,13 @@ class Domain:
     typical: Range = ANYWHERE
     mask: bool = False  # it bears on attention scores with no sum in between
     angle: bool = False  # it is a factor of the operand of a sine or a cosine
+    length: bool = False  # it says how much of a sequence is there
+    sentinels: frozenset[int] = frozenset()  # it is tested for these, which need not keep to the limits
 
     def __and__(self, other: "Domain") -> "Domain":
         limits, typical = _both(self.limits, other.limits), _both(self.typical, other.typical)
-        return Domain(limits, typical, self.mask or other.mask, self.angle or other.angle)
+        flags = self.mask or other.mask, self.angle or other.angle, self.length or other.length
+        return Domain(limits, typical, *flags, self.sentinels | other.sentinels)
 
 
 def _both(a: Range, b: Range) -> Range:
@@ -55,10 +58,13 @@ def domains(program: Program, gentle: bool = False) -> dict[Value, Domain]:
         for at, value in enumerate(node.inputs):
             if isinstance(model, Selection) and at in model.selectors:
                 domain = Domain(mask=after.mask and at not in sizes)
-            elif isinstance(model, Selection) or node.op == "astype":
+            elif isinstance(model, Selection) or node.op == "astype" or _clamps_an_index(node, after):
                 domain = after
+            elif node.op in ("equal", "not_equal") and value.dtype.kind in "iu":
+                constants = (x.data for x in node.inputs if x.data is not None and x.size == 1)
+                domain = Domain(mask=after.mask, sentinels=frozenset(x.item() for x in constants))
             elif (counted := _counted_against(node, value)) is not None:
-                domain = Domain(typical=counted)
+                domain = Domain(typical=counted, length=True)
             else:  # an index that is computed from it is most likely to be valid if it is 0 or 1
                 counts = after.limits != ANYWHERE and node.outputs[0].dtype == value.dtype
                 angle = node.op in ("sin", "cos") or (
@@ -75,6 +81,10 @@ def domains(program: Program, gentle: bool = False) -> dict[Value, Domain]:
             )
     codes = _codes(program)
     return {value: _of_input(value, found.get(value, Domain()), value in codes) for value in program.inputs}
+
+
+def _clamps_an_index(node: Node, after: Domain) -> bool:
+    return node.op in ("maximum", "minimum") and after.limits != ANYWHERE
 
 
 def _codes(program: Program) -> set[Value]:
@@ -104,7 +114,8 @@ def _counted_against(node: Node, value: Value) -> Range | None:
         other = other.node.inputs[0]
     if other.data is None or other.size < 2 or other.data.min() == other.data.max():
         return None
-    return int(other.data.min()) + 1, int(other.data.max())
+    counts = (node.op in ("less", "greater_equal")) == (value is node.inputs[1])  # as in `table < length`
+    return int(other.data.min()) + counts, int(other.data.max()) + counts
 
 
 def _of_input(value: Value, domain: Domain, is_code: bool) -> Domain:

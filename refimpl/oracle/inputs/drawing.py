@@ -3,7 +3,7 @@
 import functools
 import itertools
 import numbers
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -67,7 +67,7 @@ def _drawn(slot: Slot, family: Family) -> Array:
     return _valid(slot, fitted(slot, family(slot)))
 
 
-def _valid(slot: Slot, array: Array) -> Array:
+def _valid(slot: Slot, array: Array, sentinels: Collection[int] = ()) -> Array:
     """The values, kept within the input's limits."""
     low, high = slot.domain.limits
     if slot.gentle and slot.dtype.kind in "iu":
@@ -77,7 +77,7 @@ def _valid(slot: Slot, array: Array) -> Array:
         if slot.dtype not in FORMATS:  # the two ends themselves are the likeliest to be mishandled
             ends = np.array(whole_limits(slot, slot.domain.limits), slot.dtype)
             valid = np.where(slot.random.random(slot.shape) < 0.25, slot.pick(ends), valid)
-        array = np.where((exact >= low) & (exact <= high), array, valid)
+        array = np.where((exact >= low) & (exact <= high) | np.isin(exact, list(sentinels)), array, valid)
     return np.asarray(array)
 
 
@@ -129,7 +129,8 @@ class Drawing:
         for value, domain in domains(program, gentle).items():
             if ranges and value.name in ranges:
                 limits = _checked_range(value.name, ranges[value.name])
-                domain = replace(Domain(limits, limits) & domain, mask=False)
+                inside = frozenset(n for n in domain.sentinels if limits[0] <= n <= limits[1])
+                domain = replace(Domain(limits, limits) & domain, mask=False, sentinels=inside)
             if value.name not in self._given:
                 self.slots.append(Slot(value, domain, len(self.slots), self._random, gentle and traps))
                 if value.dtype not in FORMATS and value.size:
@@ -191,7 +192,7 @@ class Drawing:
             with np.errstate(all="ignore"):
                 before = {x: wide(base[x]) if x.dtype in FORMATS else base[x] for x in variation.edits}
                 real = {x: np.asarray(edit(before[x])) for x, edit in variation.edits.items()}
-                edited = {x: _valid(x, fitted(x, values)) for x, values in real.items()}
+                edited = {x: _valid(x, fitted(x, values), x.domain.sentinels) for x, values in real.items()}
             if not any(x.dtype == np.float16 and _overflows(values) for x, values in real.items()):
                 yield self._trial(variation.label, base | edited, "probe", rough=not variation.fine)
 
@@ -202,12 +203,24 @@ class Drawing:
     def essential(self) -> Iterator[Trial]:
         return self._varied(self._variations.essential())
 
+    def for_integers(self) -> Iterator[Trial]:
+        return self._varied(self._variations.for_integers())
+
     def by_need(self) -> dict[Need, Iterator[Trial]]:
         return {need: self._varied(each) for need, each in self._variations.by_need().items()}
 
     def stressing(self, value: Value) -> Iterator[Trial]:
         """The variations in which one input counts for most."""
         return self._varied(self._variations.stressing(value))
+
+    def poisoned(self, trial: Trial, unread: Mapping[Value, Array]) -> Iterator[Trial]:
+        """The same inputs with NaN in what the program never reads, as an unused part of a cache may hold."""
+        slots = [x for x in self.slots if x.value in unread and x.domain.limits == ANYWHERE]
+        if edited := {
+            x.value.name: np.where(unread[x.value], x.dtype.type("nan"), trial.inputs[x.value.name])
+            for x in slots
+        }:
+            yield Trial("NaN in every element that is never read", trial.inputs | edited, "probe", rough=True)
 
     def peaks(self) -> Iterator[Trial]:
         """A maximum tells of one element in each lane, so each place in a lane is the greatest in turn."""

@@ -126,6 +126,16 @@ def at_the_edges(low: int, high: int, random: Generator, x: Array) -> Array:
     return picked
 
 
+def with_some(numbers: list[int], random: Generator, x: Array) -> Array:
+    """In a third of the elements, and in the first."""
+    chosen = random.random(x.shape) < 1 / 3
+    return np.where(
+        chosen | (np.arange(x.size).reshape(x.shape) == 0),
+        random.choice(np.array(numbers, x.dtype), x.shape),
+        x,
+    )
+
+
 def as_mask(kind: str, inverted: bool, additive: bool, random: Generator, x: Array) -> Array:
     """One of `MASKS`. The rows have different amounts of padding."""
     *outer, length = x.shape or (1,)

@@ -8,20 +8,25 @@ import numpy as np
 from refimpl.exact.rounding import FORMATS, wide
 from refimpl.graph import Array, Node, Program, Value
 from refimpl.ops.evaluation import record_of
-from refimpl.ops.models import Composite, Summation
+from refimpl.ops.models import Composite, Ranking, Summation
+from refimpl.oracle.bounds.allowances import MASK
 
 _ROOM = 16  # the greatest scale that a kernel is expected to move from a factor to the product
 
 
 def regimes(program: Program, values: Mapping[Value, Array]) -> set[tuple[Node, str, int]]:
     """The orders of magnitude of each non-linear node's operand. Faults of no standard kind hide there."""
-    nodes = [node for node in program.nodes if _is_nonlinear(node)]
+    nodes = [node for node in program.nodes if is_nonlinear(node)]
     return {(node, *regime) for node in nodes for regime in _magnitudes(values[node.inputs[0]])}
 
 
-def _is_nonlinear(node: Node) -> bool:
+def is_nonlinear(node: Node) -> bool:
     model, x = record_of(node.op).model, node.inputs[0]
-    kinked = node.op in ("relu", "maximum", "minimum")
+    kinked = (
+        node.op in ("relu", "maximum", "minimum")
+        or isinstance(model, Ranking)
+        or getattr(model, "reach", None) is not None
+    )
     bends = (
         kinked or isinstance(model, Composite) or getattr(model, "accuracy", "") in ("library", "quotient")
     )
@@ -44,13 +49,14 @@ def _magnitudes(x: Array) -> list[tuple[str, int]]:
         "spread": min(np.sort(top - bottom)[len(top) // 2], 1),
         "offset": max(np.sort(offsets)[len(top) // 2], 1),
     }
-    return [(name, math.ceil(math.log2(max(size, 2.0**-18)) / 3)) for name, size in measures.items()]
+    exponents = {name: math.log2(max(size, 2.0**-48)) for name, size in measures.items()}
+    return [(name, math.ceil(n / 3) if n > -18 else math.floor(n / 12) - 6) for name, n in exponents.items()]
 
 
 def weakest_mask(program: Program) -> float:
     """The number nearest to 0 that a program's constants may use for minus infinity."""
     floats = (x.data for x in program.constants if x.data is not None and x.dtype in FORMATS and x.size)
-    return max((least for x in floats if (least := float(x.min())) <= -1000), default=-math.inf)
+    return max((least for x in floats if (least := float(x.min())) <= MASK), default=-math.inf)
 
 
 def is_fair(program: Program, values: Mapping[Value, Array], mask: float) -> bool:

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,8 @@ from refimpl.ops.faults import Need
 from refimpl.oracle.bounds.propagation import Expectation, depths, is_deep
 from refimpl.oracle.bounds.unrounded import cost, is_inexact
 from refimpl.oracle.inputs.drawing import Drawing, Trial
-from refimpl.oracle.inputs.regimes import is_fair, regimes, weakest_mask
+from refimpl.oracle.inputs.regimes import is_fair, is_nonlinear, regimes, weakest_mask
+from refimpl.oracle.inputs.unread import selected_inputs, unread
 from refimpl.oracle.mutants import Mutant, Survey, mutants_of
 from refimpl.oracle.profiles import Profile
 from refimpl.oracle.reports import BlindSpot
@@ -47,6 +48,7 @@ class Search:
         self._left = self._allowed = _seconds_allowed(self._run)
         self._fits = 16 * sum(value.size for node in nodes for value in node.outputs) < budget()
         self._fused = max(depths(self._program).values(), default=0) > 0 and sum(map(is_inexact, nodes)) > 1
+        self._explores = self._fused or (len(nodes) > 2 and any(map(is_nonlinear, nodes)))  # new regimes
         self._survivors = mutants_of(self._program, profile)
         self._count = len(self._survivors)
         self.exposed: list[BlindSpot] = []  # the mutants that are struck off
@@ -63,12 +65,15 @@ class Search:
         elif not self._fused:  # an op by itself is cheap, so it gets every family whatever its size
             yield from (self._taken(trial, paid=False) for trial in itertools.chain([first], families))
             yield from self._while_affordable(drawing.peaks())
+            yield from self._while_affordable(drawing.for_integers())
+            yield from self._poisoned(lambda: first)
             yield from self._sought(iter(()))
         else:
             # One of the two gets the full bound, which a pass needs.
             yield self._taken(replace(first, rough=drawing.has_weights), learn=not drawing.has_weights)
             yield self._taken(replace(drawing.scaled(), rough=not drawing.has_weights))
             yield from self._while_affordable(drawing.essential())
+            yield from self._poisoned(drawing.scaled)
             for _ in range(_ATTEMPTS):  # as when a near tie in the first draws left everything open
                 if self._vague and self._left > 0:
                     yield self._taken(drawing.scaled())
@@ -83,6 +88,13 @@ class Search:
     def _while_affordable(self, trials: Iterable[Trial]) -> Iterator[Trial]:
         return map(self._taken, itertools.takewhile(lambda _: self._left > 0, trials))
 
+    def _poisoned(self, draw: Callable[[], Trial]) -> Iterator[Trial]:
+        sources = selected_inputs(self._program)
+        if sources and self._left > 0 and (survey := self._surveyed(trial := draw())):
+            yield from map(
+                self._taken, self._drawing.poisoned(trial, unread(self._program, survey.values, sources))
+            )
+
     def _sought(self, families: Iterator[Trial]) -> Iterator[Trial]:
         """In turn, a variation of each kind that a survivor needs, and a family. Then new regimes."""
         kinds, more = self._drawing.by_need(), True
@@ -91,7 +103,7 @@ class Search:
                 each.fault.needs for each in self._survivors if each.tried and each.attempts < _ATTEMPTS
             }
             needs = [need for need in kinds if need in wanted]
-            needs = needs or [need for need in _MAGNITUDES if need in kinds and self._fused]
+            needs = needs or [need for need in _MAGNITUDES if need in kinds and self._explores]
             if not (more or (needs and self._fits)):
                 return
             for need in needs * self._fits:
@@ -121,9 +133,9 @@ class Search:
     def _taken(
         self, trial: Trial, survey: Survey | None = None, paid: bool = True, learn: bool = True
     ) -> Trial:
-        wanted = learn and (self._survivors or (self._fused and trial.kind != "edge"))
+        wanted = learn and (self._survivors or (self._explores and trial.kind != "edge"))
         self._survey = survey or (self._surveyed(trial) if wanted else None)
-        if self._survey and self._fused and trial.kind != "edge":
+        if self._survey and self._explores and trial.kind != "edge":
             self._regimes |= self._regimes_of(self._survey)
         self._spend(self._run * (_ROUGH if trial.rough else _FULL) * paid)
         return trial
@@ -145,7 +157,7 @@ class Search:
         for mutant in helped:
             mutant.attempts += 1
         return bool(helped) or (
-            self._fused and need in _MAGNITUDES and not self._regimes >= self._regimes_of(survey)
+            self._explores and need in _MAGNITUDES and not self._regimes >= self._regimes_of(survey)
         )
 
     def _regimes_of(self, survey: Survey) -> set[Any]:

@@ -3,6 +3,7 @@
 They reach a node at any depth, whatever lies before it. Mutants decide which of them are worth running.
 """
 
+import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -60,6 +61,9 @@ class Variations:
             yield Variation("rows of many sizes", _each(rows, edits.rows_of_many_sizes))
             yield Variation("rows with offsets", _each(rows, edits.rows_with_offsets))
         yield from self._masks()
+        yield from self.for_integers()
+
+    def for_integers(self) -> Iterator[Variation]:
         whole = [x for x in self._slots if x.dtype.kind in "iu" and not x.domain.mask]
         if bounded := [x for x in whole if np.isfinite(x.domain.typical).all()]:
             each = {
@@ -67,12 +71,15 @@ class Variations:
                 for x in bounded
             }
             yield Variation("integers at their limits, and beside powers of two", each)
+        if marked := [x for x in whole if x.domain.sentinels]:
+            each = {x: partial(edits.with_some, sorted(x.domain.sentinels), self._random) for x in marked}
+            yield Variation("integers that the program tests for", each)
 
     def by_need(self) -> dict[Need, Iterator[Variation]]:
         """The others, each kind with its likeliest first."""
         return {
             "one-sided": self._one_sided(),
-            "small": self._sizes([-9, -13], [-4], [-9, -14]),
+            "small": itertools.chain(self._sizes([-9, -13], [-4], [-9, -14]), self._zeros()),
             "large": self._sizes([7], [1, 3, 2], [3, 8]),
             "offsets": self._offsets(),
             "ends": self._ends(),
@@ -116,11 +123,25 @@ class Variations:
         for n in of_each if len(self._floats) > 1 else sorted({*of_data, *of_all, *of_each}, key=abs):
             yield from (self._one(slot, f"{{}} times 2^{n}", times(2.0**n)) for slot in self._floats)
 
+    def _zeros(self) -> Iterator[Variation]:
+        """As in a first step, where only an epsilon keeps a quotient finite."""
+        for slot in self._floats[::-1] * (len(self._floats) > 1):
+            label = f"{slot.value.name!r} all zeros, and the others times 2^-16"
+            yield Variation(label, _each(self._floats, times(2.0**-16)) | {slot: np.zeros_like})
+
     def _offsets(self) -> Iterator[Variation]:
-        for slot in [*self._rows, *(slot for slot in self._floats if slot not in self._rows)]:
-            offsets = (300, 2**11, 8, 2**14, -8, -(2**17)) if slot in self._rows else (8, -8, 300)
-            allowed = [n for n in offsets if n > 0 or slot.domain.typical[0] < 0]
-            yield from (self._one(slot, f"{{}} moved by {n}", plus(n)) for n in allowed)
+        others = [slot for slot in self._data if slot not in self._rows]
+        weights = [slot for slot in self._floats if slot not in self._data]
+        for slots, offsets in [
+            (self._rows, (300, 2**11, -8)),
+            (others, (-8, 8)),
+            (self._rows, (2**14, 8, -(2**17))),
+            (others, (300,)),
+            (weights, (8, -8)),
+        ]:
+            for n, slot in itertools.product(offsets, slots):
+                if n > 0 or slot.domain.typical[0] < 0:
+                    yield self._one(slot, f"{{}} moved by {n}", plus(n))
 
     def _one_sided(self) -> Iterator[Variation]:
         """With two factors moved, all their products have one sign, and so their sums are far from zero."""
@@ -139,7 +160,14 @@ class Variations:
         """Padding would hide the last element, so masks are lifted. Ones in a bool may also mask all."""
         lengths = sorted({n for slot in self._floats for n in slot.shape if n > 2}, reverse=True)
         masks = [slot for slot in self._slots if slot.domain.mask and slot.dtype not in FORMATS]
-        for unmasked in [_each(masks, np.ones_like)] + [{}] * any(slot.dtype.kind == "b" for slot in masks):
+        full: dict[Slot, Edit] = {
+            x: partial(np.full_like, fill_value=whole_limits(x, x.domain.typical)[1])
+            for x in self._slots
+            if x.domain.length
+        }
+        for unmasked in [_each(masks, np.ones_like) | full] + [{}] * any(
+            slot.dtype.kind == "b" for slot in masks
+        ):
             for which, at, factor in [("large last", -1, 8), ("huge last", -1, 100), ("large first", 0, 8)]:
                 for length in lengths:
                     slots = [slot for slot in self._floats if length in slot.shape]
