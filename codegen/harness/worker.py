@@ -1,5 +1,6 @@
 """A function of a shared library in a process of its own, on memory that it shares with us: see worker.h."""
 
+import ctypes
 import itertools
 import mmap
 import os
@@ -26,6 +27,7 @@ from refimpl.oracle.backends.command import ending, last_words
 from refimpl.oracle.backends.protocol import Crashed, TimedOut
 
 _WORD = struct.Struct("q")
+_CLOSE_ON_EXEC = 1
 _LEAST_START = 10.0  # the least time limit for loading the library, in seconds
 
 
@@ -49,7 +51,11 @@ class NativeWorker:
         self._entry, self._timeout = entry, timeout
         sizes = [-(-size // mmap.PAGESIZE) * mmap.PAGESIZE for size, _ in regions]
         self._words = [str(n) for size, (_, slot) in zip(sizes, regions, strict=True) for n in (size, slot)]
-        self._memory = os.memfd_create("tensors")
+        self._memory = ctypes.CDLL(None).memfd_create(
+            b"tensors", _CLOSE_ON_EXEC
+        )  # some builds of `os` lack it
+        if self._memory < 0:
+            raise Error("no memory can be shared with the kernel's process. Too many files may be open.")
         weakref.finalize(self, os.close, self._memory)
         os.ftruncate(self._memory, sum(sizes))
         whole = np.frombuffer(mmap.mmap(self._memory, 0), np.uint8)

@@ -11,6 +11,7 @@ import numpy as np
 
 from refimpl.errors import Error, Unsupported, counted
 from refimpl.graph import Program
+from refimpl.graph.values import printable
 from refimpl.oracle.backends.protocol import brief
 from refimpl.oracle.bounds.propagation import require_memory
 from refimpl.oracle.bounds.unrounded import cost
@@ -29,6 +30,7 @@ _Key: TypeAlias = tuple[int, ...]
 REFUSALS = (Error, ValueError, AssertionError, RuntimeError)
 _PAIRS = 0.5  # what the pairs that are not at their limits may cost in all, as `cost` counts one run of each
 _CUT = ", cut from a larger size"
+_SPOILED = "not shrunk: the backend now fails at a size that it passed, as after a fault on a GPU"
 
 
 class CheckOne(Protocol):
@@ -87,6 +89,7 @@ class Sweep:
 
     def _cover(self) -> Iterator[Sizes]:
         """Sizes to try. It reads on from how each has fared."""
+        yield self._space.alike(0)
         yield self._space.small()
         yield from self._space.diagonal()
         for fixed in self._space.singles():
@@ -133,7 +136,15 @@ class Sweep:
                 latest = self._outcomes[self._key(sizes)] = outcome
             return _fails(outcome)
 
+        first, passed = latest, [key for key in self._costs if not _fails(self._outcomes[key])]
         sizes = self._space.shrunk(found, fails)
+        if (
+            sizes != found
+            and passed
+            and _fails(self._check(self._make(**self._named(passed[0])), ShortSearch))
+        ):
+            assert first
+            return replace(first, report=replace(with_notes(first.report, _SPOILED), sizes=found))
         least = self._outcomes[self._key(sizes)]
         assert least
         if explain and least.wrong:
@@ -190,7 +201,7 @@ class Sweep:
         report = next((each.report for each in reversed(full) if each.report.ok), full[-1].report)
         if report.ok:
             passed = zip(self._space.allowed, zip(*by_verdict["pass"], strict=True), strict=True)
-            spans = ", ".join(f"{name} from {min(each)} to {max(each)}" for name, each in passed)
+            spans = ", ".join(_span(name, min(each), max(each)) for name, each in passed)
             count = counted(len(by_verdict["pass"]), "size")
             report = replace(report, summary=f"{report.program!r} is within its bounds at {count}: {spans}")
         return replace(with_notes(report, *notes), blind_spots=blind)
@@ -198,6 +209,10 @@ class Sweep:
 
 def _fails(outcome: Outcome | None) -> bool:
     return outcome is not None and outcome.report.verdict in FAULTS
+
+
+def _span(name: str, low: int, high: int) -> str:
+    return sizes_text({name: low}) if low == high else f"{printable(name)} from {low} to {high}"
 
 
 def _reason(error: Exception) -> str:

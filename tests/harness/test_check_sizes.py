@@ -7,6 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from codegen.harness.cli.cases import in_path
+from codegen.harness.cli.check import _loaded
+from refimpl.oracle.backends.calls import is_plain
+
 BACKENDS = """
 import numpy as np
 
@@ -43,6 +47,14 @@ def test_a_range_of_sizes_is_shrunk_and_the_saved_failure_reproduces(check):
     found = check("check open.onnxtxt --dim seq=1:512 --backend mine.py:short")
     assert found["sizes"] == {"seq": 12} and found["reproduce"].startswith("exactop check failures/")
     assert check(found["reproduce"])["findings"] == found["findings"]
+
+
+def test_a_fortran_ordered_or_byte_swapped_file_is_read_as_a_clean_one(check):
+    x = np.arange(6, dtype="f4").reshape(2, 3)
+    for stored in (np.asfortranarray(x), x.astype(">f4"), np.asfortranarray(x.astype(">f4"))):
+        np.save("x.npy", stored)
+        got = _loaded(in_path(Path("three.onnxtxt"), [Path("x.npy")])[0], {}, {})[1]["x"]
+        assert is_plain(got) and got.tobytes() == x.tobytes()
 
 
 @pytest.mark.slow

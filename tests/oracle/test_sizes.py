@@ -78,6 +78,19 @@ def test_a_fault_that_only_a_full_search_finds_is_shrunk_on_its_own_inputs(monke
     assert (report.verdict, report.sizes) == ("wrong", {"n": 6})
 
 
+def test_a_backend_that_stays_broken_after_its_fault_is_not_shrunk():
+    faults = []
+
+    def backend(x):
+        faults.extend([x] * (x.size > 6))
+        if faults:
+            raise RuntimeError("an illegal memory access was encountered")
+        return -x
+
+    report = refimpl.check(backend, negated, sizes={"n": (1, 20)})
+    assert report.sizes == {"n": faults[0].size} and "not shrunk" in str(report)
+
+
 def test_a_backend_is_prepared_for_each_size_and_may_decline_some():
     class Tiled:
         def prepare(self, program):
