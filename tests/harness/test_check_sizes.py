@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import refimpl
 from codegen.harness.cli.cases import in_path
 from codegen.harness.cli.check import _loaded
 from refimpl.oracle.backends.calls import is_plain
@@ -46,7 +47,10 @@ def check(exactop):
 def test_a_range_of_sizes_is_shrunk_and_the_saved_failure_reproduces(check):
     found = check("check open.onnxtxt --dim seq=1:512 --backend mine.py:short")
     assert found["sizes"] == {"seq": 12} and found["reproduce"].startswith("exactop check failures/")
-    assert check(found["reproduce"])["findings"] == found["findings"]
+    (saved,) = in_path(Path(shlex.split(found["reproduce"])[2]), [])
+    program, inputs = saved.load({})
+    again = refimpl.check("mine.py:short", program, inputs=inputs)
+    assert json.loads(again.to_json())["findings"] == found["findings"]
 
 
 def test_a_fortran_ordered_or_byte_swapped_file_is_read_as_a_clean_one(check):
