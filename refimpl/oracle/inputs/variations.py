@@ -145,12 +145,12 @@ class Variations:
 
     def _one_sided(self) -> Iterator[Variation]:
         """With two factors moved, all their products have one sign, and so their sums are far from zero."""
-        sizes = (1.5, 200, 5)
+        sizes = (1.5, 200, 12, 4, 35)
         for slot in self._matrices[: 3 if len(self._matrices) > 1 else 0]:
             for n in sizes:
                 label = f"{slot.value.name!r} moved by -{n}, and the others by {n}"
                 yield Variation(label, _each(self._matrices, plus(n)) | {slot: plus(-n)})
-        for n in (*sizes, *sizes, 20, 20) * bool(self._rows):
+        for n in 2 * sizes * bool(self._rows):
             near = partial(edits.near_one_vector, n, self._random)
             yield Variation(f"rows that share a vector of size {n}", _each(self._rows, near))
         for n in sizes * bool(self._matrices):
