@@ -224,10 +224,11 @@ class Drawing:
 
     def peaks(self) -> Iterator[Trial]:
         """A maximum tells of one element in each lane, so each place in a lane is the greatest in turn."""
+        searches = dict.fromkeys(_searched(self.program, self.slots))
         runs, elements = _MOST_PEAKS
-        for slot, axes, greatest in _searched(self.program, self.slots):
-            each = peaks(slot, axes, greatest)
-            yield from self._varied(itertools.islice(each, min(runs, max(elements // slot.value.size, 4))))
+        for slot, axes, greatest in searches:
+            most = max(min(runs, elements // slot.value.size) // len(searches), 2)
+            yield from self._varied(itertools.islice(peaks(slot, axes, greatest), most))
 
 
 def _searched(program: Program, slots: Sequence[Slot]) -> Iterator[tuple[Slot, Shape, bool]]:
