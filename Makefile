@@ -51,7 +51,7 @@ EXTRAS_lint := [test,lint]
 
 # OpenVINO's only dependency besides numpy is its telemetry.
 .venv/installed-extras: .venv/installed-test .ci/install-pycuda
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dask,jax,tvm]' torch==2.13.0 onnxscript
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dask,jax,tvm]' torch==2.13.0 onnxscript expecttest
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps openvino
 	$(BIN)/python -c 'import pycuda' 2>/dev/null || .ci/install-pycuda $(BIN)/python
 	@touch $@

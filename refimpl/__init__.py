@@ -20,6 +20,7 @@ __all__ = [
     "compare",
     "constant",
     "evaluate",
+    "from_torch",
     "load",
     "model_under_test",
     "ops",
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from refimpl.ops.evaluation import evaluate
     from refimpl.oracle import Report, assert_matches, check, compare
     from refimpl.oracle.backends import model_under_test
+    from refimpl.pytorch.importer import from_torch
 else:
     __getattr__ = exports(
         globals(),
@@ -44,6 +46,7 @@ else:
             "OnnxBackend": "refimpl.onnx.backend",
             "model_under_test": "refimpl.oracle.backends",
             "evaluate": "refimpl.ops.evaluation",
+            "from_torch": "refimpl.pytorch.importer",
             **dict.fromkeys(["Program", "Value", "constant", "placeholder"], "refimpl.graph"),
             **dict.fromkeys(["load", "save", "to_onnx"], "refimpl.onnx"),
             **dict.fromkeys(["Report", "assert_matches", "check", "compare"], "refimpl.oracle"),

@@ -18,7 +18,15 @@ def examples(page):
     return re.findall(r"```python\n(.*?)```(?:\n+```text\n(.*?)```)?", page.read_text("utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda path: path.stem)
+def needing(code, *parameters):
+    return pytest.param(*parameters, marks=[pytest.mark.extras("torch")] * ("import torch" in code))
+
+
+@pytest.mark.parametrize(
+    "page",
+    [needing(str(examples(page)), page) for page in PAGES if examples(page)],
+    ids=lambda path: path.stem,
+)
 def test_the_examples_run_in_order(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     scope = {}
@@ -29,8 +37,9 @@ def test_the_examples_run_in_order(page, tmp_path, monkeypatch, capsys):
             assert printed.strip() == shown.strip()
 
 
-def test_the_readme_gives_the_verdicts_that_its_comments_promise(capsys):
-    exec(examples(ROOT / "README.md")[0][0], {})
+@pytest.mark.parametrize("at", [needing(code, at) for at, (code, _) in enumerate(examples(PAGES[0])[:2])])
+def test_the_readme_gives_the_verdicts_that_its_comments_promise(capsys, at):
+    exec(examples(PAGES[0])[at][0], {})
     assert re.findall(r"^(pass|wrong):", capsys.readouterr().out, re.M) == ["pass", "wrong"]
 
 

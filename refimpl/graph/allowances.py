@@ -87,6 +87,16 @@ class AnyOrder(Allowance):
 
 
 @dataclass(frozen=True)
+class AnyTies(Allowance):
+    """A ranking may give equal elements in any order."""
+
+
+@dataclass(frozen=True)
+class NoNegativeIndex(Allowance):
+    """A gather or a scatter need not take indices that count from the end, so none is drawn."""
+
+
+@dataclass(frozen=True)
 class EitherBranch(Allowance):
     """A `where` between two readings of an op: each element may come from either, whatever the condition."""
 

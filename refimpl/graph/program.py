@@ -23,6 +23,8 @@ class Program:
     the program was loaded from. The importer sets both.
     """
 
+    task: Any = None  # the task file that it came from, which says how to build a solution
+
     def __init__(
         self,
         name: str,

@@ -85,7 +85,7 @@ def test_a_fault_on_pytorchs_device_is_no_refusal(monkeypatch):
     def faulty(x):
         raise RuntimeError("CUDA error: device-side assert triggered")
 
-    monkeypatch.setattr("torch.negative", faulty)
+    monkeypatch.setattr("torch.neg", faulty)
     assert refimpl.check("torch", program(ops.negative, (3,))).verdict == "crashed"
 
 

@@ -18,6 +18,7 @@ from codegen.harness.cli import options
 @options.cpu
 @options.threads
 @options.dims
+@options.overrides
 @options.inputs
 @options.ranges
 @options.seed
@@ -30,6 +31,7 @@ def command(
     cpu: str | None,
     threads: int | None,
     dims: dict[str, int],
+    overrides: options.Overrides,
     inputs: tuple[Path, ...],
     ranges: options.Ranges,
     seed: int,
@@ -45,7 +47,7 @@ def command(
         raise click.BadParameter(
             f"it must be above 0 and at most 3600, not {seconds}.", param_hint="--seconds"
         )
-    program, given = options.load_model(model, dims, inputs)
+    program, given = options.load_model(model, dims, inputs, overrides)
     options.check_ranges(ranges, program, given)
     start = time.perf_counter()
     steps = named_schedule(schedule, program, target, cpu)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,10 +28,11 @@ class Case:
     model: Path | Program
     files: Sequence[Path] = ()
     data_set: Path | None = None  # of a case folder, if the files are that
+    overrides: options.Overrides = field(default_factory=options.Overrides)
 
     def load(self, dims: Mapping[str, int]) -> tuple[Program, dict[str, Array]]:
         if isinstance(self.model, Path):
-            return options.load_model(self.model, dims, self.files)
+            return options.load_model(self.model, dims, self.files, self.overrides)
         return self.model, {}
 
     def save(self, parent: Path, program: Program, *sets: Mapping[str, Array]) -> Path:
@@ -45,6 +46,7 @@ class Case:
             *(path for each in self.files if each.is_dir() for path in files_in(each, "input")),
         ]
         sources += program.source.files if isinstance(program.source, Source) else []
+        sources += [program.task.path] if program.task else []
         return save_case(parent, self.stem, case_files(program, *sets), sources)
 
 

@@ -53,6 +53,7 @@ _NEEDS_EARLIER_CALLS = (
 )
 @options.inputs
 @options.dims_or_limits
+@options.overrides
 @click.option("--layouts", is_flag=True, help="Also pass transposed, sliced, broadcast and misaligned views.")
 @options.schedule
 @options.cpu
@@ -82,6 +83,7 @@ def command(
     candidate: Path | None,
     inputs: tuple[Path, ...],
     dims: dict[str, int | range],
+    overrides: options.Overrides,
     layouts: bool,
     schedule: str,
     cpu: str | None,
@@ -107,7 +109,7 @@ def command(
         raise click.UsageError("give a model, a case folder or --ops.")
     if export and (backends or commands or candidate):
         raise refimpl.Error("--export runs no backend. Export first, and then check that folder.")
-    cases = [case for path in models for case in in_path(path, inputs)]
+    cases = [replace(case, overrides=overrides) for path in models for case in in_path(path, inputs)]
     cases += of_ops(ops or ["all"] * (not models))
     fixed = {name: size for name, size in dims.items() if isinstance(size, int)}
     limits = {name: size for name, size in dims.items() if isinstance(size, range)}
@@ -124,7 +126,7 @@ def command(
     kept = {"profile": profile, "candidate": candidate, "timeout": None if timeout == 600 else f"{timeout:g}"}
     flags = [f"--{flag}={given}" for flag, given in kept.items() if given] + ["--by-node"] * bool(by_node)
     flags += ["--layouts"] * layouts
-    drawing = [*(f"--inputs={file}" for file in inputs), *[f"--seed={seed}"] * bool(seed)]
+    drawing = [*(f"--inputs={file}" for file in inputs), *[f"--seed={seed}"] * bool(seed), *overrides.words]
     drawing += [f"--range={name}={low}:{high}" for name, (low, high) in ranges.items()]
     everything = [*map(str, models), *(f"--ops={each}" for each in ops)]
     shared: dict[str, Any] = {
@@ -258,7 +260,11 @@ def _saved(
 
     if report.inputs is not None and not (case.data_set and report.seed is None):
         try:
-            return report, [str(case.save(out, program, report.inputs))]
+            folder = case.save(out, program, report.inputs)
+            if task := program.task:  # from which a solution is built
+                words = options.Overrides(task.sizes, task.dtype).words
+                return report, [case.argument, *words, f"--inputs={folder / 'test_data_set_0'}"]
+            return report, [str(folder)]
         except refimpl.Error as error:
             report = with_notes(report, f"the case was not saved: {error}")
     return report, again

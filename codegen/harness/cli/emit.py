@@ -17,6 +17,7 @@ from codegen.harness.cli.outputs import writing
 @options.cpu
 @click.option("--standalone", is_flag=True, help="Put the helpers in the text, so that it needs no header.")
 @options.dims
+@options.overrides
 @options.inputs
 @click.option("-o", "--output", type=options.PATH, help="Write to this file, and its header beside it.")
 def command(
@@ -26,6 +27,7 @@ def command(
     cpu: str | None,
     standalone: bool,
     dims: dict[str, int],
+    overrides: options.Overrides,
     inputs: tuple[Path, ...],
     output: Path | None,
 ) -> None:
@@ -35,7 +37,7 @@ def command(
 
     header = headers.beside(output, target) if output and target != "loops" and not standalone else None
     with writing(header, output) as outputs:
-        program, _ = options.load_model(model, dims, inputs)
+        program, _ = options.load_model(model, dims, inputs, overrides)
         outputs.check()
         steps = named_schedule(schedule, program, target, cpu)
         text = codegen.emit(program, target, steps, cpu=cpu, standalone=standalone)

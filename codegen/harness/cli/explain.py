@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 @options.cpu
 @options.threads
 @options.dims
+@options.overrides
 @options.inputs
 @options.ranges
 @options.seed
@@ -55,6 +56,7 @@ def command(
     cpu: str | None,
     threads: int | None,
     dims: dict[str, int],
+    overrides: options.Overrides,
     inputs: tuple[Path, ...],
     ranges: options.Ranges,
     seed: int,
@@ -70,7 +72,7 @@ def command(
     from refimpl.oracle.backends import resolve
 
     outputs = click.get_current_context().with_resource(writing(output))
-    program, given = options.load_model(model, dims, inputs)
+    program, given = options.load_model(model, dims, inputs, overrides)
     options.check_ranges(ranges, program, given)
     outputs.check()
     runner = None if no_run else resolve(backend)

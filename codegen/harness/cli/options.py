@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
+import ast
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -81,6 +82,48 @@ def _ranges(context: click.Context, parameter: click.Parameter, given: Sequence[
     return limits
 
 
+@dataclass(frozen=True)
+class Overrides:
+    """What the command line changes in a task file."""
+
+    sizes: Mapping[str, Any] = field(default_factory=dict)
+    dtype: str | None = None
+
+    @property
+    def words(self) -> list[str]:
+        sizes = [f"--set={name}={size!r}" for name, size in self.sizes.items()]
+        return sizes + [f"--dtype={self.dtype}"] * bool(self.dtype)
+
+
+def _literals(given: Sequence[str]) -> dict[str, Any]:
+    sizes: dict[str, Any] = {}
+    for each in given:
+        name, _, text = each.partition("=")
+        try:
+            size = ast.literal_eval(text)
+        except (ValueError, SyntaxError, TypeError, RecursionError):
+            name = ""
+        if not name.isidentifier():
+            raise click.BadParameter(f"write a name and a Python literal, as in batch_size=2, not {each!r}.")
+        if sizes.setdefault(name, size) != size:
+            raise click.BadParameter(f"{name!r} is given as both {sizes[name]!r} and {size!r}.")
+    return sizes
+
+
+def overrides(command: Callable[..., None]) -> Callable[..., None]:
+    """`--set` and `--dtype`, which reach a command together as `overrides`."""
+
+    def keep(context: click.Context, parameter: click.Parameter, given: Any) -> None:
+        change = {"sizes": _literals(given)} if parameter.multiple else {"dtype": given}
+        context.params["overrides"] = replace(context.params.get("overrides", Overrides()), **change)
+
+    shared: dict[str, Any] = {"callback": keep, "expose_value": False}
+    floats = click.Choice(["float16", "bfloat16", "float32", "float64"])
+    dtype = click.option("--dtype", type=floats, help="Convert a task file's floats to this.", **shared)
+    text = "Replace a size that a task file assigns at its top level."
+    return click.option("--set", multiple=True, metavar="NAME=N", help=text, **shared)(dtype(command))
+
+
 model = click.argument("model", type=PATH)
 dims = click.option(
     "--dim", "dims", multiple=True, metavar="NAME=N", callback=_dims, help="The size of an open dimension."
@@ -127,14 +170,27 @@ allow = click.option(
 
 
 def load_model(
-    model: Path, dims: Mapping[str, int], files: Sequence[Path]
+    model: Path, dims: Mapping[str, int], files: Sequence[Path], changes: Overrides
 ) -> tuple[Program, dict[str, Array]]:
     """The program, and the checked arrays of those of its inputs that the files hold."""
     from refimpl.graph.arguments import checked_input
     from refimpl.onnx import inputs_for, load
+    from refimpl.onnx.binding import read_inputs
 
-    given = inputs_for(model, files)
-    program = load(model, dims=dims, inputs=given)
+    if model.suffix == ".py":
+        from refimpl.pytorch.tasks import Task
+
+        if both := [name for name in dims if name in changes.sizes]:
+            raise Error(f"{both[0]!r} is given by both --dim and --set. Keep one.")
+        program = Task(model, {**dims, **changes.sizes}, changes.dtype).program()
+        given = read_inputs(files, [value.name for value in program.inputs], []) if files else {}
+    elif changes.words:
+        raise Error(
+            f"--set and --dtype change a task file, and {model} is no .py file. Use --dim for a size."
+        )
+    else:
+        given = inputs_for(model, files)
+        program = load(model, dims=dims, inputs=given)
     known = [value for value in program.inputs if value.name in given]
     return program, {value.name: checked_input(program, value, given[value.name]) for value in known}
 

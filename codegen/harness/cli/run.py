@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 @options.model
 @options.inputs
 @options.dims
+@options.overrides
 @click.option("--backend", default="reference", metavar="NAME", help="By default, the exact reference.")
 @options.schedule
 @options.cpu
@@ -33,6 +34,7 @@ def command(
     model: Path,
     inputs: tuple[Path, ...],
     dims: dict[str, int],
+    overrides: options.Overrides,
     backend: str,
     schedule: str,
     cpu: str | None,
@@ -48,7 +50,7 @@ def command(
     from refimpl.oracle.inputs import draw
 
     outputs = click.get_current_context().with_resource(writing(output))
-    program, given = options.load_model(model, dims, inputs)
+    program, given = options.load_model(model, dims, inputs, overrides)
     options.check_ranges(ranges, program, given)
     outputs.check()
     run = options.backend(backend, program, schedule, cpu, threads).prepare(program)

@@ -27,23 +27,23 @@ Numbers: TypeAlias = list[float] | None
 _BY_SIGMOID = Doubt(25)
 
 
-def _sigmoid(x: Value) -> Value:
+def gate_sigmoid(x: Value) -> Value:
     return allow(ew.sigmoid(x), LosesNan())  # runtimes clip a gate's operand first
 
 
-def _tanh(x: Value) -> Value:
+def gate_tanh(x: Value) -> Value:
     return allow(ew.tanh(x), LosesNan(), _BY_SIGMOID)
 
 
 # Each activation, with the defaults of the alpha and the beta that it takes.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Value], dict[str, float]]] = {
     "relu": (ew.relu, {}),
-    "tanh": (_tanh, {}),
-    "sigmoid": (_sigmoid, {}),
+    "tanh": (gate_tanh, {}),
+    "sigmoid": (gate_sigmoid, {}),
     "affine": (lambda x, alpha, beta: alpha * x + beta, {"alpha": 1, "beta": 0}),
     "leakyrelu": (act.leaky_relu, {"alpha": 0.01}),
     "thresholdedrelu": (lambda x, alpha: ew.where(x >= alpha, x, 0), {"alpha": 1}),
-    "scaledtanh": (lambda x, alpha, beta: alpha * _tanh(beta * x), {"alpha": 1, "beta": 1}),
+    "scaledtanh": (lambda x, alpha, beta: alpha * gate_tanh(beta * x), {"alpha": 1, "beta": 1}),
     "hardsigmoid": (act.hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
     "elu": (act.elu, {"alpha": 1}),
     "softsign": (act.softsign, {}),

@@ -86,7 +86,7 @@ def _reflected(place: Value, low: float, high: float) -> Value:
 
 
 @imports("GridSample")
-def _grid_sample(x: Value, grid: Value, *, mode: str, padding_mode: str, align_corners: int) -> Value:
+def grid_sample(x: Value, grid: Value, *, mode: str, padding_mode: str, align_corners: int) -> Value:
     mode = as_choice(mode.removeprefix("bi"), "mode", ["linear", "nearest", "cubic"])
     outside = as_choice(padding_mode, "padding_mode", ["zeros", "border", "reflection"])
     rank, work, taps = windows.spatial_rank(x), _working(x, operand(FLOATS, grid)), []

@@ -34,11 +34,19 @@ def resolve(backend: Any, options: Mapping[str, Any] | None = None) -> Backend:
 
     A name is an entry point's, `module:object`, a dotted module or `file.py:object`. The options are keyword
     arguments of the function or the class, or fields of a dataclass. One more, `arrays`, names the library
-    whose tensors the backend takes.
+    whose tensors the backend takes. A subclass of `nn.Module` is a solution to a task file.
     """
     found = _named(backend) if isinstance(backend, str) else backend
     settings = dict(options or {})
-    arrays = settings.pop("arrays", None) or getattr(found, "arrays", "numpy")
+    module = sys.modules["torch"].nn.Module if "torch" in sys.modules else ()
+    is_class = isinstance(found, type) and issubclass(found, module)
+    usual = "torch" if is_class or isinstance(found, module) else "numpy"
+    arrays = settings.pop("arrays", None) or getattr(found, "arrays", usual)
+    if is_class:
+        from refimpl.pytorch.tasks import Solution
+
+        _check(lambda: None, settings)
+        return WithTensors(Solution(found, str(arrays).partition(":")[2] or "cpu"), arrays)
     built = _built(found, settings)
     return built if arrays == "numpy" else WithTensors(built, arrays)
 

@@ -8,13 +8,7 @@ from refimpl.errors import Unsupported
 from refimpl.graph import Array, Node, Program, Shape
 from refimpl.oracle.backends.protocol import Run, library, refusals
 from refimpl.oracle.backends.tensors import torch_tensors
-
-# The ops that have no attributes, and the same name and meaning in PyTorch.
-_SAME = """exp expm1 log log1p log2 log10 sqrt rsqrt erf sigmoid sin cos tan asin acos atan atan2 sinh cosh
-tanh asinh acosh atanh floor ceil trunc negative abs sign relu isnan isinf isfinite logical_not add subtract
-multiply remainder fmod pow maximum minimum bitwise_and bitwise_or bitwise_xor bitwise_left_shift
-bitwise_right_shift logical_and logical_or logical_xor not_equal less less_equal greater greater_equal where
-matmul"""
+from refimpl.pytorch.names import ATEN
 
 
 def _require(condition: Any, what: str) -> None:
@@ -122,9 +116,7 @@ def _table(torch: Any) -> dict[str, Callable[..., Any]]:
         _require(alpha == 1, "swish with an alpha")
         return nn.silu(x)
 
-    return {name: getattr(torch, name) for name in _SAME.split()} | {
-        "equal": torch.eq,
-        "bitwise_invert": torch.bitwise_not,
+    return {op: getattr(torch, name, None) or getattr(nn, name) for op, name in ATEN.items()} | {
         "divide": lambda a, b: torch.div(a, b, rounding_mode=None if a.is_floating_point() else "trunc"),
         "round": round_,
         "astype": lambda x, *, dtype: x.to(getattr(torch, dtype)),
@@ -169,8 +161,7 @@ def _table(torch: Any) -> dict[str, Callable[..., Any]]:
         "cumulative_prod": scan(lambda x, axis: x.cumprod(axis, dtype=x.dtype)),
         "cumulative_logsumexp": scan(torch.logcumsumexp),
         "swish": swish,
-        "hard_swish": nn.hardswish,
-        **{name: getattr(nn, name) for name in ("gelu", "elu", "celu", "mish", "softsign")},
+        **{name: getattr(nn, name) for name in ("gelu", "elu", "celu", "softsign")},
         "softplus": functools.partial(nn.softplus, threshold=40),  # at its usual 20, float64 is cut short
     }
 

@@ -188,11 +188,26 @@ class WithTensors:
         name, _, device = str(arrays).partition(":")
         if name != "torch" and arrays != "jax":
             raise Error(f"arrays must be 'numpy', 'torch', 'torch:DEVICE' or 'jax', not {arrays!r}.")
-        self._backend = backend
+        self._backend, self._is_torch = backend, name == "torch"
         self._tensors = torch_tensors(device or "cpu") if name == "torch" else _jax_tensors()
         self.profile = getattr(backend, "profile", None)
         self.fixed = getattr(backend, "fixed", False)
         self.versions = {**getattr(backend, "versions", {}), **self._tensors.versions}
 
     def prepare(self, program: Program) -> Run:
-        return self._tensors.wrap(self._backend.prepare(program), program)
+        run = self._backend.prepare(program)
+        return self._tensors.wrap(_as_a_spec(run, program) if self._is_torch else run, program)
+
+
+def _as_a_spec(function: Run, program: Program) -> Run:
+    """Its results as `from_torch` lists a spec's: the tensors in what it returns, then those it writes to."""
+    leaves = library("torch", "torch").utils._pytree.tree_leaves
+
+    def run(*tensors: Any) -> list[Any]:
+        results = [each for each in leaves(function(*tensors)) if each is not None]
+        written = [
+            each for x, each in zip(program.inputs, tensors, strict=False) if x.name in program.in_place
+        ]
+        return results + written if len(results) + len(written) == len(program.outputs) else results
+
+    return run

@@ -185,6 +185,7 @@ class _Flat:
     in_place: tuple[str, ...]
     pinned: dict[str, Array]
     source: Any
+    task: Any
 
     @staticmethod
     def of(program: Program) -> "_Flat":
@@ -208,6 +209,7 @@ class _Flat:
             program.in_place,
             program.pinned,
             source,
+            program.task,
         )
 
     def program(self) -> Program:
@@ -218,9 +220,11 @@ class _Flat:
             values.update((value.name, value) for value in node.outputs)
         outputs = {name: values[name] for name in self.outputs}
         source = None if self.source is None else lambda: self.source
-        return Program(
+        made = Program(
             self.name, self.inputs, outputs, in_place=self.in_place, pinned=self.pinned, source=source
         )
+        made.task = self.task
+        return made
 
 
 def _end_with_parent() -> None:

@@ -12,7 +12,7 @@ from refimpl.exact import sums
 from refimpl.exact.rounding import FLOAT64, FORMATS, skeleton, wide
 from refimpl.exact.sums import Dot
 from refimpl.graph import Array, DType, Node
-from refimpl.graph.allowances import Allowance, AnyOrder, EitherBranch, InFloat32, Unrounded
+from refimpl.graph.allowances import Allowance, AnyOrder, AnyTies, EitherBranch, InFloat32, Unrounded
 from refimpl.graph.dtypes import HALVES
 from refimpl.ops.evaluation import evaluate_node, record_of
 from refimpl.ops.models import Arithmetic, Composite, Pointwise, Ranking, Selection, Summation
@@ -438,7 +438,8 @@ def _composite(step: Step, model: Composite, operands: Sequence[Interval]) -> In
 def _ranking(step: Step, model: Ranking, x: Interval) -> list[Interval]:
     """An index may stand at any place that its element can take in a sort: a stable one, unless relaxed."""
     results = evaluate_node(step.node, [x.low])
-    unstable, unordered = step.may("unstable-ties"), step.leaves_open(AnyOrder)
+    unstable = step.may("unstable-ties") or step.leaves_open(AnyTies)
+    unordered = step.leaves_open(AnyOrder)
     if (x.is_point and not unstable and not unordered) or not results[-1].size:
         return [Interval.of(result) for result in results]
     axis, descending = step.node.attrs["axis"], model.descending(**step.node.attrs)

@@ -7,6 +7,7 @@ import numpy as np
 
 from refimpl.exact.rounding import FORMATS
 from refimpl.graph import Node, Program, Value
+from refimpl.graph.allowances import NoNegativeIndex
 from refimpl.ops.evaluation import record_of
 from refimpl.ops.models import Composite, Selection, Summation
 from refimpl.ops.records import Range
@@ -75,7 +76,8 @@ def domains(program: Program, gentle: bool = False) -> dict[Value, Domain]:
                 scores = depth.get(value, 0) > 0 or (value.node is not None and value.node.op == "where")
                 domain = replace(domain, mask=node.op in ("softmax", "log_softmax") and scores)
             if at in sizes:
-                domain &= Domain((-sizes[at] * from_the_end, sizes[at] - 1), (0, sizes[at] - 1))
+                least = -sizes[at] * (from_the_end and not (gentle and node.allows(NoNegativeIndex)))
+                domain &= Domain((least, sizes[at] - 1), (0, sizes[at] - 1))
             found[value] = (
                 Domain(typical=record.domain.get(at, ANYWHERE)) & domain & found.get(value, Domain())
             )
