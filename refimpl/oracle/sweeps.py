@@ -39,8 +39,9 @@ class CheckOne(Protocol):
 
 class Sweep:
     def __init__(self, make_program: Any, limits: Limits, check: CheckOne) -> None:
-        self._space, self._make, self._check = Space(limits), make_program, check
+        self._space, self._check = Space(limits), check
         _require_maker(make_program, self._space.small())
+        self._make = functools.lru_cache(2)(make_program)  # tracing a function is slow, and weights are large
         self._outcomes: dict[_Key, Outcome | None] = {}  # None where there is no program
         self._costs: dict[_Key, float] = {}  # of those that the backend ran
         self._refusals: dict[_Key, Exception] = {}

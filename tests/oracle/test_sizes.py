@@ -152,3 +152,13 @@ def test_a_blind_spot_is_a_fault_that_no_size_exposes():
 def test_misuse_is_an_error(make, sizes, message):
     with pytest.raises(refimpl.Error, match=message):
         refimpl.check(np.negative, make, sizes=sizes)
+
+
+def test_the_program_may_come_from_pytorch():
+    torch = pytest.importorskip("torch")
+
+    def make(n):
+        return refimpl.from_torch(lambda x: x.sum(1), torch.ones(2, n))
+
+    report = refimpl.check(lambda x: x[:, :4].sum(1), make, sizes={"n": (4, 7)}, arrays="torch")
+    assert report.sizes == {"n": 5}
