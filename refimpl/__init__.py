@@ -21,6 +21,7 @@ __all__ = [
     "constant",
     "evaluate",
     "from_torch",
+    "grad",
     "load",
     "model_under_test",
     "ops",
@@ -32,6 +33,7 @@ __all__ = [
 if TYPE_CHECKING:
     from refimpl import ops
     from refimpl.graph import Program, Value, constant, placeholder
+    from refimpl.graph.backward import grad
     from refimpl.onnx import load, save, to_onnx
     from refimpl.onnx.backend import OnnxBackend
     from refimpl.ops.evaluation import evaluate
@@ -45,6 +47,7 @@ else:
             "ops": "refimpl.ops",
             "OnnxBackend": "refimpl.onnx.backend",
             "model_under_test": "refimpl.oracle.backends",
+            "grad": "refimpl.graph.backward",
             "evaluate": "refimpl.ops.evaluation",
             "from_torch": "refimpl.pytorch.importer",
             **dict.fromkeys(["Program", "Value", "constant", "placeholder"], "refimpl.graph"),

@@ -6,6 +6,7 @@ from codegen.ir import build, index
 from codegen.ir.expr import Buffer, Expr
 from codegen.ir.types import Type
 from refimpl.graph import Node, Program, Value
+from refimpl.graph.allowances import Between
 
 
 class Tensors:
@@ -22,9 +23,16 @@ class Tensors:
                 self._viewed[node.outputs[0]] = self.source(node.inputs[0])
             self._buffers |= {each: _buffer(each) for each in node.outputs if each not in self._buffers}
         self._names = {buffer.name for buffer in self._buffers.values()}
+        self._needed = set(program.outputs)
+        for node in reversed(program.nodes):
+            if not self._needed.isdisjoint(node.outputs):
+                self._needed.update(_read_by(node))
 
     def is_view(self, node: Node) -> bool:
         return node.outputs[0] in self._viewed
+
+    def is_computed(self, node: Node) -> bool:
+        return not self.is_view(node) and not self._needed.isdisjoint(node.outputs)
 
     def source(self, value: Value) -> Value:
         """The value that holds this one's elements."""
@@ -43,6 +51,14 @@ class Tensors:
         if source.shape != value.shape:
             indices = index.reshaped(indices, value.shape, source.shape)
         return build.load(self._buffers[source], indices)
+
+
+def _read_by(node: Node) -> Sequence[Value]:
+    """A gradient rule's second formula stands behind a literal condition, and is only for the oracle."""
+    condition = node.inputs[0].data if node.op == "where" and node.allows(Between) else None
+    return (
+        node.inputs[:2] if condition is not None and condition.size == 1 and condition.item() else node.inputs
+    )
 
 
 def _buffer(value: Value, scope: str = "temporary") -> Buffer:

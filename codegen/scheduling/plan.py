@@ -70,7 +70,7 @@ class Plan:
         if missing := sorted({node.op for node in program.nodes} - STRATEGIES.keys()):
             raise Unsupported(f"the compiler cannot lower {', '.join(missing)}.")
         for position, node in enumerate(program.nodes):
-            if not self.tensors.is_view(node):
+            if self.tensors.is_computed(node):
                 self.lower(position, node, next(iter(STRATEGIES[node.op])))
         for position, value in enumerate(program.outputs):
             if value.node is None and value.size:  # an input that is also an output

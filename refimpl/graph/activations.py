@@ -1,13 +1,15 @@
 """Signatures of the activations. Each is rounded once, and at an infinity it gives its limit."""
 
+import math
 from dataclasses import replace
 
 from refimpl.errors import Error
+from refimpl.graph.derivatives import Backward, Gradients, derivative, gradient, kinked, ops
 from refimpl.graph.dtypes import FLOATS, NUMBERS, SIGNED
-from refimpl.graph.elementwise import clip, unary, where
+from refimpl.graph.elementwise import clip, sech_squared, unary, where
 from refimpl.graph.shapes import broadcast
 from refimpl.graph.signatures import Operand, as_choice, as_float, op, operand, operands, result
-from refimpl.graph.values import Value, described
+from refimpl.graph.values import Value, constant, described
 
 softplus = unary("softplus", FLOATS, "log(1 + exp(x)).", __name__)
 softsign = unary("softsign", FLOATS, "x / (1 + |x|).", __name__)
@@ -105,3 +107,66 @@ def shrink(x: Operand, *, lambd: float = 0.5, bias: float = 0.0, name: str | Non
     if x.dtype.kind == "u":
         return where(above, x - bias, 0, name=name)
     return where(x < -lambd, x + bias, where(above, x - bias, 0), name=name)
+
+
+# Gradients. An operand is clipped where the slope has long been 0 or 1, so that no step gives 0 × inf.
+
+_FLAT = 800
+
+
+def _gelu_slope(back: Backward, x: Value, approximate: str) -> Value:
+    if approximate == "tanh":
+        x, factor = clip(back.limited(x, 3), -40, 40), math.sqrt(8 / math.pi)
+        z = factor * x * (1 + 0.044715 * x * x)
+        return ops.sigmoid(z) + x * factor * (1 + 3 * 0.044715 * x * x) * sech_squared(z / 2) / 4
+    x = clip(x, -40, 40)
+    tail = ops.minimum(x, -1)  # where 1 + erf cancels
+    share = where(x < -1, gelu(tail) / tail, (1 + ops.erf(x * math.sqrt(0.5))) / 2)
+    return share + x * ops.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
+
+
+def _swish_slope(back: Backward, x: Value, alpha: float) -> Value:
+    z = clip(back.attribute("alpha") * x, -_FLAT, _FLAT)
+    return ops.sigmoid(z) + z * sech_squared(z / 2) / 4
+
+
+def _mish_slope(back: Backward, x: Value) -> Value:
+    x = clip(x, -_FLAT, _FLAT)
+    soft = softplus(x)
+    return ops.tanh(soft) + x * ops.sigmoid(x) * sech_squared(soft)
+
+
+def _elu_slope(back: Backward, x: Value, alpha: float, gamma: float | None = None) -> Value:
+    """The usual formula adds alpha to the result, which cancels."""
+    left = back.attribute("alpha") * back.doubted(ops.exp(ops.minimum(x, 0)), absolute=4)
+    slope = kinked(x, 0, left, constant(1, x.dtype))
+    return slope if gamma is None else back.attribute("gamma") * slope
+
+
+def _hard_sigmoid_slope(back: Backward, x: Value, alpha: float, beta: float) -> Value:
+    slope, zero = back.attribute("alpha"), constant(0, x.dtype)
+    ramp = back.doubted(slope * x, 2) + back.attribute("beta")
+    return kinked(ramp, 0, zero, kinked(ramp, 1, slope, zero))
+
+
+def _hard_swish_slope(back: Backward, x: Value) -> Value:
+    zero, one = constant(0, x.dtype), constant(1, x.dtype)
+    return kinked(x, -3, zero, kinked(x, 3, back.doubted((clip(x, -3, 3) + 1.5) / 3, absolute=2), one))
+
+
+derivative("softplus", lambda back, x: ops.sigmoid(x), cancels=2)
+derivative("softsign", lambda back, x: back.doubted(1 / (1 + abs(x)), absolute=6) / (1 + abs(x)))
+derivative("gelu", _gelu_slope, cancels=64)  # x (1 - tanh²) times a polynomial
+derivative("swish", _swish_slope, cancels=64)  # x (1 - sigmoid(x)), until that sigmoid rounds to 1
+derivative("mish", _mish_slope, cancels=64)
+derivative("elu", _elu_slope)
+derivative("selu", _elu_slope)
+derivative("celu", lambda back, x, alpha: ops.exp(ops.minimum(x, 0) / back.attribute("alpha")), cancels=4)
+derivative("hard_sigmoid", _hard_sigmoid_slope)
+derivative("hard_swish", _hard_swish_slope)
+
+
+@gradient("prelu", widened=True)
+def _prelu_gradient(back: Backward, x: Value, slope: Value) -> Gradients:
+    by_x = kinked(x, 0, slope, constant(1, x.dtype))
+    return back.times(by_x), back.times(ops.minimum(back.limited(x), 0))

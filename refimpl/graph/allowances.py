@@ -107,3 +107,22 @@ class EitherBranch(Allowance):
 @dataclass(frozen=True)
 class UnitAxes(Allowance):
     """The result, and so what is computed from it, may lack its axes of length 1."""
+
+
+@dataclass(frozen=True)
+class Between(Allowance):
+    """A `where` of two slopes at a kink, or of two formulas: each element may be anything between them."""
+
+    def check(self, operands: int, rank: int) -> None:
+        self._require(operands == 3)
+
+
+@dataclass(frozen=True)
+class SharedTies(Allowance):
+    """A `scatter_add` into zeros, at the indices of a ranking with `AnyTies`: ties may share the updates.
+
+    That is any mean, with any weights, of the results that the orders of the ties give.
+    """
+
+    def check(self, operands: int, rank: int) -> None:
+        self._require(operands == 3)

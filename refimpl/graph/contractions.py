@@ -1,11 +1,16 @@
 """Signatures of the sums of products: matrix products and convolution."""
 
+import functools
+from dataclasses import replace
+from typing import Any
+
 from refimpl.errors import Error
-from refimpl.graph.dtypes import FLOATS, NUMBERS
+from refimpl.graph.derivatives import Backward, Gradients, between, cast, gradient, ops, shaped, working
+from refimpl.graph.dtypes import FLOATS, NUMBERS, Shape
 from refimpl.graph.shapes import Ints, as_int, as_ints, broadcast
 from refimpl.graph.signatures import Operand, as_float, op, operands, result
 from refimpl.graph.values import Value, described
-from refimpl.graph.windows import geometry, slide, spatial_rank
+from refimpl.graph.windows import geometry, slide, spatial_rank, transposed_windows
 
 
 @op(NUMBERS)
@@ -136,4 +141,99 @@ def conv_transpose(
         raise Error(f"padding {list(attrs['padding'])} leaves no result to compute: {both}.")
     return result(
         "conv_transpose", inputs, (x.shape[0], filters, *space), x.dtype, name, **attrs, groups=groups
+    )
+
+
+# Gradients.
+
+
+def _transposed(x: Value) -> Value:
+    return ops.permute_dims(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
+
+
+@gradient("matmul")
+def _matmul_gradient(back: Backward, a: Value, b: Value) -> Gradients:
+    left = a if a.ndim > 1 else shaped(a, (1, a.size))
+    right = b if b.ndim > 1 else shaped(b, (b.size, 1))
+    batch = back.g.shape[: max(left.ndim, right.ndim) - 2]
+    g = shaped(back.g, (*batch, left.shape[-2], right.shape[-1]))
+    of_a, of_b = g @ _transposed(right), _transposed(left) @ g
+    if b.ndim <= 2 < a.ndim:  # a layer's weights: all the rows are one sum
+        of_b = _transposed(shaped(a, (-1, a.shape[-1]))) @ shaped(g, (-1, g.shape[-1]))
+    return of_a, of_b if b.ndim > 1 else shaped(of_b, of_b.shape[:-1])
+
+
+@gradient("gemm")
+def _gemm_gradient(
+    back: Backward,
+    a: Value,
+    b: Value,
+    *c: Value,
+    alpha: float,
+    beta: float,
+    transpose_a: bool,
+    transpose_b: bool,
+) -> Gradients:
+    g, product = back.g, functools.partial(gemm, alpha=alpha)
+    if transpose_a:
+        of_a = product(b, g, transpose_a=transpose_b, transpose_b=True)
+    else:
+        of_a = product(g, b, transpose_b=not transpose_b)
+    if transpose_b:
+        of_b = product(g, a, transpose_a=True, transpose_b=transpose_a)
+    else:
+        of_b = product(a, g, transpose_a=not transpose_a)
+    if beta == 1 or not c:
+        return of_a, of_b, g
+    wide = replace(back, g=cast(g, working(g.dtype)))
+    of_c = wide.times(wide.attribute("beta"))
+    return of_a, of_b, of_c if beta else between(ops.full(g.shape, 0, of_c.dtype), wide.g * 0)
+
+
+def _cropped(x: Value, shape: Shape) -> Value:
+    return x if x.shape == shape else ops.slice(x, [0] * x.ndim, shape)
+
+
+def _of_weight(
+    image: Value, outputs: Value, weight: Value, stride: Shape, padding: Shape, dilation: Shape, groups: int
+) -> Value:
+    """A conv of an image with what its outputs weigh, in which the batch and the channels change places."""
+    (batch, channels), space = image.shape[:2], image.shape[2:]
+    swap = (1, 0, *range(2, image.ndim))
+    grouped = ops.reshape(image, (batch, groups, channels // groups, *space))
+    moved = ops.permute_dims(grouped, (2, 1, 0, *range(3, grouped.ndim)))
+    taps = conv(
+        ops.reshape(moved, (channels // groups, groups * batch, *space)),
+        ops.permute_dims(outputs, swap),
+        stride=dilation,
+        padding=padding,
+        dilation=stride,
+        groups=groups,
+    )
+    return _cropped(ops.permute_dims(taps, swap), weight.shape)
+
+
+def _of_bias(g: Value) -> Value:
+    return ops.sum(g, (0, *range(2, g.ndim)))
+
+
+@gradient("conv")
+def _conv_gradient(back: Backward, x: Value, weight: Value, *bias: Value, **attrs: Any) -> Gradients:
+    g, (by_x, by_weight, *_) = back.g, back.wanted
+    return (
+        transposed_windows(g, weight, x.shape, **attrs) if by_x else None,
+        _of_weight(x, g, weight, **attrs) if by_weight else None,
+        _of_bias(g),
+    )
+
+
+@gradient("conv_transpose")
+def _conv_transpose_gradient(
+    back: Backward, x: Value, weight: Value, *bias: Value, output_padding: Shape, **attrs: Any
+) -> Gradients:
+    g, (by_x, by_weight, *_) = back.g, back.wanted
+    return (
+        _cropped(conv(g, weight, **attrs), x.shape) if by_x else None,
+        _of_weight(g, x, weight, **attrs) if by_weight else None,
+        _of_bias(g),
     )

@@ -1,11 +1,25 @@
 """Signatures of the ops that work element by element. Operands broadcast, and their dtypes must match."""
 
+import math
 from typing import Protocol
 
 from numpy.typing import DTypeLike
 
-from refimpl.errors import Error
+from refimpl.errors import Error, Unsupported
 from refimpl.graph import dtypes
+from refimpl.graph.derivatives import (
+    Backward,
+    Gradients,
+    between,
+    derivative,
+    gated,
+    gradient,
+    hypot,
+    ops,
+    part,
+    spread,
+    to_extreme,
+)
 from refimpl.graph.dtypes import ALL, BOOL, BOOLS, FLOATS, INTEGERS, NUMBERS, SIGNED, DType, DTypes, Shape
 from refimpl.graph.movement import reshape
 from refimpl.graph.shapes import as_int, broadcast
@@ -240,3 +254,126 @@ def clip(
     if max is None:
         return maximum(x, x if min is None else min, name=name)
     return minimum(x if min is None else maximum(x, min), max, name=name)
+
+
+# Gradients. The steps of `floor` and its like have a slope of 0, at their edges too.
+
+gradient("floor", "ceil", "trunc", "round", "sign")(lambda back, x, **_: [None])
+gradient("astype")(lambda back, x, dtype: back.g)
+gradient("negative")(lambda back, x: -back.g)
+gradient("add")(lambda back, a, b: (back.g, back.g))
+gradient("subtract")(lambda back, a, b: (back.g, -back.g))
+gradient("multiply")(lambda back, a, b: (back.g * b, back.g * a))
+gradient("relu")(lambda back, x: gated(back.g, x, 0, above=True))
+gradient("abs")(lambda back, x: gated(back.g, x, 0, above=True) - gated(back.g, x, 0, above=False))
+
+
+def _one_less_square(back: Backward, x: Value) -> Value:
+    """1 - x². The usual formula rounds the square first."""
+    x = back.doubted(back.limited(x, 2), 1)
+    return (1 - x) * (1 + x)
+
+
+def _arcsine_divisor(back: Backward, x: Value) -> Value:
+    """A backend may also take the root from the result. That keeps drawn inputs in the op's domain too."""
+    by_result = (cos if back.node.op == "asin" else sin)(back.y)
+    return between(sqrt(_one_less_square(back, x)), by_result)
+
+
+def _acosh_divisor(back: Backward, x: Value) -> Value:
+    x = back.doubted(back.limited(x, 2), 1)
+    return between(sqrt(x - 1) * sqrt(x + 1), sinh(back.y))
+
+
+def _erf_slope(back: Backward, x: Value) -> Value:
+    return 2 / math.sqrt(math.pi) * exp(-back.doubted(x * x, 1))
+
+
+def _atan_slope(back: Backward, x: Value) -> Value:
+    length = hypot(back.limited(x, 2), 1)
+    return 1 / length / length
+
+
+def sech_squared(x: Value) -> Value:
+    """1 - tanh(x)², without the cancellation."""
+    small = exp(-2 * abs(x))
+    return 4 * small / ((1 + small) * (1 + small))
+
+
+derivative("exp", lambda back, x: back.y)
+derivative("expm1", lambda back, x: exp(x), cancels=2)
+derivative("log", lambda back, x: x, inverse=True)
+derivative("log1p", lambda back, x: 1 + x, inverse=True)
+derivative("log2", lambda back, x: x * math.log(2), inverse=True)
+derivative("log10", lambda back, x: x * math.log(10), inverse=True)
+derivative("sqrt", lambda back, x: 2 * sqrt(x), inverse=True)
+derivative("rsqrt", lambda back, x: -0.5 * rsqrt(x) / x)
+derivative("cbrt", lambda back, x: 3 * back.y * back.y, inverse=True)
+derivative("erf", _erf_slope)
+derivative("sigmoid", lambda back, x: sech_squared(x / 2) / 4, cancels=4)
+derivative("tanh", lambda back, x: sech_squared(x), cancels=8)
+derivative("sin", lambda back, x: cos(x))
+derivative("cos", lambda back, x: -sin(x))
+derivative("tan", lambda back, x: 1 + back.y * back.y)
+derivative("asin", _arcsine_divisor, inverse=True)
+derivative("acos", lambda back, x: -_arcsine_divisor(back, x), inverse=True)
+derivative("atan", _atan_slope)
+derivative("sinh", lambda back, x: cosh(x))
+derivative("cosh", lambda back, x: sinh(x))
+derivative("asinh", lambda back, x: hypot(back.limited(x, 2), 1), inverse=True)
+derivative("acosh", _acosh_divisor, inverse=True)
+derivative("atanh", _one_less_square, inverse=True)
+
+
+@gradient("divide", widened=True)
+def _divide_gradient(back: Backward, a: Value, b: Value) -> Gradients:
+    return back.times(b, inverse=True), back.times(-back.doubted(back.y) / back.limited(b, 2, small=True))
+
+
+@gradient("remainder", "fmod", widened=True)
+def _remainder_gradient(back: Backward, a: Value, b: Value) -> Gradients:
+    """The usual formula counts the turns by a / b, which may round up to the next integer."""
+    usual = (floor if back.node.op == "remainder" else trunc)(back.doubted(a / b, 2))
+    return back.g, back.times(-between(round(a / b - back.y / b), usual))
+
+
+@gradient("pow", widened=True)
+def _pow_gradient(back: Backward, a: Value, b: Value) -> Gradients:
+    """a⁰ does not vary with a, nor a power of 0 with the exponent."""
+    a, b = back.limited(a), back.limited(b)
+    lowered = where(abs(b) > 0, b - 1, 0)
+    lower = a**lowered if b.data is not None else between(a**lowered, abs(a) ** back.doubted(lowered, 1))
+    by_exponent = back.doubted(back.y) * log(where(abs(a) > 0, a, 1))
+    return back.times(b * back.doubted(lower)), back.times(by_exponent)
+
+
+@gradient("atan2", widened=True)
+def _atan2_gradient(back: Backward, a: Value, b: Value) -> Gradients:
+    length = back.limited(hypot(a, b), 2, small=True)
+    return [
+        between(back.times(side / length / length), back.doubted(back.times(side) / (length * length)))
+        for side in (b, -a)
+    ]
+
+
+@gradient("maximum", "minimum")
+def _extremum_gradient(back: Backward, a: Value, b: Value) -> Gradients:
+    """Where both operands vary, their shares of a tie must add up."""
+    g, greatest = back.g, back.node.op == "maximum"
+    if not all(back.wanted):
+        return gated(g, a, b, above=greatest), gated(g, b, a, above=greatest)
+    pairs = ops.concat([reshape(spread(each, g.shape), (*g.shape, 1)) for each in (a, b)], -1)
+    shares = to_extreme(g, pairs, greatest=greatest)
+    return [reshape(part(shares, -1, at, at + 1), g.shape) for at in range(2)]
+
+
+@gradient("where")
+def _where_gradient(back: Backward, condition: Value, a: Value, b: Value) -> Gradients:
+    return None, where(condition, back.g, 0), where(condition, 0, back.g)
+
+
+@gradient("bitcast")
+def _bitcast_gradient(back: Backward, x: Value, dtype: str) -> Gradients:
+    if x.dtype != dtype:
+        raise Unsupported(f"the bits of {x.dtype.name} as {dtype} have no derivative. Use astype to convert.")
+    return back.g

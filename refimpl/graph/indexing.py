@@ -2,13 +2,16 @@
 
 import functools
 import math
+from dataclasses import replace
 
 from numpy.typing import DTypeLike
 
 from refimpl.errors import Error
 from refimpl.graph import movement as mv
+from refimpl.graph.derivatives import Backward, Gradients, cast, gradient, ops, part, to_extreme, working
 from refimpl.graph.dtypes import ALL, BOOL, INDICES, INT64, INTEGERS, NUMBERS, Shape
 from refimpl.graph.elementwise import add, astype, equal
+from refimpl.graph.scans import of_product
 from refimpl.graph.shapes import as_axis, as_int, broadcast, resized
 from refimpl.graph.signatures import Operand, as_choice, op, operand, operands, result
 from refimpl.graph.values import Value, described
@@ -144,3 +147,66 @@ def one_hot(
     wide = mv.expand_dims(x if x.dtype == INT64 else astype(x, INT64), axis)
     hot = equal(wide, classes)
     return astype(hot if x.dtype.kind == "u" else hot | equal(wide, classes - depth), dtype, name=name)
+
+
+# Gradients.
+
+
+@gradient("take_along_axis")
+def _take_along_axis_gradient(back: Backward, x: Value, indices: Value, axis: int) -> Gradients:
+    return scatter_add(mv.full(x.shape, 0, x.dtype), indices, back.g, axis)
+
+
+def _reached(x: Value, indices: Value, axis: int) -> Value:
+    """The lanes of x that a scatter has updates for."""
+    shape = resized(indices.shape, axis, x.shape[axis])
+    return x if shape == x.shape else mv.slice(x, [0] * x.ndim, shape)
+
+
+@gradient("scatter_add")
+def _scatter_add_gradient(back: Backward, x: Value, indices: Value, updates: Value, axis: int) -> Gradients:
+    return back.g, None, take_along_axis(_reached(back.g, indices, axis), indices, axis)
+
+
+@gradient("scatter")
+def _scatter_gradient(
+    back: Backward, x: Value, indices: Value, updates: Value, axis: int, reduction: str
+) -> Gradients:
+    if not updates.size:
+        return back.g
+    if reduction != "none":
+        return _of_combined(back, x, indices, updates, axis)
+    g = _reached(back.g, indices, axis)
+    turns = mv.reshape(mv.arange(indices.shape[axis]), resized((1,) * x.ndim, axis, -1))
+    last = take_along_axis(scatter(mv.full(g.shape, 0, INT64), indices, turns, axis), indices, axis)
+    return (
+        scatter(back.g, indices, 0, axis),
+        None,
+        ops.where(equal(last, turns), take_along_axis(g, indices, axis), 0),
+    )
+
+
+def _of_combined(back: Backward, x: Value, indices: Value, updates: Value, axis: int) -> Gradients:
+    """Each element is reduced with its updates along a new last axis, on which the others are idle."""
+    g, reduction = back.g, back.node.attrs["reduction"]
+    idle = {"mul": 1, "max": -math.inf, "min": math.inf}[reduction]
+    swap = [*range(axis), x.ndim, *range(axis + 1, x.ndim), axis]
+
+    def across(each: Value, fill: float) -> Value:
+        spare = resized(tuple(a - b for a, b in zip(x.shape, each.shape, strict=True)), axis, 0)
+        whole = ops.pad(each, [(0, count) for count in spare], value=fill) if any(spare) else each
+        return mv.permute_dims(mv.expand_dims(whole, -1), swap)
+
+    places = mv.arange(x.shape[axis])  # looking an index up checks its range, and counts it from the end
+    hits = equal(
+        across(mv.take(places, indices), -1), mv.reshape(places, resized((1,) * len(swap), axis, -1))
+    )
+    lanes = mv.concat([mv.expand_dims(x, -1), ops.where(hits, across(updates, idle), idle)], -1)
+    if reduction == "mul":
+        wide = working(x.dtype)
+        shares = of_product(replace(back, g=mv.expand_dims(cast(g, wide), -1)), cast(lanes, wide), (x.ndim,))
+    else:
+        shares = to_extreme(g, lanes, greatest=reduction == "max")
+    of_updates = ops.sum(ops.where(hits, part(shares, -1, 1, lanes.shape[-1]), 0), axis, keepdims=True)
+    of_updates = mv.slice(mv.squeeze(mv.permute_dims(of_updates, swap), -1), [0] * x.ndim, updates.shape)
+    return mv.squeeze(part(shares, -1, 0, 1), -1), None, of_updates

@@ -1,6 +1,7 @@
 """Signatures of the ops that move elements without changing them."""
 
 import builtins
+import itertools
 import math
 import numbers
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from refimpl.errors import Error
+from refimpl.graph.derivatives import Backward, Gradients, gradient, ops, part, untaken
 from refimpl.graph.dtypes import ALL, INDICES, INTEGERS, NUMBERS, as_dtype
 from refimpl.graph.shapes import (
     Ends,
@@ -117,10 +119,10 @@ def concat(arrays: Sequence[Operand], axis: int = 0, *, name: str | None = None)
         raise Error("it takes a sequence of one tensor or more.")
     first, *others = parts = operands(ALL, *arrays)
     axis = as_axis(axis, first.ndim)
-    for part in others:
-        if part.ndim != first.ndim or resized(part.shape, axis, 0) != resized(first.shape, axis, 0):
-            raise Error(f"shapes may differ only on axis {axis}: {described(first)} and {described(part)}.")
-    shape = resized(first.shape, axis, sum(part.shape[axis] for part in parts))
+    for each in others:
+        if each.ndim != first.ndim or resized(each.shape, axis, 0) != resized(first.shape, axis, 0):
+            raise Error(f"shapes may differ only on axis {axis}: {described(first)} and {described(each)}.")
+    shape = resized(first.shape, axis, sum(each.shape[axis] for each in parts))
     return result("concat", parts, shape, first.dtype, name, axis=axis)
 
 
@@ -232,3 +234,18 @@ def tile(x: Operand, repetitions: Ints, *, name: str | None = None) -> Value:
     for axis in axes:
         x = _copies(x, axis + x.ndim, counts[axis], adjacent=False, name=name if axis == axes[-1] else None)
     return x if axes else identity(x, name=name)
+
+
+# Gradients.
+
+gradient("identity", "broadcast_to")(lambda back, x, **_: back.g)
+gradient("reshape")(lambda back, x, shape: reshape(back.g, x.shape))
+gradient("permute_dims")(lambda back, x, axes: permute_dims(back.g, np.argsort(axes)))
+gradient("slice")(lambda back, x, **cut: ops.slice_assign(full(x.shape, 0, x.dtype), back.g, **cut))
+gradient("take")(lambda back, x, indices, axis: untaken(back.g, indices, axis, x.shape[axis]))
+
+
+@gradient("concat")
+def _concat_gradient(back: Backward, *parts: Value, axis: int) -> Gradients:
+    ends = itertools.accumulate((each.shape[axis] for each in parts), initial=0)
+    return [part(back.g, axis, start, stop) for start, stop in itertools.pairwise(ends)]

@@ -2,7 +2,8 @@
 
 import math
 
-from refimpl.errors import Error
+from refimpl.errors import Error, Unsupported
+from refimpl.graph.derivatives import Backward, Gradients, between, gradient, hypot, ops
 from refimpl.graph.dtypes import FLOATS
 from refimpl.graph.movement import reshape
 from refimpl.graph.shapes import as_axis, as_int, broadcast
@@ -103,3 +104,65 @@ def instance_norm(
     x = operand(FLOATS, x)
     _check_channels(x)
     return group_norm(x, scale, bias, groups=max(x.shape[1], 1), epsilon=epsilon, name=name)
+
+
+# Gradients.
+
+
+@gradient("softmax", widened=True)
+def _softmax_gradient(back: Backward, x: Value, axis: int) -> Gradients:
+    """y × (g - Σ g y). That cancels where one y is near 1, so its g is first taken from every g."""
+    y, g = back.doubted(back.y, 1), back.limited(back.g)
+    dominant = g * ops.clip(4 * back.y - 2, 0, 1)  # at most one of a lane is not 0
+    pivot = ops.max(dominant, axis, keepdims=True) + ops.min(dominant, axis, keepdims=True)
+    mean = ops.sum(back.doubted((g - pivot) * y, 1), axis, keepdims=True)
+    return back.doubted(y * back.doubted(back.doubted(g, 8) - pivot - mean, 2), 1)
+
+
+@gradient("log_softmax", widened=True)
+def _log_softmax_gradient(back: Backward, x: Value, axis: int) -> Gradients:
+    """g - p Σ g, with each element's own term apart: its 1 - p cancels in a confident prediction."""
+    y, g = back.doubted(ops.maximum(back.y, -800), 1), back.limited(back.g)
+    others = back.doubted(ops.sum(g, axis, keepdims=True), 2) - g
+    return back.doubted(back.times(-ops.expm1(y), cancels=4) - back.doubted(ops.exp(y)) * others, 1)
+
+
+@gradient("batch_norm", widened=True)
+def _batch_norm_gradient(back: Backward, x: Value, *parameters: Value, epsilon: float) -> Gradients:
+    lined_up = (x.shape[1], *(1,) * (x.ndim - 2))
+    scale, _, mean, variance = (reshape(back.limited(each), lined_up) for each in parameters)
+    square = back.doubted(variance + back.attribute("epsilon"), 1)
+    inverse = back.doubted(ops.rsqrt(square))
+
+    def total(terms: Value) -> Value:
+        return reshape(ops.sum(terms, (0, *range(2, x.ndim)), keepdims=True), lined_up)
+
+    of_scale = back.doubted(total(back.times(back.limited(x) - mean)) * inverse)
+    of_x = between(back.times(scale * inverse), back.doubted(back.times(scale) * inverse))
+    cubed = back.doubted(inverse * inverse * inverse)  # the usual formula's
+    usual = back.doubted(total(back.doubted(back.times(scale) * (x - mean)))) * cubed
+    of_variance = back.doubted(-0.5 * between(of_scale * scale * inverse * inverse, usual))
+    by_channel = of_scale, total(back.g), -total(of_x), of_variance
+    return of_x, *(reshape(each, x.shape[1]) for each in by_channel)
+
+
+@gradient("layer_norm", "rms_norm", widened=True)
+def _norm_gradient(
+    back: Backward, x: Value, scale: Value, *bias: Value, axis: int, epsilon: float
+) -> Gradients:
+    """With n the normalised x, and h = g × scale: (h - mean(h) - n × mean(h × n)) / deviation."""
+    if epsilon < 0:
+        raise Unsupported(f"its epsilon is {epsilon}. Use one of 0 or more.")
+    centres = back.node.op == "layer_norm"
+
+    def mean(each: Value) -> Value:
+        return ops.mean(each, range(axis, x.ndim), keepdims=True)
+
+    x = back.limited(x, 2)
+    normal = back.doubted((layer_norm if centres else rms_norm)(x, 1, axis=axis, epsilon=epsilon), 2)
+    # mean(n × x) is deviation - ε / deviation, which gives the deviation with no square to overflow.
+    half = mean(normal * (x - mean(x) if centres else x)) / 2
+    deviation = back.limited(half + hypot(half, ops.sqrt(back.attribute("epsilon"))), 3, small=True)
+    h = back.times(scale)
+    rest = (h - back.doubted(mean(h)) if centres else h) - back.doubted(normal * mean(h * normal))
+    return back.doubted(rest / deviation), back.times(normal), back.g

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from refimpl.errors import Error
+from refimpl.graph.derivatives import Backward, Gradients, gradient, routed
 from refimpl.graph.dtypes import INDICES, INT64, NUMBERS, DType, as_dtype, listed
 from refimpl.graph.movement import reshape
 from refimpl.graph.shapes import as_axis, as_int, reduced, resized
@@ -113,3 +114,16 @@ def top_k(
     attrs = {"k": k, "axis": axis, "largest": bool(largest)}
     node = Node.make("top_k", [x], attrs, [(names[0], shape, x.dtype), (names[1], shape, INT64)])
     return node.outputs[0], node.outputs[1]
+
+
+# Gradients.
+
+
+@gradient("sort")
+def _sort_gradient(back: Backward, x: Value, axis: int, descending: bool) -> Gradients:
+    return routed(back.g, argsort(x, axis, descending=descending), x, axis)
+
+
+@gradient("top_k")
+def _top_k_gradient(back: Backward, x: Value, k: int, axis: int, largest: bool) -> Gradients:
+    return routed(back.g, top_k(x, k, axis, largest=largest)[1], x, axis)

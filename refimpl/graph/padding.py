@@ -1,5 +1,6 @@
 """Signatures of the ops that surround a tensor with filling, or put filling in a part of it."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,11 +8,12 @@ import numpy as np
 
 from refimpl.errors import Error
 from refimpl.graph import movement as mv
-from refimpl.graph.dtypes import ALL, BOOL, FLOATS
+from refimpl.graph.derivatives import Backward, Gradients, gradient, untaken
+from refimpl.graph.dtypes import ALL, BOOL, FLOATS, Shape
 from refimpl.graph.elementwise import where
-from refimpl.graph.shapes import Ends, Ints, as_axes, as_int, as_ints, resized
+from refimpl.graph.shapes import Ends, Ints, as_axes, as_int, as_ints, check_table, resized
 from refimpl.graph.signatures import Operand, as_choice, op, operand, operands, result
-from refimpl.graph.values import Value, described
+from refimpl.graph.values import Value, constant, described
 
 
 @op(ALL)
@@ -104,3 +106,18 @@ def slice_assign(
     for axis, path in enumerate(zip(part.node.attrs["starts"], part.node.attrs["steps"], strict=True)):
         spread, chosen = placed(spread, axis, *path), placed(chosen, axis, *path)
     return where(chosen, spread, x, name=name)
+
+
+# Gradients.
+
+
+@gradient("pad")
+def _pad_gradient(back: Backward, x: Value, pads: Shape, mode: Any, value: float) -> Gradients:
+    padded = [axis for axis in range(x.ndim) if any(pads[axis :: x.ndim])]
+    if mode == "constant" or not padded:
+        return mv.slice(back.g, pads[: x.ndim], np.add(pads[: x.ndim], x.shape))
+    first, end = padded[0], padded[-1] + 1  # these axes are one table, so that a corner's sum is rounded once
+    check_table(math.prod(back.g.shape[first:end]))
+    places = np.arange(math.prod(x.shape[first:end])).reshape(x.shape[first:end])
+    table = np.pad(places, [pads[axis :: x.ndim] for axis in range(first, end)], mode)
+    return mv.reshape(untaken(back.g, constant(table), first, places.size), x.shape)

@@ -2,7 +2,8 @@
 
 from typing import Protocol
 
-from refimpl.graph.dtypes import ALL, FLOATS, NUMBERS, DTypes
+from refimpl.graph.derivatives import Backward, Gradients, gradient, in_lanes, shaped, to_extreme
+from refimpl.graph.dtypes import ALL, FLOATS, NUMBERS, DTypes, Shape
 from refimpl.graph.shapes import Ints, as_axes, reduced
 from refimpl.graph.signatures import Operand, op, operand, result
 from refimpl.graph.values import Value
@@ -35,3 +36,22 @@ sum = reduction("sum", NUMBERS, "The sum, rounded once. Integers keep their dtyp
 mean = reduction("mean", FLOATS, "The mean, rounded once. That of nothing is NaN.")
 max = reduction("max", ALL, "The greatest element, or NaN if there is one. Of nothing: the least value.")
 min = reduction("min", ALL, "The least element, or NaN if there is one. Of nothing: the greatest value.")
+
+
+# Gradients.
+
+
+@gradient("sum")
+def _sum_gradient(back: Backward, x: Value, axis: Shape, keepdims: bool) -> Gradients:
+    return shaped(back.g, reduced(x.shape, axis, keepdims=True))
+
+
+@gradient("mean", widened=True)
+def _mean_gradient(back: Backward, x: Value, axis: Shape, keepdims: bool) -> Gradients:
+    share = back.doubted(back.g / (x.size // back.g.size), 2)
+    return shaped(share, reduced(x.shape, axis, keepdims=True))
+
+
+@gradient("max", "min")
+def _extremum_gradient(back: Backward, x: Value, axis: Shape, keepdims: bool) -> Gradients:
+    return in_lanes(x, axis, lambda lanes: to_extreme(back.g, lanes, greatest=back.node.op == "max"))

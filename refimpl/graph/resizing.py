@@ -10,6 +10,7 @@ import numpy as np
 
 from refimpl.errors import Error
 from refimpl.graph import movement as mv
+from refimpl.graph.derivatives import Backward, Gradients, gradient, ops, part
 from refimpl.graph.dtypes import ALL, FLOATS, Shape
 from refimpl.graph.padding import pad
 from refimpl.graph.shapes import Ints, as_axes, as_ints, check_table
@@ -182,3 +183,33 @@ def resize(
             kept = mv.slice(x, [line.inside.start], [line.inside.stop], axes=line.axis)
             x = pad(kept, (line.inside.start, line.count - line.inside.stop), value=fill, axes=line.axis)
     return mv.identity(x, name=name) if name or not changed else x
+
+
+# Gradients.
+
+
+def _weights(x: Value, line: Line, attrs: dict[str, Any]) -> Value:
+    """How much each result along a line has of each element: [count, size]. It resizes the unit vectors."""
+    changed = {each.axis: each for each in lines(x.shape, **attrs)}
+    if attrs["keep_aspect"] == "stretch":  # each axis has a scale of its own
+        at, count = attrs["axes"].index(line.axis), len(attrs["axes"])
+        own = {key: attrs[key] and attrs[key][at::count] for key in ("axes", "sizes", "scales", "roi")}
+        attrs = attrs | own
+    shape = tuple(size if axis in attrs["axes"] else 1 for axis, size in enumerate(x.shape))
+    units = ops.one_hot(mv.arange(line.size), line.size, dtype=x.dtype)
+    basis = mv.broadcast_to(units, (*shape, line.size), (line.axis, x.ndim))
+    weights = ops.resize(basis, **attrs | {"fill": 0.0})
+    for axis in set(attrs["axes"]) - {line.axis}:
+        first = changed[axis].inside.start if axis in changed else 0
+        weights = part(weights, axis, first, first + 1)
+    return mv.reshape(weights, (line.count, line.size))
+
+
+@gradient("resize", widened=True)
+def _resize_gradient(back: Backward, x: Value, **attrs: Any) -> Gradients:
+    g = back.doubted(back.g)
+    for line in lines(x.shape, **attrs):
+        swap = list(range(x.ndim))
+        swap[line.axis], swap[-1] = swap[-1], swap[line.axis]
+        g = mv.permute_dims(mv.permute_dims(g, swap) @ _weights(x, line, attrs), swap)
+    return g

@@ -1,5 +1,6 @@
 """The tally of one check: each set of results against its expectations, and the report at the end."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,8 +12,9 @@ from refimpl.graph import Array, Program
 from refimpl.graph.dtypes import type_text
 from refimpl.ops.evaluation import evaluate
 from refimpl.oracle.bounds.allowances import has_open_shape
-from refimpl.oracle.bounds.propagation import Expectation, expect
+from refimpl.oracle.bounds.propagation import Expectation, expect, imbalance
 from refimpl.oracle.bounds.statistical import RUNS
+from refimpl.oracle.bounds.ties import Balance
 from refimpl.oracle.bounds.worst_case import MARGIN
 from refimpl.oracle.inputs import Trial
 from refimpl.oracle.profiles import Profile
@@ -35,7 +37,15 @@ class Judge:
     def expect(
         self, trial: Trial, profile: Profile | None = None, rough: bool = False
     ) -> dict[str, Expectation]:
-        return expect(self.program, trial.inputs, profile or self.profile, trial.kind != "edge", rough)
+        profile = profile or self.profile
+        expected = expect(self.program, trial.inputs, profile, trial.kind != "edge", rough)
+        if profile.every_edge or self._balance is None:
+            return expected
+        return self._balance.added_to(expected, trial.inputs, profile)
+
+    @functools.cached_property
+    def _balance(self) -> Balance | None:
+        return Balance.of(self.program)
 
     def named(self, results: Sequence[Array]) -> dict[str, Array]:
         """Results that have passed `types`."""
@@ -95,6 +105,8 @@ class Judge:
             if findings := self._findings(trial, expected, got):
                 report = self.report("wrong", findings[0].headline, trial, findings)
                 return replace(report, _wrong_run=({name: got[name].copy() for name in got}, expected))
+            if summary := imbalance(expected, got):
+                return self.report("wrong", summary, trial)
             if not self.profile.every_edge and excused.keys() - self.unspecified.keys():
                 ours = self.expect(trial, replace(self.profile, every_edge=True))
                 for finding in self._findings(trial, ours, excused):

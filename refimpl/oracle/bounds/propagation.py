@@ -1,6 +1,6 @@
 """What a whole program's outputs may be on one set of inputs, and whether that says anything."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +35,7 @@ class Expectation:
     statistical: bool
     decided: int
     rough: bool = False
+    imbalance: Callable[[Mapping[str, Array]], str | None] | None = None  # a test of all outputs, from `ties`
 
     @property
     def meaningful(self) -> bool:
@@ -58,10 +59,15 @@ class Expectation:
         return bool(Interval(interval.low[suspects], interval.high[suspects]).rejects(got).any())
 
 
+def imbalance(expected: Mapping[str, Expectation], outputs: Mapping[str, Array]) -> str | None:
+    return next((each.imbalance(outputs) for each in expected.values() if each.imbalance), None)
+
+
 def rejected(expected: Mapping[str, Expectation], outputs: Mapping[str, Array]) -> bool:
     with np.errstate(all="ignore"):
         pairs = ((each.interval, outputs[name]) for name, each in expected.items())
-        return any(interval.rejects(np.asarray(got, interval.low.dtype)).any() for interval, got in pairs)
+        outside = any(interval.rejects(np.asarray(got, interval.low.dtype)).any() for interval, got in pairs)
+    return outside or imbalance(expected, outputs) is not None
 
 
 def depths(program: Program) -> dict[Value, int]:

@@ -12,10 +12,11 @@ from numpy.random import Generator
 
 from refimpl.exact.rounding import FORMATS, round_to, wide
 from refimpl.graph import Array, DType, Node, Program, Value
-from refimpl.graph.allowances import EitherBranch
+from refimpl.graph.allowances import Between, EitherBranch, SharedTies
 from refimpl.graph.dtypes import HALVES
 from refimpl.ops.evaluation import evaluate_node, record_of
 from refimpl.ops.models import Composite, Pointwise, Ranking, Selection, Summation, jitter
+from refimpl.oracle.bounds import subgradients
 from refimpl.oracle.bounds.allowances import is_mask_fill
 from refimpl.oracle.bounds.intervals import Interval, around, hull
 from refimpl.oracle.bounds.noise import noise_of, stored
@@ -175,10 +176,29 @@ class Simulation:
                 return results
             pairs = zip(node.outputs, results, strict=True)
             return [_without(Runs(value.dtype, y, [y] * self.runs), silent) for value, y in pairs]
+        if is_smooth(node) and (step.leaves_open(Between) or step.leaves_open(SharedTies)):
+            return [self._chosen(step, operands)]
         operands = [_as_selector(node, at, each) for at, each in enumerate(operands)]
         tainted = any(isinstance(each, Runs) and each.tainted for each in operands)
         found = self._smooth(step, operands) if is_smooth(node) else self._discrete(step, operands)
         return [replace(each, tainted=each.tainted or tainted) for each in found]
+
+    def _chosen(self, step: Step, operands: Sequence[State]) -> Runs:
+        """Where a backend has a choice, each run takes a random one, and has the errors of every option."""
+        node, fixed = step.node, widened(_centres(operands))
+        (centre,) = unrounded(node, fixed)
+        ranks = [x.ranks if isinstance(x, Runs) else None for x in operands]
+        noisy = []
+        for run in range(self.runs):
+            arrays = widened(self._operands(operands, fixed, run))
+            found = subgradients.choices(
+                node, [a or Interval.of(b) for a, b in zip(ranks, arrays, strict=True)]
+            )
+            found = found or Interval.of(unrounded(node, arrays)[0])
+            share = self.random.random(centre.shape)
+            y = np.where(found.low < found.high, found.low * (1 - share) + found.high * share, found.low)
+            noisy.append(np.where(found.unknown, np.nan, y))
+        return Runs(step.dtype, centre, noisy, tainted=any(np.isnan(y).any() for y in noisy))
 
     def _operands(self, operands: Sequence[State], fixed: Sequence[Array], run: int) -> list[Array]:
         return [

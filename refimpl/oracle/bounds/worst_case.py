@@ -17,7 +17,7 @@ from refimpl.graph.dtypes import HALVES
 from refimpl.ops.evaluation import evaluate_node, record_of
 from refimpl.ops.models import Arithmetic, Composite, Pointwise, Ranking, Selection, Summation
 from refimpl.ops.ordering import order
-from refimpl.oracle.bounds import allowances, formulas, regrouping, relaxations
+from refimpl.oracle.bounds import allowances, formulas, regrouping, relaxations, subgradients
 from refimpl.oracle.bounds.intervals import Interval, around, hull
 from refimpl.oracle.profiles import Profile
 
@@ -130,7 +130,10 @@ def _enclose(step: Step, given: Sequence[Interval]) -> list[Interval]:
     operands = [
         x if x is own else replace(x, history=own.history) for x, own in zip(operands, given, strict=True)
     ]
+    chosen = None if step.profile.every_edge else subgradients.choices(step.node, operands)
     match record.model:
+        case _ if chosen:
+            results = [chosen]
         case Selection() as model:
             results = [_selection(step, model, operands)]
             if step.leaves_open(EitherBranch):
@@ -144,7 +147,7 @@ def _enclose(step: Step, given: Sequence[Interval]) -> list[Interval]:
             results = [_composite(step, model, operands)]
         case Ranking() as model:
             results = _ranking(step, model, operands[0])
-    if record.strays and not all(each.is_point for each in operands):
+    if record.strays and not chosen and not all(each.is_point for each in operands):
         doubtful, unknown = [each.doubtful for each in operands], [each.unknown for each in operands]
         indices = np.where(doubtful[1], 0, operands[1].low)
         strays = record.strays(indices, doubtful, unknown, **step.node.attrs)
@@ -480,6 +483,8 @@ def _ranking(step: Step, model: Ranking, x: Interval) -> list[Interval]:
         for low, high in zip(results[:-1], evaluate_node(step.node, [x.high]), strict=False)
     ]
     ranks = Interval(results[-1], results[-1], admits=admits).freed(result(lost | movable))
+    if step.leaves_open(AnyTies):
+        ranks = replace(ranks, history=(subgradients.Places(first, last, lost[..., :1]),))
     if unordered:
         shuffled = [allowances.in_any_order(each, axis, descending) for each in values]
         return [*shuffled, replace(ranks.freed(True), usual=ranks)]

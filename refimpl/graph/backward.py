@@ -1,0 +1,102 @@
+"""`grad`: the backward program, from the rule of each node in reverse order."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from refimpl.errors import Error, Unsupported
+from refimpl.graph.allowances import Doubt, EitherZero, InFloat32
+from refimpl.graph.custom import COMPUTE, expanded
+from refimpl.graph.derivatives import RULES, Backward, cast, ops, shaped, spread, working
+from refimpl.graph.dtypes import FLOATS
+from refimpl.graph.float_mode import standard_mode
+from refimpl.graph.program import Program
+from refimpl.graph.values import Node, Value, allow, nodes_between, placeholder
+
+
+@standard_mode()
+def grad(program: Program) -> Program:
+    """The backward program, which recomputes what it needs of the forward one.
+
+    It takes the program's inputs, and then a cotangent `grad_NAME` for each float output. It gives a
+    gradient `grad_NAME` for each float input, in order. A name that is taken gets an underscore after it.
+    """
+    if not isinstance(program, Program):
+        raise Error(f"grad takes a Program, not a {type(program).__name__}. Use refimpl.load for a model.")
+    program = expanded(program)
+    inputs, outputs = ([x for x in each if x.dtype in FLOATS] for each in (program.inputs, program.outputs))
+    for role, values in ("input", inputs), ("output", outputs):
+        if not values:
+            raise Error(f"program {program.name!r} has no float {role}, so it has no gradient.")
+    taken = {x.name for x in program.inputs}
+
+    def named(value: Value) -> str:
+        name = f"grad_{value.name}"
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        return name
+
+    names = list(map(named, inputs))
+    cotangents = {y: placeholder(named(y), y.shape, y.dtype) for y in outputs}
+    gradients = [allow(ops.identity(each), EitherZero()) for each in pull_back(program, cotangents, inputs)]
+    return Program(
+        f"{program.name}_backward",
+        [*program.inputs, *cotangents.values()],
+        dict(zip(names, gradients, strict=True)),
+        pinned=program.pinned,
+    )
+
+
+def pull_back(program: Program, cotangents: dict[Value, Value], values: Sequence[Value]) -> list[Value]:
+    """The gradients of some values of a program, from the cotangents of others."""
+    varying = set(values)
+    for node in program.nodes:
+        if not varying.isdisjoint(node.inputs):
+            varying.update(y for y in node.outputs if y.dtype in FLOATS)
+    terms = defaultdict(list, {y: [g] for y, g in cotangents.items()})
+    for node in reversed(program.nodes):
+        y = node.outputs[0]  # no op has a second float result
+        wanted = [x in varying and x.size > 0 for x in node.inputs]
+        if terms[y] and y.size and any(wanted):
+            try:
+                for x, term in _terms(node, _total(y, terms[y]), wanted):
+                    terms[x].append(term)
+            except Error as error:
+                raise type(error)(f"cannot differentiate {node.op} {y.name!r}: {error}") from None
+    return [_total(x, terms[x]) for x in values]
+
+
+def _terms(node: Node, g: Value, wanted: Sequence[bool]) -> Iterator[tuple[Value, Value]]:
+    """What a node adds to the gradient of each operand that is wanted."""
+    if node.op not in RULES:
+        way_out = " Give it a Program as reference=." * (node.op == COMPUTE)
+        raise Unsupported(f"it has no gradient rule.{way_out}")
+    rule = RULES[node.op]
+    *operands, cotangent = (cast(x, working(x.dtype)) if rule.widened else x for x in (*node.inputs, g))
+    found = rule.apply(Backward(node, operands, cotangent, wanted), *operands, **node.attrs)
+    for x, term, needed in zip(node.inputs, [found] if isinstance(found, Value) else found, wanted):  # noqa: B905
+        if needed and term is not None:
+            term = cast(_unbroadcast(g if term is cotangent else term, x), x.dtype)
+            if node.allows(InFloat32):
+                for step in nodes_between([g, *node.inputs, *node.outputs], [term]):
+                    allow(step.outputs[0], *[InFloat32()] * (step.outputs[0].dtype == "float64"))
+            yield x, term
+
+
+def _unbroadcast(term: Value, x: Value) -> Value:
+    """The sum over the axes along which x was broadcast."""
+    if term.ndim < x.ndim:
+        return spread(term, x.shape)
+    sizes = (1,) * (term.ndim - x.ndim) + x.shape
+    axes = [at for at, size in enumerate(sizes) if size == 1 != term.shape[at]]
+    summed = ops.sum(term, axes, keepdims=True) if axes else term
+    return spread(shaped(summed, summed.shape[term.ndim - x.ndim :]), x.shape)
+
+
+def _total(x: Value, terms: Sequence[Value]) -> Value:
+    """The sum of what each use of x adds to its gradient. A backend may take them in any order."""
+    if len(terms) < 3:
+        return functools.reduce(ops.add, terms) if terms else ops.full(x.shape, 0, x.dtype)
+    doubted = [allow(ops.identity(term), Doubt(len(terms) - 1, "element")) for term in terms]
+    return cast(functools.reduce(ops.add, (cast(term, working(x.dtype)) for term in doubted)), x.dtype)
