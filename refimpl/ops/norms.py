@@ -134,6 +134,7 @@ def softmax_probes(random: Generator, shape: Shape, axis: int) -> dict[str, Arra
         "few live logits": x.swapaxes(axis, -1),
         "logits far below zero": random.normal(-200, 1, shape),
         "lanes far apart": apart.swapaxes(axis, -1),
+        "logits below -50,000": random.normal(-6e4, 1, shape),
         "probabilities of every size": random.uniform(-80, 0, shape) * random.random(shape),
         "a masked start": masked.swapaxes(axis, -1),
     }

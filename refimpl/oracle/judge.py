@@ -12,10 +12,11 @@ from refimpl.graph import Array, Program
 from refimpl.graph.dtypes import type_text
 from refimpl.ops.evaluation import evaluate
 from refimpl.oracle.bounds.allowances import has_open_shape
-from refimpl.oracle.bounds.propagation import Expectation, expect, imbalance
+from refimpl.oracle.bounds.propagation import Expectation, expect, imbalance, rejected
 from refimpl.oracle.bounds.statistical import RUNS
 from refimpl.oracle.bounds.ties import Balance
 from refimpl.oracle.bounds.worst_case import MARGIN
+from refimpl.oracle.idioms import recognised
 from refimpl.oracle.inputs import Trial
 from refimpl.oracle.profiles import Profile
 from refimpl.oracle.reports import Finding, Report, Verdict
@@ -47,6 +48,19 @@ class Judge:
     def _balance(self) -> Balance | None:
         return Balance.of(self.program)
 
+    def confirmed(
+        self, trial: Trial, expected: Mapping[str, Expectation], got: Mapping[str, Array]
+    ) -> Mapping[str, Expectation]:
+        """The bounds that may fail these results: no rough ones, and open to the methods of whole ops."""
+        if any(each.rough for each in expected.values()) and rejected(expected, got):
+            expected = self.expect(trial)
+        if self.profile.textbook or not rejected(expected, got):
+            return expected
+        if (whole := recognised(self.program)) is self.program:
+            return expected
+        others = expect(whole, trial.inputs, self.profile, trial.kind != "edge")
+        return {name: each.or_else(others[name]) for name, each in expected.items()}
+
     def named(self, results: Sequence[Array]) -> dict[str, Array]:
         """Results that have passed `types`."""
         return {
@@ -74,14 +88,18 @@ class Judge:
         return None
 
     def outputs(
-        self, trial: Trial, expected: Mapping[str, Expectation], outputs: Mapping[str, Any]
+        self,
+        trial: Trial,
+        expected: Mapping[str, Expectation],
+        outputs: Mapping[str, Any],
+        confirmed: bool = False,
     ) -> Report | None:
         """The report of a failure, if these outputs are one."""
         results = [outputs[y.name] for y in self.program.outputs]
         if (failure := self.types(trial, results)) is not None:
             return failure
         got = self.named(results)
-        excused = {}
+        expected, excused = expected if confirmed else self.confirmed(trial, expected, got), {}
         with np.errstate(all="ignore"):
             for name, expectation in expected.items():
                 interval = expectation.interval

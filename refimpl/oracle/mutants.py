@@ -32,6 +32,7 @@ class Mutant:
     value: Value
     fault: Fault
     alike: int = 0  # how many other nodes it stands for
+    lone: bool = False  # whether its node is the whole program
     strongest: float = 0.0  # the greatest change to its value that a check has failed to see
     matters: bool = False  # whether it has been seen to change an output
     tried: bool = False  # whether it has been run at all
@@ -53,8 +54,10 @@ class Mutant:
 
     def blind_spot(self) -> BlindSpot:
         node = self.value.node
-        advice = self.fault.advice.format(op=node.op if node else "")
-        return BlindSpot(self.value.name, node.op if node else "input", self.fault.name, advice, self.alike)
+        op = node.op if node else "input"
+        alone = "give inputs= that aim at it" if self.lone else f"check this {op} by itself"
+        advice = self.fault.advice.format(op=op, apart="" if self.lone else " by itself,", alone=alone)
+        return BlindSpot(self.value.name, op, self.fault.name, advice, self.alike)
 
 
 def _ignored(site: Site) -> Array:
@@ -83,7 +86,9 @@ def mutants_of(program: Program, profile: Profile) -> list[Mutant]:
                 alike = max(len(nodes) - 2, 0) if node is nodes[0] else 0
                 allowed = profile.relaxations
                 found += [
-                    Mutant(node.outputs[-1], x, alike) for x in faults(node) if x.relaxation not in allowed
+                    Mutant(node.outputs[-1], x, alike, len(program.nodes) == 1)
+                    for x in faults(node)
+                    if x.relaxation not in allowed
                 ]
     return found
 

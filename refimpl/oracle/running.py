@@ -55,9 +55,8 @@ def run_trials(judge: Judge, call: Caller, search: Search, repeat: bool = True) 
             if (failure := judge.types(trial, results)) is not None:
                 return Outcome(failure)
             outputs = judge.named(results)
-            if any(each.rough for each in expected.values()) and rejected(expected, outputs):
-                expected = judge.expect(trial)
-            if (failure := judge.outputs(trial, expected, outputs)) is not None:
+            expected = dict(judge.confirmed(trial, expected, outputs))
+            if (failure := judge.outputs(trial, expected, outputs, confirmed=True)) is not None:
                 if number:
                     return Outcome(with_notes(failure, _SECOND_CALL), stateful=True)
                 if len(judge.tried) > 1 and _right_afresh(judge, call, trial, expected):

@@ -132,9 +132,8 @@ def test_the_report_shows_blind_spots_briefly_and_a_way_out_that_works():
 
     long, short = (program(ops.layer_norm, (2, n), (n,)) for n in (2**15, 64))
     report = refimpl.check(quiet(unbiased), long)
-    assert (
-        "blind spot: layer_norm 'y': it divides by n - 1 (check this layer_norm by itself, on a shorter row)"
-        in str(report)
+    assert "blind spot: layer_norm 'y': it divides by n - 1 (check this layer_norm on a shorter row)" in str(
+        report
     )
     assert '"fault": "it divides by n - 1"' in report.to_json()
     assert refimpl.check(quiet(unbiased), short).verdict == "wrong"

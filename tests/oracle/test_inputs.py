@@ -26,10 +26,19 @@ def test_computed_indices_are_valid_or_the_error_says_what_to_do():
     refimpl.assert_matches(
         lambda i: table[i + 3], program(lambda i: ops.take(table, i + 3), (9,), dtype="int64")
     )
-    subject = program(lambda i: ops.take(table, i + 100), (9,), dtype="int64")
-    with pytest.raises(refimpl.Error, match=r"index 10[01] .* give inputs= or ranges="):
-        refimpl.check(lambda i: table[i + 100], subject)
-    refimpl.assert_matches(lambda i: table[i + 100], subject, ranges={"a": (-100, -96)})
+    subject = program(lambda i: ops.take(table, -i + 100), (9,), dtype="int64")
+    with pytest.raises(refimpl.Error, match=r"index (99|100) .* give inputs= or ranges="):
+        refimpl.check(lambda i: table[100 - i], subject)
+    refimpl.assert_matches(lambda i: table[100 - i], subject, ranges={"a": (96, 100)})
+
+
+def test_a_computed_index_covers_its_table():
+    def paged(blocks):
+        return ops.exp(ops.take(np.zeros(400), blocks * 4 + np.arange(4)))
+
+    assert set(seen(program(paged, (999, 1), dtype="int64"), "a", gentle=True)) == set(range(100))
+    shifted = program(lambda at: ops.exp(ops.take(np.zeros(300), at + 2)), (9999,), dtype="int64")
+    assert set(seen(shifted, "a", gentle=True)) == set(range(298))
 
 
 def test_an_attention_mask_is_ones_and_then_zeros():

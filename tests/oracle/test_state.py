@@ -1,5 +1,7 @@
 """Kernels with state, and kernels that cheat."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -38,6 +40,11 @@ def test_a_result_that_a_later_call_changes():
     assert report.verdict == "wrong"
     assert "the result 'y' changed after the backend returned it" in report.summary
     refimpl.assert_matches(lambda a, b: np.matmul(a, b, out=out).copy(), PRODUCT)
+
+
+def test_a_result_from_a_ring_of_buffers():
+    ring = itertools.cycle(np.empty((3, 4, 5), f32))
+    assert "changed after" in refimpl.check(lambda a, b: np.matmul(a, b, out=next(ring)), PRODUCT).summary
 
 
 def test_a_result_may_be_a_view_of_an_input():

@@ -17,8 +17,8 @@ Need: TypeAlias = Literal[
     "large", "small", "huge", "offsets", "one-sided", "ends", "single terms", "long sums", "NaN", "integers"
 ]
 
-ALONE = "check this {op} by itself"
-SHORTER = "check this {op} by itself, on a shorter row"
+ALONE = "{alone}"
+SHORTER = "check this {op}{apart} on a shorter row"
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Site:
 class Fault:
     """`wrong` gives the node's last result with the fault, and `advice` says how to get a check that sees it.
 
+    The advice may use `op`, `apart` (" by itself," unless it already is) and `alone` (the last resort).
     It is `harmless` if in some programs it changes nothing, as when a bias of zeros is left out.
     `relaxation` names the profile under which it is no fault.
     """

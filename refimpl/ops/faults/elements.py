@@ -84,13 +84,12 @@ def of_extremum(greatest: bool, node: Node) -> list[Fault]:
         np.moveaxis(array, axes[-1], 0)[at] = -math.inf if greatest else math.inf
         return site.right(array)
 
-    places = {"its first element": 0, "its last element": -1}
-    if length > 2:  # far from any tile's edge, so among the last to be tried
-        places["an element in between"] = min(int(0.618 * length) // 4 * 4 + 1, length - 2)
-    advice = "check this {op} by itself, on shorter rows or more of them"
-    faults = [
-        Fault(f"{which} is skipped", partial(skipped, at), "ends", advice) for which, at in places.items()
-    ]
+    # Those in between are far from any tile's edge, so among the last to be tried.
+    between = {min(int(share * length) // 4 * 4 + 1, length - 2) for share in np.arange(1, 7) * 0.618 % 1}
+    places = [("its first element", 0), ("its last element", -1)]
+    places += [("an element in between", at) for at in sorted(between) if length > 2]
+    advice = "check this {op}{apart} on shorter rows or more of them"
+    faults = [Fault(f"{which} is skipped", partial(skipped, at), "ends", advice) for which, at in places]
     return [*faults, *of_search(greatest, node)]
 
 

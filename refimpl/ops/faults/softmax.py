@@ -7,9 +7,8 @@ import numpy as np
 
 from refimpl.exact.rounding import FORMATS
 from refimpl.graph import Array, Node
-from refimpl.ops.faults import SHORTER, Fault, Need, Site, working_type
+from refimpl.ops.faults import ALONE, SHORTER, Fault, Need, Site, working_type
 
-_FREE = "check this {op} by itself, or with its weights as inputs"
 _WEAK_MASK = -1e4
 
 
@@ -36,7 +35,7 @@ def of_softmax(node: Node) -> list[Fault]:
 
     def gives_nan(name: str, needs: Need | None, where: Callable[[Array], Array]) -> Fault:
         return Fault(
-            name, lambda site: np.where(where(site.arrays[0]), np.nan, site.y), needs, _FREE, not needs
+            name, lambda site: np.where(where(site.arrays[0]), np.nan, site.y), needs, ALONE, not needs
         )
 
     def padded(site: Site) -> Array:
@@ -62,7 +61,7 @@ def of_softmax(node: Node) -> list[Fault]:
         gives_nan("exp is not shifted by the maximum", "large", lambda x: top(x) > overflows),
         gives_nan("its maximum starts at 0", "one-sided", lambda x: top(x) < vanishes),
         gives_nan("its maximum starts at -50,000", "one-sided", lambda x: top(x) < vanishes - 5e4),
-        Fault("a padded logit of 0 is counted", padded, "one-sided", _FREE),
+        Fault("a padded logit of 0 is counted", padded, "one-sided", ALONE),
     ]
     if length < 2:
         return faults
@@ -78,7 +77,7 @@ def of_softmax(node: Node) -> list[Fault]:
         gives_nan("a wholly masked first tile gives NaN", None, lambda x: top(x, first_tiles) == -np.inf),
     ]
     if _is_masked(node):
-        advice = "check it in float32 or bfloat16, with its weights as inputs"
+        advice = "check it in float32 or bfloat16, with queries and keys as inputs"
         faults.append(Fault("its mask only adds -10,000", weakly_added, "huge", advice))
     if not logarithmic:
         flushed = "probabilities below 1e-4 become 0"

@@ -13,6 +13,7 @@ from refimpl.oracle.backends.protocol import Run, results_of
 
 _VECTOR_BYTES = 16  # what every allocator aligns to. An array that starts elsewhere is misaligned
 _LINE_BYTES = 64
+_HELD_CALLS, _HELD_BYTES = 8, 2**22  # of earlier results, for a backend that takes turns with a few buffers
 _MARGIN = 256  # the least bytes of poison on each side
 
 
@@ -107,8 +108,9 @@ class Caller:
                     f"the backend wrote to its input {name!r}. If it is meant to, "
                     f"make the program with in_place=[{name!r}]"
                 )
-        self.look_back(", in the next call. Return a new array each time")
-        self._held = [
+        self.look_back(", in a later call. Return a new array each time")
+        kept = _HELD_BYTES // max(sum(each.nbytes for each in copies), 1)
+        self._held = self._held[max(len(self._held) - min(kept, _HELD_CALLS) * len(copies), 0) :] + [
             (name, result, copy)
             for name, result, copy in zip(self._outputs, results, copies, strict=False)
             if not any(np.may_share_memory(result, array) for array in given)

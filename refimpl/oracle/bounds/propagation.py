@@ -1,7 +1,7 @@
 """What a whole program's outputs may be on one set of inputs, and whether that says anything."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from refimpl.graph.budget import byte_size, require_run
 from refimpl.graph.custom import COMPUTE, expanded, require_meanings
 from refimpl.ops.evaluation import interpret, record_of
 from refimpl.ops.models import Composite, Summation
+from refimpl.oracle.bounds.allowances import either
 from refimpl.oracle.bounds.intervals import Interval
 from refimpl.oracle.bounds.regrouping import scaled_results
 from refimpl.oracle.bounds.statistical import RUNS, Simulation, State, as_interval, averaged_results
@@ -46,6 +47,14 @@ class Expectation:
         with np.errstate(all="ignore"):
             middle, radius = self.interval.centred()
             return int(np.count_nonzero(radius < np.abs(middle))) >= max(size / 50, min(size / 2, 8))
+
+    def or_else(self, other: "Expectation") -> "Expectation":
+        """What either allows."""
+        ours, theirs = self.interval, other.interval
+        with np.errstate(all="ignore"):
+            return replace(
+                self, interval=either(ours, theirs) if ours.admits or theirs.admits else ours.joined(theirs)
+            )
 
     def tells(self, right: Array, wrong: Array) -> bool:
         """Whether a result would fail if it changed as one unrounded result does from the other."""

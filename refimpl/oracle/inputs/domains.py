@@ -11,6 +11,7 @@ from refimpl.graph.allowances import NoNegativeIndex
 from refimpl.ops.evaluation import record_of
 from refimpl.ops.models import Composite, Selection, Summation
 from refimpl.ops.records import Range
+from refimpl.oracle.bounds.allowances import MASK
 from refimpl.oracle.bounds.propagation import depths
 from refimpl.oracle.bounds.unrounded import is_inexact
 
@@ -29,12 +30,13 @@ class Domain:
     mask: bool = False  # it bears on attention scores with no sum in between
     angle: bool = False  # it is a factor of the operand of a sine or a cosine
     length: bool = False  # it says how much of a sequence is there
+    binary: bool = False  # it is a mask that a huge number multiplies, so it holds ones and zeros
     sentinels: frozenset[int] = frozenset()  # it is tested for these, which need not keep to the limits
 
     def __and__(self, other: "Domain") -> "Domain":
         limits, typical = _both(self.limits, other.limits), _both(self.typical, other.typical)
         flags = self.mask or other.mask, self.angle or other.angle, self.length or other.length
-        return Domain(limits, typical, *flags, self.sentinels | other.sentinels)
+        return Domain(limits, typical, *flags, self.binary or other.binary, self.sentinels | other.sentinels)
 
 
 def _both(a: Range, b: Range) -> Range:
@@ -50,6 +52,7 @@ def domains(program: Program, gentle: bool = False) -> dict[Value, Domain]:
     """
     depth, found = depths(program), dict[Value, Domain]()
     from_the_end = not gentle or not any(is_inexact(x) and not record_of(x.op).indexes for x in program.nodes)
+    summed = {node.inputs[0] for node in program.nodes if node.op == "sum"}
     for node in reversed(program.nodes):
         record = record_of(node.op)
         model, sizes = record.model, record.indexes(node) if record.indexes else {}
@@ -66,15 +69,24 @@ def domains(program: Program, gentle: bool = False) -> dict[Value, Domain]:
                 domain = Domain(mask=after.mask, sentinels=frozenset(x.item() for x in constants))
             elif (counted := _counted_against(node, value)) is not None:
                 domain = Domain(typical=counted, length=True)
-            else:  # an index that is computed from it is most likely to be valid if it is 0 or 1
-                counts = after.limits != ANYWHERE and node.outputs[0].dtype == value.dtype
+            else:
+                limits = ANYWHERE
+                if after.limits != ANYWHERE and node.outputs[0].dtype == value.dtype:
+                    limits = (
+                        (0, 1) if value.dtype in FORMATS else _before(node, at, after.limits, from_the_end)
+                    )
+                huge = node.op == "multiply" and np.max(np.abs(_span(node.inputs[1 - at]) or 0)) >= -MASK
                 angle = node.op in ("sin", "cos") or (
                     after.angle and node.op in ("multiply", "divide", "matmul")
                 )
-                domain = Domain((0, 1) if counts else ANYWHERE, mask=after.mask, angle=angle)
+                domain = Domain(
+                    limits, limits, after.mask, angle, binary=after.mask and (huge or after.binary)
+                )
             if isinstance(model, Summation | Composite):
                 scores = depth.get(value, 0) > 0 or (value.node is not None and value.node.op == "where")
-                domain = replace(domain, mask=node.op in ("softmax", "log_softmax") and scores)
+                domain = replace(domain, mask=node.op in ("softmax", "log_softmax", "logsumexp") and scores)
+            elif node.op == "exp" and node.outputs[0] in summed and depth.get(value, 0):
+                domain = replace(domain, mask=True)  # a softmax whose division comes later
             if at in sizes:
                 least = -sizes[at] * (from_the_end and not (gentle and node.allows(NoNegativeIndex)))
                 domain &= Domain((least, sizes[at] - 1), (0, sizes[at] - 1))
@@ -83,6 +95,37 @@ def domains(program: Program, gentle: bool = False) -> dict[Value, Domain]:
             )
     codes = _codes(program)
     return {value: _of_input(value, found.get(value, Domain()), value in codes) for value in program.inputs}
+
+
+def _span(value: Value) -> Range | None:
+    """The least and the greatest element of a constant, however it is moved or cast."""
+    while value.node and value.node.op in ("reshape", "broadcast_to", "identity", "astype"):
+        value = value.node.inputs[0]
+    return (
+        None if value.data is None or not value.size else (float(value.data.min()), float(value.data.max()))
+    )
+
+
+def _before(node: Node, at: int, limits: Range, signed: bool) -> Range:
+    """The values of an operand that keep a computed index within limits. In doubt, they are 0 and 1."""
+    (low, high), other = limits, _span(node.inputs[1 - at]) if len(node.inputs) == 2 else None
+    match node.op, other:
+        case "add", None:
+            low, high = 0, high // 2
+        case "add", (least, most):
+            low, high = low - least, high - most
+        case "subtract", (least, most) if at == 0:
+            low, high = low + most, high + least
+        case "multiply", (least, most) if least >= 0 < most:
+            low, high = -(-low // most) if low <= 0 or least == most else 1, high // most
+        case "divide", (least, _) if at == 0 and least >= 1:
+            low, high = max(low, 0) * least, (high + 1) * least - 1
+        case "remainder" | "fmod", (_, _) if at == 0:
+            low, high = 0, math.inf
+        case _:
+            return 0, 1
+    low = low if signed or high < 0 else max(low, 0)
+    return (low, high) if low <= high else (0, 1)
 
 
 def _clamps_an_index(node: Node, after: Domain) -> bool:
@@ -112,12 +155,10 @@ def _counted_against(node: Node, value: Value) -> Range | None:
     if node.op not in ("less", "less_equal", "greater", "greater_equal") or value.dtype.kind not in "iu":
         return None
     (other,) = [each for each in node.inputs if each is not value] or [value]
-    while other.node and other.node.op in ("reshape", "broadcast_to", "identity", "astype"):
-        other = other.node.inputs[0]
-    if other.data is None or other.size < 2 or other.data.min() == other.data.max():
+    if (table := _span(other)) is None or table[0] == table[1]:
         return None
     counts = (node.op in ("less", "greater_equal")) == (value is node.inputs[1])  # as in `table < length`
-    return int(other.data.min()) + counts, int(other.data.max()) + counts
+    return table[0] + counts, table[1] + counts
 
 
 def _of_input(value: Value, domain: Domain, is_code: bool) -> Domain:

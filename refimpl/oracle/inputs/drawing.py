@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import numbers
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +22,7 @@ from refimpl.ops.evaluation import record_of
 from refimpl.ops.faults import Need
 from refimpl.ops.models import Pointwise, Ranking
 from refimpl.ops.records import Range, extreme
+from refimpl.oracle.idioms import recognised
 from refimpl.oracle.inputs.domains import ANYWHERE, Domain, domains
 from refimpl.oracle.inputs.generators import (
     COVERAGE,
@@ -35,7 +37,7 @@ from refimpl.oracle.inputs.generators import (
     whole_limits,
 )
 from refimpl.oracle.inputs.scaling import gains, weights
-from refimpl.oracle.inputs.variations import Variation, Variations, peaks
+from refimpl.oracle.inputs.variations import Variation, Variations, large_slices, peaks
 
 _MOST_ROUNDS = 4  # the runs over which a small input may spread one family
 
@@ -60,7 +62,7 @@ class Trial:
 def _drawn(slot: Slot, family: Family) -> Array:
     """A family's values for one input."""
     low, high = slot.domain.limits
-    if slot.domain.mask and slot.dtype not in FORMATS and low <= 0 < high:  # ones, and then some padding
+    if slot.is_switch and low <= 0 < high:  # ones, and then some padding
         length = slot.shape[-1] if slot.shape else 1
         kept = slot.random.integers((length + 1) // 2, length + 1, (*slot.shape[:-1], 1))
         return (np.arange(length) < kept).astype(slot.dtype).reshape(slot.shape)
@@ -106,7 +108,8 @@ class Drawing:
         seed: int = 0,
         gentle: bool = False,
     ) -> None:
-        self.program = program = expanded(program)
+        self.spec = expanded(program)
+        self.program = program = recognised(self.spec)  # which decides the inputs, and has the mutants
         by_name = {value.name: value for value in program.inputs}
         for what, mapping in [("inputs", inputs), ("ranges", ranges)]:
             if mapping is not None and not isinstance(mapping, Mapping):
@@ -130,7 +133,11 @@ class Drawing:
             if ranges and value.name in ranges:
                 limits = _checked_range(value.name, ranges[value.name])
                 inside = frozenset(n for n in domain.sentinels if limits[0] <= n <= limits[1])
-                domain = replace(Domain(limits, limits) & domain, mask=False, sentinels=inside)
+                domain = replace(
+                    Domain(limits, limits) & domain,
+                    mask=domain.mask and limits[0] <= 0 < limits[1] <= 1,
+                    sentinels=inside,
+                )
             if value.name not in self._given:
                 self.slots.append(Slot(value, domain, len(self.slots), self._random, gentle and traps))
                 if value.dtype not in FORMATS and value.size:
@@ -159,7 +166,11 @@ class Drawing:
 
     @functools.cached_property
     def _weights(self) -> dict[Value, Value]:
-        free = {x.value for x in self.slots if x.dtype in FORMATS and x.domain.limits == ANYWHERE}
+        free = {
+            x.value
+            for x in self.slots
+            if x.dtype in FORMATS and x.domain.limits == ANYWHERE and not x.is_switch
+        }
         return weights(self.program, free)
 
     def _base(self) -> dict[Slot, Array]:
@@ -226,23 +237,35 @@ class Drawing:
         """A maximum tells of one element in each lane, so each place in a lane is the greatest in turn."""
         searches = dict.fromkeys(_searched(self.program, self.slots))
         runs, elements = _MOST_PEAKS
-        for slot, axes, greatest in searches:
+        for slot, axes, peak, lanes in searches:
             most = max(min(runs, elements // slot.value.size) // len(searches), 2)
-            yield from self._varied(itertools.islice(peaks(slot, axes, greatest), most))
+            each = peaks(slot, axes, peak > 0) if peak else large_slices(slot, axes[0], max(lanes // 8, 1))
+            yield from self._varied(itertools.islice(each, most))
 
 
-def _searched(program: Program, slots: Sequence[Slot]) -> Iterator[tuple[Slot, Shape, bool]]:
-    """Each input whose extreme along some axes is sought, with nothing but elementwise ops before that."""
+def _searched(program: Program, slots: Sequence[Slot]) -> Iterator[tuple[Slot, Shape, int, int]]:
+    """For each search for an extreme, an input, its axes that are searched, the extreme's sign and the lanes.
+
+    With more than elementwise ops in between, the axis is known by its length, and the sign is 0 for unknown.
+    """
     source = {slot.value: slot for slot in slots if slot.value.size and slot.dtype.kind != "b"}
     for node in program.nodes:
         model, x = record_of(node.op).model, node.inputs[0]
         if x in source and isinstance(model, Pointwise) and node.outputs[0].shape == x.shape:
             source[node.outputs[0]] = source[x]
-        elif x in source and (
+        if not x.size or not (
             node.op in ("max", "min") or (isinstance(model, Ranking) and node.op != "argsort")
         ):
-            greatest = model.descending(**node.attrs) if isinstance(model, Ranking) else node.op == "max"
-            yield source[x], tuple(np.atleast_1d(np.array(node.attrs["axis"], int)).tolist()), greatest
+            continue
+        greatest = model.descending(**node.attrs) if isinstance(model, Ranking) else node.op == "max"
+        axes = tuple(np.atleast_1d(np.array(node.attrs["axis"], int)).tolist())
+        length = math.prod(x.shape[at] for at in axes)
+        if x in source:
+            yield source[x], axes, 1 if greatest else -1, x.size // length
+        elif alike := [
+            each for each in slots if each.dtype in FORMATS and each.value.size and length in each.shape
+        ]:
+            yield alike[0], (alike[0].shape.index(length),), 0, x.size // length
 
 
 def _overflows(values: Array) -> bool:

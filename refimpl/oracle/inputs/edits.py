@@ -154,6 +154,12 @@ def tile_edges_first(length: int) -> Array:
     return np.lexsort((-alignment, ~outermost, np.minimum(at, length - 1 - at) > 3))
 
 
+def with_large_slices(axis: int, places: Array, x: Array) -> Array:
+    x = x.copy()
+    np.moveaxis(x, axis, 0)[places] *= 16
+    return x
+
+
 def with_peaks(axes: Shape, places: Array, peak: int, x: Array) -> Array:
     """One peak in each lane, at the places in turn."""
     last = range(-len(axes), 0)

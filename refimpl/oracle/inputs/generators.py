@@ -39,6 +39,11 @@ class Slot:
     def dtype(self) -> DType:
         return self.value.dtype
 
+    @property
+    def is_switch(self) -> bool:
+        """Whether it is a mask of ones and zeros, and not one that is added."""
+        return self.domain.mask and (self.dtype not in FORMATS or self.domain.binary)
+
     def signs(self) -> Array:
         """-1 and 1 at random, or only 1 where negative numbers are of no use."""
         if self.dtype.kind == "u" or self.domain.typical[0] >= 0:

@@ -24,6 +24,7 @@ from refimpl.oracle.reports import BlindSpot
 # What judging one set of inputs costs, in unrounded runs of the program: fully, and by a rough bound.
 _FULL, _ROUGH = 20, 4
 _SHORT = 0.015  # the seconds, as `cost` counts them, that a short search may spend on more families
+_BLOCK = 2.6  # the seconds for a block of ordinary size
 _STRONGER = 2  # a mutant gets another trial when it changes its value this many times more than before
 _STRONG = 0.25  # or when it changes it by this share, as something later must then have hidden it
 _ATTEMPTS = 5  # the trials that may be run for the sake of one mutant
@@ -34,7 +35,7 @@ _AT_EDGES: tuple[Need, ...] = ("ends", "one-sided")  # they show a lost tail, an
 
 def _seconds_allowed(run: float) -> float:
     """For a search, from those of one run. Both are as `cost` counts them, so no clock affects a verdict."""
-    return max(min(1000 * run, 2.6), min(130 * run, 10.0), 50 * run)
+    return max(min(1000 * run, _BLOCK), min(100 * run, 10.0), 50 * run)
 
 
 class Search:
@@ -44,7 +45,7 @@ class Search:
         self._drawing, self._program = drawing, drawing.program
         require_meanings(self._program)
         nodes = self._program.nodes
-        self._run = sum(map(cost, nodes))
+        self._run, self._deep = sum(map(cost, drawing.spec.nodes)), is_deep(drawing.spec)
         self._left = self._allowed = _seconds_allowed(self._run)
         self._fits = 16 * sum(value.size for node in nodes for value in node.outputs) < budget()
         self._fused = max(depths(self._program).values(), default=0) > 0 and sum(map(is_inexact, nodes)) > 1
@@ -64,7 +65,9 @@ class Search:
             yield self._taken(first)
         elif not self._fused:  # an op by itself is cheap, so it gets every family whatever its size
             yield from (self._taken(trial, paid=False) for trial in itertools.chain([first], families))
-            yield from self._while_affordable(drawing.peaks())
+            for trial in itertools.islice(drawing.peaks(), max(int(_BLOCK / (_FULL * self._run or 1)), 4)):
+                self._left = self._allowed  # there are many, so they have an allowance of their own
+                yield self._taken(trial)
             yield from self._while_affordable(drawing.for_integers())
             yield from self._poisoned(lambda: first)
             yield from self._sought(iter(()))
@@ -77,9 +80,10 @@ class Search:
             for _ in range(_ATTEMPTS):  # as when a near tie in the first draws left everything open
                 if self._vague and self._left > 0:
                     yield self._taken(drawing.scaled())
-            yield from self._while_affordable(itertools.islice(drawing.peaks(), 4))
+            yield from self._while_affordable(itertools.islice(peaks := drawing.peaks(), 4))
             # The families aim at shrinking a worst-case bound, which a deep program does not have.
-            yield from self._sought(iter(()) if is_deep(self._program) else families)
+            yield from self._sought(iter(()) if self._deep else families)
+            yield from self._while_affordable(peaks)
         for mutant in [each for each in self._survivors if each.gross and each.matters][:4]:
             for trial in drawing.stressing(mutant.value):  # these decide the verdict, whatever they cost
                 if mutant in self._survivors:
@@ -201,7 +205,7 @@ class Search:
         return [x for x in self._survivors if x.tried and (x.matters or not x.fault.harmless)]
 
     def blind_spots(self) -> list[BlindSpot]:
-        return [mutant.blind_spot() for mutant in self._blind()]
+        return list(dict.fromkeys(mutant.blind_spot() for mutant in self._blind()))
 
     def ignorable(self) -> list[str]:
         """The inputs that a backend could have ignored, and passed."""
@@ -226,7 +230,7 @@ class ShortSearch(Search):
         yield drawing.scaled() if self._fused and drawing.has_weights else first
         if not drawing.slots:
             return
-        if not is_deep(self._program):
+        if not self._deep:
             yield replace(next(families), rough=True)
         yield from itertools.islice(drawing.peaks(), 2)
         kinds = drawing.by_need()
@@ -235,7 +239,7 @@ class ShortSearch(Search):
                 fair = (survey := self._surveyed(trial)) and is_fair(self._program, survey.values, self._mask)
             if fair:
                 yield trial
-        self._left = _SHORT * (not is_deep(self._program))
+        self._left = _SHORT * (not self._deep)
         for trial in itertools.takewhile(lambda _: self._left > self._run * _FULL, families):
             yield self._taken(trial, learn=False)
 

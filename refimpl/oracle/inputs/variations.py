@@ -46,10 +46,21 @@ def peaks(slot: Slot, axes: Shape, greatest: bool) -> Iterator[Variation]:
         yield Variation(label, {slot: partial(edits.with_peaks, axes, places[start : start + lanes], peak)})
 
 
+def large_slices(slot: Slot, axis: int, at_once: int) -> Iterator[Variation]:
+    """Sets of values in which each slice along an axis is large once, and so holds some extremes."""
+    length = slot.shape[axis]
+    places = edits.tile_edges_first(length)
+    for number, start in enumerate(range(0, length * (length > 2), at_once), 1):
+        label = f"large slices along axis {axis} of {slot.value.name!r}, part {number}"
+        yield Variation(
+            label, {slot: partial(edits.with_large_slices, axis, places[start : start + at_once])}
+        )
+
+
 class Variations:
     def __init__(self, slots: Sequence[Slot], weights: Collection[Value], random: Generator) -> None:
         self._random, self._slots = random, [slot for slot in slots if slot.value.size]
-        self._floats = [slot for slot in self._slots if slot.dtype in FORMATS]
+        self._floats = [slot for slot in self._slots if slot.dtype in FORMATS and not slot.is_switch]
         self._data = [slot for slot in self._floats if slot.value not in weights] or self._floats[:1]
         signed = [slot for slot in self._floats if slot.domain.typical[0] < 0]
         self._matrices = [slot for slot in signed if slot.value.ndim > 1] or signed
@@ -111,7 +122,7 @@ class Variations:
         for inverted in [False] * bool(masks) + [True] * any(slot.dtype.kind == "b" for slot in masks):
             for kind in edits.MASKS:
                 each = {
-                    x: partial(edits.as_mask, kind, inverted, x.dtype in FORMATS, self._random) for x in masks
+                    x: partial(edits.as_mask, kind, inverted, not x.is_switch, self._random) for x in masks
                 }
                 yield Variation(f"{'an inverted' if inverted else 'a'} mask with {kind}", each)
 
@@ -159,7 +170,7 @@ class Variations:
     def _ends(self) -> Iterator[Variation]:
         """Padding would hide the last element, so masks are lifted. Ones in a bool may also mask all."""
         lengths = sorted({n for slot in self._floats for n in slot.shape if n > 2}, reverse=True)
-        masks = [slot for slot in self._slots if slot.domain.mask and slot.dtype not in FORMATS]
+        masks = [slot for slot in self._slots if slot.is_switch]
         full: dict[Slot, Edit] = {
             x: partial(np.full_like, fill_value=whole_limits(x, x.domain.typical)[1])
             for x in self._slots
