@@ -13,7 +13,7 @@ from refimpl.graph.dtypes import type_text
 from refimpl.ops.evaluation import evaluate
 from refimpl.oracle.bounds.allowances import has_open_shape
 from refimpl.oracle.bounds.propagation import Expectation, expect, imbalance, rejected
-from refimpl.oracle.bounds.statistical import RUNS
+from refimpl.oracle.bounds.runs import RUNS
 from refimpl.oracle.bounds.ties import Balance
 from refimpl.oracle.bounds.worst_case import MARGIN
 from refimpl.oracle.idioms import recognised

@@ -15,8 +15,10 @@ from refimpl.ops.evaluation import interpret, record_of
 from refimpl.ops.models import Composite, Summation
 from refimpl.oracle.bounds.allowances import either
 from refimpl.oracle.bounds.intervals import Interval
+from refimpl.oracle.bounds.nonlinear import averaged_results
 from refimpl.oracle.bounds.regrouping import scaled_results
-from refimpl.oracle.bounds.statistical import RUNS, Simulation, State, as_interval, averaged_results
+from refimpl.oracle.bounds.runs import RUNS, State, as_interval
+from refimpl.oracle.bounds.statistical import Simulation
 from refimpl.oracle.bounds.unrounded import is_inexact
 from refimpl.oracle.bounds.worst_case import Step, enclose
 from refimpl.oracle.profiles import Profile
