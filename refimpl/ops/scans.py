@@ -80,11 +80,15 @@ def _product_deviation(on: Arithmetic, x: Array) -> Array:
 
 
 def _log_sum_bound(on: Arithmetic, x: Array, radius: Array) -> Array:
-    """For max + log(sum(exp(x - max)))."""
+    """For max + log(sum(exp(x - max))).
+
+    In 16 bits PyTorch stores each step. The powers and their sum then cost a unit each. The shifts, weighted
+    by their shares, and the logarithm add up to the entropy, which is at most log n.
+    """
     size, n = _finite_size(scans.LOG_SUM.estimate(x)), lengths(x)
-    return np.asarray(
-        running(np.maximum, radius) + 2 * on.format.unit * (size + n + (on.ulps + 1) * (1 + np.log1p(n)))
-    )
+    error = 2 * on.format.unit * (size + n + (on.ulps + 1) * (1 + np.log1p(n)))
+    stored = on.stored.unit * (2 + np.log1p(n)) if on.stored else 0.0
+    return np.asarray(running(np.maximum, radius) + error + stored)
 
 
 def _chained_log_sum_bound(on: Arithmetic, x: Array, radius: Array) -> Array:
