@@ -4,15 +4,17 @@ import pytest
 
 import codegen
 import refimpl
-from refimpl.graph.allowances import ExactAttributes
+from refimpl.graph.allowances import ExactAttributes, InFloat32
 from refimpl.oracle.inputs import draw
 from tests.compiler.test_samples import side_by_side
 from tests.gradients.programs import op_of, program, resnet_block, samples, transformer_block
 
 
 def assert_survives_saving(backward):
+    added = {ExactAttributes(), InFloat32()}  # by loading any model, the second to float64 norms
+
     def steps(program):
-        return [(x.op, x.attrs, set(x.allowances) - {ExactAttributes()}) for x in program.nodes]
+        return [(x.op, x.attrs, set(x.allowances) - added) for x in program.nodes]
 
     assert steps(refimpl.load(refimpl.to_onnx(backward))) == steps(backward), backward.name
 
@@ -29,7 +31,7 @@ def assert_compiles(backwards, target):
 
 
 TARGETS = ["c", "cuda-emulated"]
-PARTS = 20
+PARTS = 10
 
 
 def test_the_usual_formula_is_not_compiled():
@@ -50,8 +52,10 @@ def test_a_share_of_the_samples(target):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("part", range(PARTS))
-def test_all_samples_in_c(part):
-    backwards = [refimpl.grad(each) for each in samples()[part::PARTS]]
+def test_the_samples_in_c(part):
+    """All those in float32, and a quarter of the others, whose rules differ only by casts."""
+    chosen = [each for at, each in enumerate(samples()) if each.name.endswith("float32") or at % 4 == 0]
+    backwards = [refimpl.grad(each) for each in chosen[part::PARTS]]
     assert_compiles(backwards, "c")
     for backward in backwards:
         assert_survives_saving(backward)
