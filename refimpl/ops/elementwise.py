@@ -85,7 +85,8 @@ def _library(
 
 
 def _quadrant(x: Array) -> Array:
-    return np.asarray(np.floor(x / (math.pi / 2)))
+    """x / (π / 2) is too coarse for large x. So the signs tell the quadrant, and x / 4 tells the turn."""
+    return np.asarray(np.floor(x / 4 + 0.3) + 1j * (2 * (np.sin(x) < 0) + (np.cos(x) < 0)))
 
 
 def _sigmoid(x: Array) -> Array:

@@ -125,6 +125,12 @@ def test_an_exception_inside_a_span_is_no_false_alarm():
     assert refimpl.check("reference", subject, inputs=inputs).verdict == "inconclusive"
 
 
+def test_a_pole_of_tan_is_found_among_large_operands():
+    subject = program(lambda x: ops.tan(ops.cosh(x)), (4000,), dtype="float64")
+    x = {"a": np.linspace(33, 36, 4000)}
+    assert refimpl.compare(subject, x, refimpl.evaluate(subject, x), "strict").verdict != "wrong"
+
+
 def row(x):
     return np.broadcast_to(x, (5, 5))
 
