@@ -52,7 +52,6 @@ def _as_module(spec: Any, examples: Sequence[Any], tensors: Sequence[int]) -> An
     """A module that takes only the tensors among the examples' leaves, and holds the spec as `spec`."""
     torch = library("torch", "torch")
     leaves, structure = torch.utils._pytree.tree_flatten(tuple(examples))
-
     copies: dict[Any, Any] = {}
 
     def unshared(tensor: Any) -> Any:
@@ -98,9 +97,10 @@ def _stand_in(original: Any) -> Any:
     """A copy of a module that shares its tensors. Export lets a module write to a buffer, but to no other
     attribute, so each tensor that is a plain attribute becomes one."""
     torch = library("torch", "torch")
-    copies = {each: copy.copy(each) for each in original.modules()}
-    for module in copies.values():
+    copies = {each: object.__new__(type(each)) for each in original.modules()}
+    for source, module in copies.items():  # not by copy.copy, which a parametrized module refuses
         fields = vars(module)
+        fields |= vars(source)
         fields |= {
             name: copy.copy(each) for name, each in fields.items() if isinstance(each, dict | set | list)
         }

@@ -169,6 +169,10 @@ def test_recurrent_modules(make):
     agrees(make().double(), doubles(3, 2, 3))
 
 
+def test_a_parametrized_module():
+    agrees(nn.utils.parametrizations.weight_norm(nn.Linear(3, 2).double()), doubles(4, 3))
+
+
 def test_the_backward_ops_of_core_aten():
     def spec(x, w, small, rows):
         window, every = ([3, 3], [2, 2], [1, 1]), [True] * 3

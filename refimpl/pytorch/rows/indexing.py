@@ -8,7 +8,7 @@ from refimpl.errors import Unsupported
 from refimpl.graph import Shape, Value, indexing, reductions, scans
 from refimpl.graph import elementwise as ew
 from refimpl.graph import movement as mv
-from refimpl.graph.allowances import Doubt, EitherZero, NoNegativeIndex
+from refimpl.graph.allowances import NoNegativeIndex
 from refimpl.graph.dtypes import BOOL, FLOATS, INT64
 from refimpl.graph.shapes import broadcast, resized
 from refimpl.graph.values import allow
@@ -162,4 +162,4 @@ def _embedding_bag(
         filled((spare + 1, shape[1]), 0, found.dtype),
     )
     y = _scatter_reduce(zeros, 0, places, found, ("sum", "mean", "amax")[mode], include_self=False)
-    return (sliced(allow(mv.identity(y), EitherZero(), Doubt(mode == 1, "element")), 0, 0, spare),)
+    return (sliced(y, 0, 0, spare),)

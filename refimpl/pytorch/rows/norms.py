@@ -7,7 +7,7 @@ import numpy as np
 
 from refimpl.graph import DType, Shape, Value, norms, reductions
 from refimpl.graph import elementwise as ew
-from refimpl.pytorch.promotion import cast, filled, opmath, promoted, shaped
+from refimpl.pytorch.promotion import cast, filled, opmath, promoted, shaped, widened
 from refimpl.pytorch.rows.movement import permuted
 from refimpl.pytorch.rows.reductions import moments
 from refimpl.pytorch.table import row
@@ -50,6 +50,13 @@ def _rms_norm(x: Value, normalized_shape: Shape, weight: Value | None, eps: floa
     epsilon = float(np.finfo(opmath(x.dtype)).eps) if eps is None else eps
     wide, scale = _operands(x, normalized_shape, weight)
     return norms.rms_norm(wide, scale, axis=-len(normalized_shape), epsilon=epsilon)
+
+
+@row("_weight_norm_interface")
+def _weight_norm(v: Value, g: Value, dim: int) -> tuple[Value, Value]:
+    v, others = widened(v), [axis for axis in range(v.ndim) if axis != dim]
+    size = ew.sqrt(reductions.sum(v * v, others, keepdims=True))
+    return v * (cast(g, v.dtype) / size), size
 
 
 @row("native_group_norm", "N C HxW")
