@@ -38,20 +38,18 @@ class Runs:
     def deviation(self, pooled: bool = False) -> Array:
         """The runs' root-mean-square distance from the centre. It is not finite if a run alone is not."""
         centre = wide(self.centre)
-        finite = np.isfinite(centre)
-        scale = np.max(np.abs(centre), where=finite, initial=1e-300) if self.dtype == np.float64 else 1.0
-        squares, plain = np.zeros(centre.shape), finite.all()
+        own, plain = np.zeros(centre.shape), np.isfinite(centre).all()
         for run in self.noisy:
-            square = np.square((run - centre) / scale if scale != 1 else run - centre)
-            squares += (
-                square if plain else np.where((run == centre) | (run != run) & (centre != centre), 0, square)
-            )
-        if pooled:
-            lane = lane_mean(squares)
-            squares = np.maximum(
-                squares, np.minimum(lane, POOLING**2 * squares) if len(self.noisy) > 1 else lane
-            )
-        return np.asarray(scale * np.sqrt(squares / len(self.noisy)))
+            off = run - centre
+            off = off if plain else np.where((run == centre) | (run != run) & (centre != centre), 0, off)
+            # Only the squares of float64's own errors can leave its range.
+            own = np.hypot(own, off) if self.dtype == np.float64 else own + np.square(off)
+        own = (own if self.dtype == np.float64 else np.sqrt(own)) / math.sqrt(len(self.noisy))
+        if not pooled:
+            return np.asarray(own)
+        scale = np.max(own, where=np.isfinite(own), initial=1e-300)
+        lane = scale * np.sqrt(lane_mean(np.square(own / scale)))
+        return np.asarray(np.maximum(own, np.minimum(lane, POOLING * own) if len(self.noisy) > 1 else lane))
 
     def interval(self, profile: Profile, masks: bool = False) -> Interval:
         """What a correct backend may have here. With `masks`, an infinity in every run is certain."""

@@ -87,7 +87,7 @@ class Simulation:
         (centre,) = unrounded(node, fixed)
         noise = noise_of(step, fixed, centre, thorough) if not moves or node.allowances else None
         varies, flushes = any(isinstance(x, Runs) for x in operands), step.may("flush-subnormals")
-        noisy = []
+        noisy, finite = [], np.isfinite(centre).all()
         for run in range(self.runs):
             arrays, flushed = self._operands(operands, fixed, run), flushes and run % 2 == 1
             if flushed:
@@ -99,7 +99,8 @@ class Simulation:
             same = not (varies or flushed or (noise and noise.in_operands))
             y = centre if same else unrounded(node, arrays)[0]
             if noise:
-                y = self._rounded(step, noise(y, self.random), run)
+                moved = noise(y, self.random)  # which is NaN where the centre is, though this run may not be
+                y = self._rounded(step, moved if finite else np.where(np.isfinite(centre), moved, y), run)
             noisy.append(_flushed(y, step.dtype) if flushed else y)
         lost = noise is not None and (
             np.any(noise.unbounded) or any(np.isinf(each).any() for each in noise.in_operands)
