@@ -2,16 +2,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-extras test-all lint goldens gpu-setup gpu-check
+.PHONY: demo test test-thorough test-extras test-all lint goldens gpu-setup gpu-check
 
 # The workers fill the cores, so a kernel's idle threads must not spin.
-test test-extras test-all: export OMP_WAIT_POLICY = passive
+test test-thorough test-extras test-all: export OMP_WAIT_POLICY = passive
 
 demo: .venv/installed-base
 	$(BIN)/python examples/demo.py
 
 test: .venv/installed-test
-	$(BIN)/python -m pytest -n auto --dist worksteal -m "not slow and not extras"
+	$(BIN)/python -m pytest -n auto --dist worksteal -m "not slow and not extras and not thorough"
+
+# The longer of the tests that CI runs.
+test-thorough: .venv/installed-test
+	$(BIN)/python -m pytest -n auto --dist worksteal -m "thorough and not slow and not extras"
 
 # The tests that need PyTorch, JAX, TVM, Dask, OpenVINO or pycuda, and ONNX's node cases. It needs nvcc.
 test-extras: .venv/installed-extras

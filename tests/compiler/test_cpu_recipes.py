@@ -20,6 +20,7 @@ CASES = [
 ]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("name", "cpu"), CASES)
 def test_a_pattern_is_right_and_the_same_on_any_number_of_threads(name, cpu):
     pattern = PATTERNS[name]

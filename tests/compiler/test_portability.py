@@ -133,6 +133,7 @@ def test_a_border_that_is_all_filling_leaves_no_unused_sum(tmp_path, cpu):
     check_as_a_process(tmp_path, subject, cpu, ["clang", *quiet, *native.cpu_flags(cpu)])
 
 
+@pytest.mark.thorough
 @needs(ARM, "qemu-aarch64")
 @pytest.mark.parametrize("name", some_slow(PATTERNS))
 def test_neon_text_runs_on_an_emulated_arm(tmp_path, name):
@@ -155,6 +156,7 @@ def test_vector_functions_build_without_libmvec(monkeypatch):
 
 
 # The generic text is used, as the sanitizers do not see into masked loads and stores.
+@pytest.mark.thorough
 @needs("gcc")
 @pytest.mark.parametrize("name", some_slow(PATTERNS))
 def test_a_pattern_runs_clean_under_the_sanitizers(tmp_path, name):

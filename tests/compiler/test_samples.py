@@ -72,7 +72,7 @@ def test_every_op_can_be_lowered():
     assert set(OPS) <= set(STRATEGIES)
 
 
-@pytest.mark.parametrize("part", range(4))
+@pytest.mark.parametrize("part", [0, *(pytest.param(n, marks=pytest.mark.thorough) for n in (1, 2, 3))])
 @pytest.mark.parametrize("way", WAYS)
 def test_a_share_of_the_samples(way, part):
     chosen = samples()[list(WAYS).index(way) % QUICK_SHARE[way] :: QUICK_SHARE[way]]

@@ -333,6 +333,7 @@ def write_page(program, folder, *words):
     return path, CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False).exit_code
 
 
+@pytest.mark.thorough
 def test_the_page_in_a_browser(browser, tmp_path):
     path, status = write_page(layer(SCRIPT, IMAGE, SCRIPT), tmp_path, "--cpu=generic")
     assert status == 0

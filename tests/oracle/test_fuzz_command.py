@@ -133,6 +133,7 @@ def test_a_segfault_and_a_hang_are_findings(fuzz):
     assert "Timeout" in reproduce(findings["timeout Ceil float32"]["folder"]).stderr
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "target, cases",
     [("c", 10), *(pytest.param(target, 200, marks=pytest.mark.slow) for target in ("c", "cuda-emulated"))],

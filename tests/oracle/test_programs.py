@@ -189,6 +189,7 @@ def check_chain(seed):
     return report.ok
 
 
+@pytest.mark.thorough
 def test_no_false_alarm_on_random_chains():
     assert sum(map(check_chain, range(150))) > 130
 

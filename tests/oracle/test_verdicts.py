@@ -137,6 +137,7 @@ def test_a_running_mean_and_a_float32_erf_pass_by_default():
     refimpl.assert_matches(scipy.special.erf, program(ops.erf, (67,)))
 
 
+@pytest.mark.thorough
 @profiles
 def test_the_exact_result_is_within_every_bound(profile):
     # Here the results are unspecified, or zeros with some room around them.
