@@ -279,3 +279,16 @@ def test_a_label_that_the_program_tests_for_is_drawn():
     refimpl.assert_matches(quiet(loss), subject)
     assert refimpl.check(quiet(loss), subject, options={"ignored": -1}, explain=False).verdict == "wrong"
     assert draw(subject)["labels"].max() > 1
+
+
+def test_a_kernel_may_round_where_the_spec_happens_to_be_exact():
+    def build(x, w):
+        return ops.sum(ops.sum(x @ w, 0, keepdims=True), 0)
+
+    # 64 and -64 are exact and cancel. A kernel that moves a scale across the product rounds other numbers.
+    subject = program(build, (2, 1), (1, 8), dtype="bfloat16")
+    w = np.r_[64, np.random.default_rng(0).normal(0, 64, 7)].reshape(1, 8)
+    given = {"a": np.array([[1], [-1]], "bfloat16"), "b": w.astype("bfloat16")}
+    offs = [np.eye(1, 8, dtype="bfloat16")[0] * np.array(off, "bfloat16") for off in (0.25, 8)]
+    assert [refimpl.compare(subject, given, {"y": y}).verdict == "wrong" for y in offs] == [False, True]
+    assert refimpl.compare(subject, given, {"y": offs[0]}, "strict").verdict == "wrong"

@@ -54,6 +54,12 @@ def _wrapped(bits: int, site: Site) -> Array:
 
 def of_cast(node: Node) -> list[Fault]:
     source = node.inputs[0].dtype
+    if source == np.int8:
+
+        def symmetric(site: Site) -> Array:
+            return site.right(np.maximum(site.arrays[0], np.int8(-127)))
+
+        return [Fault("-128 is read as -127", symmetric, "single terms", "check it in float32", True)]
     return [
         Fault(f"its operand wraps at {2 ** (bits - 1)}", partial(_wrapped, bits), "integers", harmless=True)
         for bits in (8, 16)

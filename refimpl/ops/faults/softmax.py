@@ -74,6 +74,11 @@ def of_softmax(node: Node) -> list[Fault]:
         gives_nan(
             "its maximum skips the last logit", "ends", lambda x: top(x) - top(x, slice(-1)) > overflows
         ),
+        gives_nan(
+            "its running maximum forgets the earlier tiles",
+            "large",
+            lambda x: top(x) - top(x, slice(-max(length // 2, 1), None)) > overflows,
+        ),
         gives_nan("a wholly masked first tile gives NaN", None, lambda x: top(x, first_tiles) == -np.inf),
     ]
     if _is_masked(node):

@@ -22,6 +22,7 @@ from refimpl.oracle.bounds.unrounded import unrounded
 from refimpl.oracle.bounds.worst_case import Step, allowed_errors, enclose
 
 _PARTS = 4  # a sum's partial sums are looked at after each of this many parts
+_BLUR = 0.15  # steps: half the deviation of one rounding
 _PEAK = 4  # how many deviations a worst case of a few roundings is taken to be
 
 
@@ -180,16 +181,21 @@ def _overflows(step: Step, model: Composite, centres: Sequence[Array]) -> Any:
     return ~np.isfinite(error) & ~np.isnan(model.estimate(*map(skeleton, centres), **step.node.attrs))
 
 
-def stored(y: Array, dtype: DType, random: Generator | None) -> Array:
+def _spacing(y: Array, to: Format) -> Array:
+    """That of a 16-bit format at each float32 y."""
+    power = np.asarray(y.view(np.int32) & 0x7F800000).view(np.float32)
+    return np.asarray(np.clip(power, np.float32(to.tiny), np.float32(2.0**to.emax)) * np.float32(2 * to.unit))
+
+
+def stored(y: Array, dtype: DType, random: Generator | None, blurred: bool = False) -> Array:
     """y rounded to a dtype: to nearest or, given a generator, up or down and more often to the nearer.
 
-    A 16-bit result is held in float32, in which numpy is much faster.
+    A 16-bit result is held in float32, in which numpy is much faster. It is `blurred` by a part of a step if
+    a backend may round another number in its place, which errs even where ours happens to be exact.
     """
     to = FORMATS[dtype]
     if dtype in HALVES:
-        y = np.asarray(y, np.float32)
-        power = np.asarray(y.view(np.int32) & 0x7F800000).view(np.float32)
-        spacing = np.clip(power, np.float32(to.tiny), np.float32(2.0**to.emax)) * np.float32(2 * to.unit)
+        spacing = _spacing(y := np.asarray(y, np.float32), to)
     elif random is None:
         return np.asarray(y, dtype)
     else:
@@ -198,7 +204,10 @@ def stored(y: Array, dtype: DType, random: Generator | None) -> Array:
         steps = np.rint(y / spacing)
     else:  # short of 1, so that a number of the dtype stays as it is
         steps = np.floor(y / spacing + random.random(y.shape, np.float32) * np.float32(0.999))
-    y = np.copysign(steps * spacing, y)
-    if dtype in HALVES:
-        return np.asarray(np.where(np.abs(y) > to.greatest, y * np.float32(np.inf), y))
-    return np.asarray(y, dtype)
+    rounded = np.copysign(steps * spacing, y)
+    if dtype not in HALVES:
+        return np.asarray(rounded, dtype)
+    overflows = np.abs(rounded) > to.greatest
+    if blurred and random is not None:
+        rounded = rounded + spacing * (y != 0) * np.float32(_BLUR) * jitter(random, y.shape)
+    return np.asarray(np.where(overflows, y * np.float32(np.inf), rounded))

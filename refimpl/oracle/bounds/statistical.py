@@ -87,6 +87,8 @@ class Simulation:
         (centre,) = unrounded(node, fixed)
         noise = noise_of(step, fixed, centre, thorough) if not moves or node.allowances else None
         varies, flushes = any(isinstance(x, Runs) for x in operands), step.may("flush-subnormals")
+        basic = getattr(model, "accuracy", None) in ("rounded", "product")
+        blurred = not step.profile.textbook and is_inexact(node) and (varies or not basic)
         noisy, finite = [], np.isfinite(centre).all()
         for run in range(self.runs):
             arrays, flushed = self._operands(operands, fixed, run), flushes and run % 2 == 1
@@ -100,7 +102,9 @@ class Simulation:
             y = centre if same else unrounded(node, arrays)[0]
             if noise:
                 moved = noise(y, self.random)  # which is NaN where the centre is, though this run may not be
-                y = self._rounded(step, moved if finite else np.where(np.isfinite(centre), moved, y), run)
+                y = self._rounded(
+                    step, moved if finite else np.where(np.isfinite(centre), moved, y), run, blurred
+                )
             noisy.append(_flushed(y, step.dtype) if flushed else y)
         lost = noise is not None and (
             np.any(noise.unbounded) or any(np.isinf(each).any() for each in noise.in_operands)
@@ -110,13 +114,13 @@ class Simulation:
             result = with_a_bend(result, *ends, node.outputs[0] in self.averaged)
         return [without(result, _unknown(step, operands))]
 
-    def _rounded(self, step: Step, y: Array, run: int) -> Array:
+    def _rounded(self, step: Step, y: Array, run: int, blurred: bool) -> Array:
         """Where rounding would hide the noise and make the runs alike, all but the first round at random."""
         if step.narrowed:
             return wide(np.asarray(y, np.float32))
         given = [x.dtype.itemsize for x in step.node.inputs if x.dtype in FORMATS]
         coarse = step.dtype in HALVES or step.dtype.itemsize < max(given, default=0)
-        return stored(y, step.dtype, self.random if coarse and (run or self.runs == 1) else None)
+        return stored(y, step.dtype, self.random if coarse and (run or self.runs == 1) else None, blurred)
 
     def _discrete(self, step: Step, operands: Sequence[State]) -> list[Runs]:
         """Each run takes its own branch, so the jumps that a backend can make become noise like any other."""
