@@ -194,7 +194,9 @@ def test_no_false_alarm_on_random_chains():
     assert sum(map(check_chain, range(150))) > 130
 
 
-@pytest.mark.parametrize("seed", [1837, 1863], ids=["NaN only before rounding", "tiny float64 results"])
+@pytest.mark.parametrize(
+    "seed", [1837, 1863, 2268], ids=["NaN only before rounding", "tiny float64 results", "a pole of tan"]
+)
 def test_a_chain_that_is_hard_for_the_statistical_bound(seed):
     check_chain(seed)
 

@@ -72,6 +72,9 @@ def extremes(step: Step, operands: Sequence[State]) -> tuple[Array, Array] | Non
     if node.op == "divide":  # which is linear in the dividend
         choices[0] = widened(centres_of(operands[:1]))
     corners = [wide(model.estimate(*corner, **node.attrs)) for corner in itertools.product(*choices)]
+    if node.op == "tan":  # which has no bound if a pole lies between the ends
+        first, last = (np.floor(end / math.pi + 0.5) for end in (choices[0][0], choices[0][-1]))
+        corners.append(np.where(first == last, corners[0], np.inf))
     return functools.reduce(np.minimum, corners), functools.reduce(np.maximum, corners)
 
 
