@@ -27,7 +27,7 @@ from onnx.reference import ReferenceEvaluator
 import codegen
 import refimpl
 from refimpl.graph import Array, rebuild
-from refimpl.graph.dtypes import ALL, FLOATS
+from refimpl.graph.dtypes import FLOATS, ORDINARY
 from refimpl.onnx import input_names
 from refimpl.onnx.tensors import type_code
 
@@ -107,7 +107,7 @@ DISAGREEMENTS: list[tuple[str, str, Callable[[TestCase, Sequence[Array]], str | 
 def counted_cases() -> list[TestCase]:
     with warnings.catch_warnings(action="ignore"):
         cases = load_model_tests(kind="node")
-    codes = {type_code(dtype) for dtype in ALL}
+    codes = {type_code(dtype) for dtype in ORDINARY}
 
     def is_counted(graph: onnx.GraphProto) -> bool:
         return all(info.type.tensor_type.elem_type in codes for info in (*graph.input, *graph.output))

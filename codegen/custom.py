@@ -12,7 +12,7 @@ from refimpl.errors import Error, prefixed
 from refimpl.float_mode import standard_mode
 from refimpl.graph import Program, Shape, Value
 from refimpl.graph.custom import COMPUTE, Custom
-from refimpl.graph.dtypes import ALL, INT64, NUMBERS, type_text
+from refimpl.graph.dtypes import INT64, NUMBERS, ORDINARY, type_text
 from refimpl.graph.shapes import Ints, as_shape
 from refimpl.graph.signatures import as_choice, operand, result
 from refimpl.graph.values import ELEMENT, IN_FORMULA, described
@@ -136,7 +136,7 @@ def reduce(op: str, extents: Ints, formula: Callable[..., Value]) -> Value:
             "Reduce over the most that there can be, and leave the others out with ops.where."
         )
     axes = _counters(as_shape(extents), formula, "reduce")
-    term = operand(NUMBERS if op == "sum" else ALL, _element(formula, axes))
+    term = operand(NUMBERS if op == "sum" else ORDINARY, _element(formula, axes))
     if term.shape:
         raise Error(f"a formula works on single elements, but {described(term)}. Index it.")
     return result(REDUCE, [term, *axes], (), term.dtype, None, op=op)

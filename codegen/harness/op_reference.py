@@ -38,11 +38,13 @@ compiled kernel may be from that; [numerics.md](numerics.md) has the bounds, and
 | shorthand | It builds other ops, and each of those rounds and has its own class |
 
 The dtypes are those of the main operand. *Floats* are float16, bfloat16, float32 and float64, *integers* are
-signed and unsigned ones of 8 to 64 bits, and *numbers* are both. The first strategy is the plain one. The
+signed and unsigned ones of 8 to 64 bits, and *numbers* are both. The *ordinary* types are those and bool, and
+*all* adds the [narrow types](narrow-types.md). The first strategy is the plain one. The
 ONNX column names the ops of the same meaning; where opset {OPSET} has none, the op is saved as a function.
 """
 _GROUPS = {
     "all": dtypes.ALL,
+    "ordinary": dtypes.ORDINARY,
     "numbers": dtypes.NUMBERS,
     "floats": dtypes.FLOATS,
     "integers": dtypes.INTEGERS,

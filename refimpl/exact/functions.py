@@ -6,7 +6,7 @@ from typing import Any
 import gmpy2
 import numpy as np
 
-from refimpl.exact.rounding import FORMATS, Format, decide, redo, wide
+from refimpl.exact.rounding import FORMATS, Format, decide, redo, round_ratio, wide
 from refimpl.graph.dtypes import Array
 
 TRUST = 2.0**-44  # the relative error granted to float64 library functions: 256 ULP or more
@@ -44,7 +44,7 @@ def round_mpfr(number: Any, to: Format) -> float:
     if not gmpy2.is_regular(number):
         return float(number)
     mantissa, exponent = number.as_mantissa_exp()
-    return to.round_ratio(int(mantissa), 1, int(exponent))
+    return round_ratio(to, int(mantissa), 1, int(exponent))
 
 
 def correctly_rounded(estimate: Callable[..., Array], scalar: Scalar, *operands: Array) -> Array:

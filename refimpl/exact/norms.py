@@ -9,7 +9,7 @@ import numpy as np
 from gmpy2 import mpq
 
 from refimpl.exact.functions import GUARD_BITS, TRUST, round_mpfr
-from refimpl.exact.rounding import FLOAT64, FORMATS, Format, decide, redo, skeleton, wide
+from refimpl.exact.rounding import FLOAT64, FORMATS, Format, decide, redo, round_ratio, skeleton, wide
 from refimpl.exact.scans import SUM_BITS
 from refimpl.graph.dtypes import Array
 
@@ -152,7 +152,7 @@ def _from_centre(to: Format, centre: Any, square: Any, x: float, scale: float, b
     while True:
         root, rest = gmpy2.isqrt_rem(radicand << 2 * extra)
         ends = (factor * mpq(end, 1 << extra) + mpq(bias) for end in (root, root + bool(rest)))
-        low, high = (to.round_ratio(int(end.numerator), int(end.denominator)) for end in ends)
+        low, high = (round_ratio(to, int(end.numerator), int(end.denominator)) for end in ends)
         if low == high and math.copysign(1, low) == math.copysign(1, high):
             return low
         extra *= 2

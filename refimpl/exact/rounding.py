@@ -1,73 +1,34 @@
-"""The float formats, and rounding to them in one step: to nearest, with ties to even."""
+"""Rounding to the float formats in one step, to nearest with ties to even, and the casts that rest on it."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from refimpl.graph.dtypes import FLOATS, Array, DType
+from refimpl.graph.dtypes import NARROW_FLOATS, NARROW_INTEGERS, Array, DType
+from refimpl.graph.formats import FORMATS as FORMATS
+from refimpl.graph.formats import Format as Format
+from refimpl.graph.formats import integer_range
 
 FLOAT64 = np.dtype("float64")
 ROUNDING = 1.01  # units that one rounding adds, with room for the terms of second order
 
 
-@dataclass(frozen=True)
-class Format:
-    """A binary format. Its normal numbers have `precision` bits, and exponents from `emin` to `emax`."""
-
-    precision: int
-    emin: int
-    emax: int
-
-    @property
-    def unit(self) -> float:
-        """The greatest relative error of one rounding."""
-        return 2.0**-self.precision
-
-    @property
-    def tiny(self) -> float:
-        """The least normal number."""
-        return 2.0**self.emin
-
-    @property
-    def least(self) -> float:
-        """The least subnormal number."""
-        return 2.0 ** (self.emin - self.precision + 1)
-
-    @property
-    def greatest(self) -> float:
-        return math.ldexp(2 - 2 * self.unit, self.emax)
-
-    def ulp(self, y: Array) -> Array:
-        """The spacing of this format at each float64 y."""
-        exponent = np.frexp(np.fmin(np.fmax(np.abs(y), self.tiny), self.greatest))[1]
-        return np.asarray(np.ldexp(1.0, exponent - self.precision))
-
-    def round_ratio(self, numerator: int, denominator: int = 1, exponent: int = 0) -> float:
-        """numerator / denominator × 2^exponent, for a positive denominator."""
-        sign, size = (-1.0, -numerator) if numerator < 0 else (1.0, numerator)
-        shift = self.precision + 2 + denominator.bit_length() - size.bit_length()
-        digits, rest = divmod(size << max(shift, 0), denominator << max(-shift, 0))
-        exponent -= shift
-        drop = max(digits.bit_length() - self.precision, self.emin - self.precision + 1 - exponent)
-        if not digits or drop > digits.bit_length():
-            return sign * 0.0
-        kept, low = divmod(digits, 1 << drop)
-        kept += 2 * low + bool(rest or kept & 1) > 1 << drop
-        if kept.bit_length() + exponent + drop > self.emax + 1:
-            return sign * math.inf
-        return sign * math.ldexp(kept, exponent + drop)
-
-
-def _format(dtype: DType) -> Format:
-    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
-    return Format(int(info.nmant) + 1, int(info.minexp), int(info.maxexp) - 1)
-
-
-FORMATS = {dtype: _format(dtype) for dtype in FLOATS}
+def round_ratio(to: Format, numerator: int, denominator: int = 1, exponent: int = 0) -> float:
+    """numerator / denominator × 2^exponent, for a positive denominator. Past the format it is infinite."""
+    sign, size = (-1.0, -numerator) if numerator < 0 else (1.0, numerator)
+    shift = to.precision + 2 + denominator.bit_length() - size.bit_length()
+    digits, rest = divmod(size << max(shift, 0), denominator << max(-shift, 0))
+    exponent -= shift
+    drop = max(digits.bit_length() - to.precision, to.emin - to.precision + 1 - exponent)
+    if not digits or drop > digits.bit_length():
+        return sign * 0.0
+    kept, low = divmod(digits, 1 << drop)
+    kept += 2 * low + bool(rest or kept & 1) > 1 << drop
+    if kept.bit_length() + exponent + drop > to.emax + 1 or math.ldexp(kept, exponent + drop) > to.greatest:
+        return sign * math.inf
+    return sign * math.ldexp(kept, exponent + drop)
 
 
 def wide(x: Any) -> Array:
@@ -75,12 +36,30 @@ def wide(x: Any) -> Array:
     return np.asarray(x, FLOAT64)
 
 
-def round_to(y: Array, dtype: DType) -> Array:
-    """Float64 values in a float dtype. A plain cast to a 16-bit type may round twice, through float32."""
+def round_to(y: Array, dtype: DType, saturate: bool = False, rounding: str = "nearest") -> Array:
+    """Float64 values in a float dtype. A plain cast to a short type may round twice, through float32."""
+    if dtype in NARROW_FLOATS:
+        return np.asarray(_narrowed(y, FORMATS[dtype], saturate, rounding), dtype)
     if dtype.itemsize < 4:
         spacing = FORMATS[dtype].ulp(y)
         y = np.where(np.abs(y) < 2.0**200, np.rint(y / spacing) * spacing, y)
     return np.asarray(y, dtype)
+
+
+_WHOLE: dict[str, Callable[[Array], Array]] = {"nearest": np.rint, "up": np.ceil, "down": np.floor}
+
+
+def _narrowed(y: Array, to: Format, saturate: bool, rounding: str) -> Array:
+    """Float64 values that the format has, so that storing them rounds nothing."""
+    lowest = -to.greatest if to.signed else to.least
+    if saturate or not to.has_nan:
+        y = np.clip(y, lowest, to.greatest)
+    spacing = to.ulp(y)
+    rounded = _WHOLE[rounding](np.clip(y, -2 * to.greatest, 2 * to.greatest) / spacing) * spacing
+    tested = rounded if to.signed else y  # ONNX's rule for powers of two looks at the value before rounding
+    outside = (tested < lowest) | (tested > to.greatest)
+    y = np.where(outside, np.copysign(np.inf if to.has_infinity else np.nan, y), rounded)
+    return y if to.has_nan else np.where(np.isnan(y), -0.0, y)
 
 
 def bits(x: Array) -> Array:
@@ -115,23 +94,30 @@ def skeleton(x: Any) -> Array:
     return np.asarray(np.where(np.isfinite(x), np.copysign(np.sign(x), x), x))
 
 
-def convert(x: Array, dtype: DType) -> Array:
+def convert(x: Array, dtype: DType, saturate: bool = False, rounding: str = "nearest") -> Array:
     """x in another dtype, as `astype` defines it."""
     if x.dtype in FORMATS:
         x = wide(x)
         if dtype in FORMATS:
-            return round_to(x, dtype)
+            return round_to(x, dtype, saturate, rounding)
         return np.asarray(x != 0) if dtype.kind == "b" else _saturated(x, dtype)
+    x = ordinary(x)
     if dtype in FORMATS and dtype != FLOAT64:
-        return round_to(_rounded_to_odd(x) if x.itemsize == 8 else wide(x), dtype)
-    return x.astype(dtype)
+        return round_to(_rounded_to_odd(x) if x.itemsize == 8 else wide(x), dtype, saturate, rounding)
+    return (x.astype(np.int8) if dtype in NARROW_INTEGERS else x).astype(dtype)
+
+
+def ordinary(x: Array) -> Array:
+    """Narrow integers as int8, which numpy can compute with. Any other array as it is."""
+    return x.astype(np.int8) if x.dtype in NARROW_INTEGERS else x
 
 
 def _saturated(x: Array, dtype: DType) -> Array:
-    limits = np.iinfo(dtype)
-    above = x >= float(limits.max + 1)
-    inside = np.where(above | np.isnan(x), 0.0, np.maximum(x, float(limits.min)))
-    return np.where(above, dtype.type(limits.max), inside.astype(dtype))
+    least, greatest = integer_range(dtype)
+    whole = np.dtype(np.int8) if dtype in NARROW_INTEGERS else dtype
+    above = x >= float(greatest + 1)
+    inside = np.where(above | np.isnan(x), 0.0, np.maximum(x, float(least)))
+    return np.where(above, whole.type(greatest), inside.astype(whole)).astype(dtype, copy=False)
 
 
 def _rounded_to_odd(x: Array) -> Array:

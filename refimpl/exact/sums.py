@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from refimpl.exact.chunks import CHUNK, Index, assemble, part, tiles
-from refimpl.exact.rounding import FLOAT64, FORMATS, ROUNDING, decide, skeleton, wide
+from refimpl.exact.rounding import FLOAT64, FORMATS, ROUNDING, decide, round_ratio, skeleton, wide
 from refimpl.graph.dtypes import Array, Shape
 
 _UNIT = FORMATS[FLOAT64].unit
@@ -252,7 +252,7 @@ def _rounded(dot: Dot, chosen: Array) -> list[float]:
     def each(x: Array | None, default: int) -> list[Any]:
         return [default] * len(sums) if x is None else list(np.broadcast_to(x, dot.shape)[at].tolist())
 
-    round_ratio, results = FORMATS[dot.a.dtype].round_ratio, []
+    to, results = FORMATS[dot.a.dtype], []
     (alpha, alpha_exponent), (beta, beta_exponent) = _dyadic(dot.alpha), _dyadic(dot.beta)
     addends = each(None if dot.c is None else wide(dot.c), 0)
     for total, exponent, c, count in zip(sums, exponents, addends, each(dot.count, 1), strict=True):
@@ -261,7 +261,7 @@ def _rounded(dot: Dot, chosen: Array) -> list[float]:
             addend, place = _dyadic(c)
             low = min(exponent, place + beta_exponent)
             total, exponent = (total << exponent - low) + (addend * beta << place + beta_exponent - low), low
-        results.append(round_ratio(total, count, exponent))
+        results.append(round_ratio(to, total, count, exponent))
     return results
 
 

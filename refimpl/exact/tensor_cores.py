@@ -21,7 +21,7 @@ from refimpl.float_mode import standard_mode
 from refimpl.graph.dtypes import HALVES, Array, DType, listed, type_text
 
 FLOAT32 = np.dtype("float32")
-FLOAT8S = np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2)
+TENSOR_FLOAT8S = np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2)
 
 _SUM = FORMATS[FLOAT32]
 _ABSENT = -(2**12)  # the exponent of a zero, which takes no part in the alignment
@@ -42,10 +42,10 @@ _AMPERE = dict.fromkeys(HALVES, Adder(8, 24, 23, -132)) | {FLOAT32: Adder(4, 24,
 GPUS: dict[str, dict[DType, Adder]] = {
     "v100": {np.dtype("float16"): Adder(4, 23, 23)},
     "a100": _AMPERE,
-    "ada": _AMPERE | dict.fromkeys(FLOAT8S, Adder(16, 13, 13)),
+    "ada": _AMPERE | dict.fromkeys(TENSOR_FLOAT8S, Adder(16, 13, 13)),
     "h100": dict.fromkeys(HALVES, Adder(16, 25, 23, -133))
     | {FLOAT32: Adder(8, 25, 23, -133)}
-    | dict.fromkeys(FLOAT8S, Adder(32, 13, 13)),
+    | dict.fromkeys(TENSOR_FLOAT8S, Adder(32, 13, 13)),
 }
 
 
@@ -110,7 +110,7 @@ def _adder(gpu: str, a: DType, b: DType) -> Adder:
                 f"tensor_core: {name} is {dtype.name}, but {gpu!r} takes {listed(tuple(adders))}. "
                 f"Cast it with astype{f', or use gpu={others}' if others else ''}."
             )
-    if a != b and not {a, b} <= set(FLOAT8S):
+    if a != b and not {a, b} <= set(TENSOR_FLOAT8S):
         raise Error(
             f"tensor_core: a is {a.name} and b is {b.name}. Cast one: only float8 types can be mixed."
         )

@@ -4,19 +4,40 @@ import functools
 from dataclasses import replace
 from typing import Any
 
+from numpy.typing import DTypeLike
+
 from refimpl.errors import Error
 from refimpl.graph.derivatives import Backward, Gradients, between, cast, gradient, ops, shaped, working
-from refimpl.graph.dtypes import FLOATS, NUMBERS, Shape
+from refimpl.graph.dtypes import ALL, FLOATS, NARROW, NUMBERS, Shape, as_dtype, listed, widened
+from refimpl.graph.formats import holds
 from refimpl.graph.shapes import Ints, as_int, as_ints, broadcast
-from refimpl.graph.signatures import Operand, as_float, op, operands, result
+from refimpl.graph.signatures import Operand, as_float, op, operand, operands, result
 from refimpl.graph.values import Value, described
 from refimpl.graph.windows import geometry, slide, spatial_rank, transposed_windows
 
 
+def _factors(a: Operand, b: Operand, dtype: DTypeLike | None) -> list[Value]:
+    """The operands in the type of the result. The oracle sees through these casts."""
+    given = [operand(ALL, a), operand(ALL, b)]
+    if dtype is None and not all(x.dtype in NARROW for x in given):
+        return operands(NUMBERS, a, b)
+    to = as_dtype(dtype) if dtype is not None else min((widened(x.dtype) for x in given), key=str)
+    able = tuple(each for each in NUMBERS if all(holds(each, x.dtype) for x in given))
+    if to not in able:
+        way = f"Use dtype {listed(able)}" if able else "Convert one with ops.astype"
+        both = " and ".join(map(described, given))
+        raise Error(f"{both}, which cannot be multiplied in {to.name}. {way}.")
+    return [cast(x, to) for x in given]
+
+
 @op(NUMBERS)
-def matmul(a: Operand, b: Operand, *, name: str | None = None) -> Value:
-    """The matrix product, rounded once, with numpy's rules for vectors and batches. Integers wrap."""
-    a, b = operands(NUMBERS, a, b)
+def matmul(a: Operand, b: Operand, *, dtype: DTypeLike | None = None, name: str | None = None) -> Value:
+    """The matrix product, rounded once, with numpy's rules for vectors and batches. Integers wrap.
+
+    `dtype` is a wider type for the result, as tensor cores give, and then the operands' types may differ.
+    For two narrow operands it is float32 by default, or int32 if both are integers.
+    """
+    a, b = _factors(a, b, dtype)
     both = f"{described(a)} and {described(b)}"
     if a.ndim == 0 or b.ndim == 0:
         raise Error(f"operands need rank 1 or more: {both}. Use multiply for a scalar.")

@@ -26,7 +26,13 @@ FLOATS = HALVES + _group("float32 float64")
 INTEGERS = SIGNED + UNSIGNED
 INDICES = _group("int32 int64")
 NUMBERS = INTEGERS + FLOATS
-ALL = BOOLS + NUMBERS
+ORDINARY = BOOLS + NUMBERS
+# The narrow types are for storage. Ops move, compare and convert them, and do arithmetic in ordinary types.
+FLOAT8S = _group("float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu")
+NARROW_FLOATS = FLOAT8S + _group("float6_e2m3fn float6_e3m2fn float4_e2m1fn")
+NARROW_INTEGERS = _group("int4 uint4 int2 uint2")
+NARROW = NARROW_FLOATS + NARROW_INTEGERS
+ALL = ORDINARY + NARROW
 
 BOOL, INT64 = np.dtype("bool"), np.dtype("int64")
 _BY_NAME = {dtype.name: dtype for dtype in ALL}
@@ -45,6 +51,11 @@ def as_dtype(given: DTypeLike) -> DType:
     if name not in _BY_NAME:
         raise Unsupported(f"dtype {name} is not supported. Use one of {listed(ALL)}.")
     return _BY_NAME[name]
+
+
+def widened(dtype: DType) -> DType:
+    """The type that a narrow one's arithmetic is done in, or an ordinary type itself."""
+    return np.dtype("float32" if dtype in NARROW_FLOATS else "int32") if dtype in NARROW else dtype
 
 
 def type_text(dtype: DType, shape: Shape) -> str:

@@ -21,7 +21,21 @@ from refimpl.graph.derivatives import (
     spread,
     to_extreme,
 )
-from refimpl.graph.dtypes import ALL, BOOL, BOOLS, FLOATS, INTEGERS, NUMBERS, SIGNED, DTypes, Shape
+from refimpl.graph.dtypes import (
+    ALL,
+    BOOL,
+    BOOLS,
+    FLOATS,
+    INTEGERS,
+    NARROW,
+    NARROW_FLOATS,
+    NUMBERS,
+    ORDINARY,
+    SIGNED,
+    DTypes,
+    Shape,
+)
+from refimpl.graph.formats import FORMATS, width
 from refimpl.graph.movement import reshape
 from refimpl.graph.shapes import as_int, broadcast
 from refimpl.graph.signatures import (
@@ -65,9 +79,20 @@ def _aligned(allowed: DTypes, a: Operand, b: Operand, axis: int | None) -> tuple
     return (_placed(a, b, axis), b) if a.ndim < b.ndim else (a, _placed(b, a, axis))
 
 
+def _comparable(of: Instance, x: Operand) -> Operand:
+    """A test or a comparison takes a narrow operand too, by widening it."""
+    narrow = of.gives is BOOL and of.dtypes != BOOLS and getattr(x, "dtype", BOOL) in NARROW
+    return widen(operand(ALL, x)) if narrow else x
+
+
+def widen(x: Value) -> Value:
+    """x in a type that has arithmetic: itself, unless it is narrow."""
+    return astype(x, dtypes.widened(x.dtype)) if x.dtype in NARROW else x
+
+
 @Template
 def unary(of: Instance, x: Operand, *, name: str | None = None) -> Value:
-    x = operand(of.dtypes, x)
+    x = operand(of.dtypes, _comparable(of, x))
     return result(of.name, [x], x.shape, x.dtype if of.gives is None else of.gives, name)
 
 
@@ -78,7 +103,7 @@ def _binary(
     """`axis` is where the first dimension of the operand of lower rank lands.
     None and -1 give numpy's rule.
     """
-    a, b = _aligned(of.dtypes, a, b, axis)
+    a, b = _aligned(of.dtypes, _comparable(of, a), _comparable(of, b), axis)
     return result(of.name, [a, b], _common_shape(a, b), a.dtype if of.gives is None else of.gives, name)
 
 
@@ -148,8 +173,8 @@ bitwise_right_shift = _binary(
 logical_and = _binary("logical_and", BOOLS, "Whether both are true.")
 logical_or = _binary("logical_or", BOOLS, "Whether either is true.")
 logical_xor = _binary("logical_xor", BOOLS, "Whether just one is true.")
-equal = _binary("equal", ALL, "a == b. NaN equals nothing, and -0 equals +0.", gives=BOOL)
-not_equal = _binary("not_equal", ALL, "a != b. NaN differs from everything.", gives=BOOL)
+equal = _binary("equal", ORDINARY, "a == b. NaN equals nothing, and -0 equals +0.", gives=BOOL)
+not_equal = _binary("not_equal", ORDINARY, "a != b. NaN differs from everything.", gives=BOOL)
 less = _binary("less", NUMBERS, "a < b.", gives=BOOL)
 less_equal = _binary("less_equal", NUMBERS, "a <= b.", gives=BOOL)
 greater = _binary("greater", NUMBERS, "a > b.", gives=BOOL)
@@ -173,22 +198,42 @@ def where(condition: Operand, a: Operand, b: Operand, *, name: str | None = None
 
 
 @op(ALL)
-def astype(x: Operand, dtype: DTypeLike, *, name: str | None = None) -> Value:
+def astype(
+    x: Operand,
+    dtype: DTypeLike,
+    *,
+    saturate: bool = False,
+    rounding: str = "nearest",
+    name: str | None = None,
+) -> Value:
     """x in another dtype.
 
     Float to integer truncates and saturates, and NaN gives 0. Integer to integer wraps. To bool, all but
     zero is true, NaN included.
+
+    What is too large for a float type gives infinity, or NaN if it has none. With `saturate`, which is for
+    the narrow floats, it gives the nearest finite value. Those that have no NaN always saturate, and make NaN
+    -0. To float8_e8m0fnu, `rounding` is "nearest" (ties go up), "up" or "down", and 0 is out of range.
     """
     x, target = operand(ALL, x), dtypes.as_dtype(dtype)
-    return result("astype", [x], x.shape, target, name, dtype=target.name)
+    attrs: dict[str, object] = {"dtype": target.name}
+    if target in NARROW_FLOATS:
+        attrs["saturate"] = bool(saturate) or not FORMATS[target].has_nan
+    elif saturate:
+        raise Error(f"saturate is for casts to the narrow floats, not to {target.name}. Use ops.clip first.")
+    if target in FORMATS and not FORMATS[target].fraction_bits:
+        attrs["rounding"] = as_choice(rounding, "rounding", ["nearest", "up", "down"])
+    elif rounding != "nearest":
+        raise Error(f"rounding={rounding!r} is for casts to float8_e8m0fnu, not to {target.name}.")
+    return result("astype", [x], x.shape, target, name, **attrs)
 
 
 @op(ALL)
 def bitcast(x: Operand, dtype: DTypeLike, *, name: str | None = None) -> Value:
     """x's bits, read as another dtype of the same width. As a bool, every byte but 0 is true."""
     x, target = operand(ALL, x), dtypes.as_dtype(dtype)
-    if target.itemsize != x.dtype.itemsize:
-        alike = tuple(each for each in ALL if each.itemsize == x.dtype.itemsize)
+    if width(target) != width(x.dtype):
+        alike = tuple(each for each in ALL if width(each) == width(x.dtype))
         raise Error(
             f"{described(x)}, and {target.name} has another width. Use one of {dtypes.listed(alike)}."
         )
@@ -250,7 +295,7 @@ def clip(
 # Gradients. The steps of `floor` and its like have a slope of 0, at their edges too.
 
 gradient("floor", "ceil", "trunc", "round", "sign")(lambda back, x, **_: [None])
-gradient("astype")(lambda back, x, dtype: back.g)
+gradient("astype")(lambda back, x, **_: back.g)
 gradient("negative")(lambda back, x: -back.g)
 gradient("add")(lambda back, a, b: (back.g, back.g))
 gradient("subtract")(lambda back, a, b: (back.g, -back.g))

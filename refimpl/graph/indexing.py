@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from refimpl.errors import Error
 from refimpl.graph import movement as mv
 from refimpl.graph.derivatives import Backward, Gradients, cast, gradient, ops, part, to_extreme, working
-from refimpl.graph.dtypes import ALL, BOOL, INDICES, INT64, INTEGERS, NUMBERS, Shape
+from refimpl.graph.dtypes import ALL, BOOL, INDICES, INT64, INTEGERS, NUMBERS, ORDINARY, Shape
 from refimpl.graph.elementwise import add, astype, equal
 from refimpl.graph.scans import of_product
 from refimpl.graph.shapes import as_axis, as_int, broadcast, resized
@@ -67,6 +67,8 @@ def scatter(
     """
     x, updates = operands(ALL, x, updates)
     as_choice(reduction, "reduction", ["none", "add", "mul", "max", "min"])
+    if reduction != "none":
+        operand(ORDINARY, x)
     if x.dtype == BOOL:
         reduction = {"add": "max", "mul": "min"}.get(reduction, reduction)
     if reduction == "add":

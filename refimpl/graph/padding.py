@@ -9,8 +9,9 @@ import numpy as np
 from refimpl.errors import Error
 from refimpl.graph import movement as mv
 from refimpl.graph.derivatives import Backward, Gradients, gradient, untaken
-from refimpl.graph.dtypes import ALL, BOOL, FLOATS, Shape
+from refimpl.graph.dtypes import ALL, BOOL, Shape
 from refimpl.graph.elementwise import where
+from refimpl.graph.formats import FORMATS
 from refimpl.graph.shapes import Ends, Ints, as_axes, as_int, as_ints, check_table, resized
 from refimpl.graph.signatures import Operand, as_choice, op, operand, operands, result
 from refimpl.graph.values import Value, constant, described
@@ -43,8 +44,9 @@ def pad(
         if mode != "constant" and x.shape[axis] == 0 and any(full[axis :: x.ndim]):
             raise Error(f"axis {axis} has no elements for the mode {mode!r} to copy: {described(x)}.")
     plain = value.item() if isinstance(value, np.generic) else value
-    plain = plain if mode == "constant" else 0
-    if x.dtype not in FLOATS and isinstance(plain, int | float) and plain % 1 == 0:
+    floating = x.dtype in FORMATS
+    plain = plain if mode == "constant" else int(floating and not FORMATS[x.dtype].has_zero)
+    if not floating and isinstance(plain, int | float) and plain % 1 == 0:
         plain = bool(plain) if x.dtype == BOOL and plain in (0, 1) else int(plain)
     fill = operands(ALL, x, plain)[1].data
     if fill is None or fill.ndim:

@@ -1,7 +1,7 @@
 """Signatures of the ops that combine the elements along some axes."""
 
 from refimpl.graph.derivatives import Backward, Gradients, gradient, in_lanes, shaped, to_extreme
-from refimpl.graph.dtypes import ALL, FLOATS, NUMBERS, Shape
+from refimpl.graph.dtypes import FLOATS, NUMBERS, ORDINARY, Shape
 from refimpl.graph.shapes import Ints, as_axes, reduced
 from refimpl.graph.signatures import Instance, Operand, Template, operand, result
 from refimpl.graph.values import Value
@@ -20,8 +20,8 @@ def reduction(
 
 sum = reduction("sum", NUMBERS, "The sum, rounded once. Integers keep their dtype and wrap.")
 mean = reduction("mean", FLOATS, "The mean, rounded once. That of nothing is NaN.")
-max = reduction("max", ALL, "The greatest element, or NaN if there is one. Of nothing: the least value.")
-min = reduction("min", ALL, "The least element, or NaN if there is one. Of nothing: the greatest value.")
+max = reduction("max", ORDINARY, "The greatest element, or NaN if there is one. Of nothing: the least value.")
+min = reduction("min", ORDINARY, "The least element, or NaN if there is one. Of nothing: the greatest value.")
 
 
 # Gradients.

@@ -11,7 +11,7 @@ import numpy as np
 from refimpl.errors import Error
 from refimpl.graph import movement as mv
 from refimpl.graph.derivatives import Backward, Gradients, gradient, ops, part
-from refimpl.graph.dtypes import ALL, FLOATS, Shape
+from refimpl.graph.dtypes import FLOATS, ORDINARY, Shape
 from refimpl.graph.padding import pad
 from refimpl.graph.shapes import Ints, as_axes, as_ints, check_table
 from refimpl.graph.signatures import Operand, as_choice, as_float, op, operand, result
@@ -149,7 +149,7 @@ def resize(
     fraction that rounds to the same float32, such as 1/3. `roi` and `fill` go with "tf_crop_and_resize".
     """
     mode = as_choice(mode, "mode", ["nearest", "linear", "cubic"])
-    x = operand(ALL if mode == "nearest" else FLOATS, x)
+    x = operand(ORDINARY if mode == "nearest" else FLOATS, x)
     places = as_axes(range(x.ndim) if axes is None else axes, x.ndim)
     crops = as_choice(coordinates, "coordinates", COORDINATES) == "tf_crop_and_resize"
     if (sizes is None) == (scales is None) or not places:

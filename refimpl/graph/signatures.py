@@ -1,6 +1,7 @@
 """What signatures use to register, to check their operands and build their nodes."""
 
 import functools
+import math
 import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +12,8 @@ from numpy.typing import ArrayLike
 
 from refimpl.errors import Error, prefixed
 from refimpl.float_mode import standard_mode
-from refimpl.graph.dtypes import FLOATS, INTEGERS, DType, DTypes, Shape, listed
+from refimpl.graph.dtypes import FLOATS, NARROW, DType, DTypes, Shape, listed, widened
+from refimpl.graph.formats import FORMATS, integer_range
 from refimpl.graph.table import SIGNATURES, Signature
 from refimpl.graph.values import Node, Value, as_name, constant, described
 
@@ -77,8 +79,13 @@ def _scalar(number: Any, dtype: DType) -> Value:
     if dtype in FLOATS:
         with np.errstate(over="ignore"):
             return replace(constant(number, dtype), _written=float(number))
-    if dtype in INTEGERS:
-        fits = isinstance(number, int) and np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
+    if dtype in FORMATS:
+        to = FORMATS[dtype]
+        inside = (-to.greatest if to.signed else to.least) <= number <= to.greatest
+        fits = inside or (to.has_nan if number != number else to.has_infinity and abs(number) == math.inf)
+        number = float(number) if fits else number
+    elif dtype.kind != "b":
+        fits = isinstance(number, int) and integer_range(dtype)[0] <= number <= integer_range(dtype)[1]
     else:
         fits = isinstance(number, bool)
     if not fits:
@@ -100,6 +107,12 @@ def operands(allowed: DTypes, *given: Operand) -> list[Value]:
             raise Error(
                 f"dtypes differ: {described(values[0])} and {described(value)}. Convert one with ops.astype."
             )
+    if dtype in NARROW and dtype not in allowed:
+        wider = widened(dtype) if widened(dtype) in allowed else allowed[-1]
+        raise Error(
+            f"{described(values[0])}, a narrow type, which this op does not take. "
+            f'Cast it first: ops.astype(x, "{wider.name}").'
+        )
     if dtype not in allowed:
         raise Error(f"{described(values[0])}, but it must be one of {listed(allowed)}.")
     return values

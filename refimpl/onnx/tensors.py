@@ -13,10 +13,10 @@ from refimpl.errors import Error, Unsupported
 from refimpl.files import FilePath
 from refimpl.graph import Array, DType
 from refimpl.graph.budget import require
-from refimpl.graph.dtypes import ALL, as_dtype, type_text
+from refimpl.graph.dtypes import ORDINARY, as_dtype, type_text
 from refimpl.graph.shapes import as_shape
 
-_CODES = {dtype: helper.np_dtype_to_tensor_dtype(dtype) for dtype in ALL}
+_CODES = {dtype: helper.np_dtype_to_tensor_dtype(dtype) for dtype in ORDINARY}
 DTYPES: dict[int, DType] = {code: dtype for dtype, code in _CODES.items()}
 
 

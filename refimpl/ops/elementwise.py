@@ -12,7 +12,8 @@ import scipy  # which loads scipy.special on first use
 from refimpl.exact.chunks import in_chunks
 from refimpl.exact.functions import Scalar, correctly_rounded, formula, native
 from refimpl.exact.rounding import FORMATS, convert, round_to, wide
-from refimpl.graph.dtypes import ALL, HALVES, Array
+from refimpl.graph.dtypes import HALVES, NARROW, ORDINARY, Array
+from refimpl.graph.formats import integer_range
 from refimpl.ops.faults.elements import of_arithmetic, of_cast, of_function
 from refimpl.ops.models import Pointwise, Selection
 from refimpl.ops.records import Case, Given, Range, beyond, define, fixed, is_nan
@@ -293,35 +294,55 @@ define(
 )
 
 
-def _astype(x: Array, dtype: str) -> Array:
-    return in_chunks(functools.partial(convert, dtype=np.dtype(dtype)), [x])
+def _astype(x: Array, dtype: str, **how: Any) -> Array:
+    return in_chunks(functools.partial(convert, dtype=np.dtype(dtype), **how), [x])
 
 
-def _out_of_range(x: Array, dtype: str) -> Any:
-    if x.dtype not in FORMATS or np.dtype(dtype).kind not in "iu":
+def _out_of_range(x: Array, dtype: str, saturate: bool = False, **_: Any) -> Any:
+    to = np.dtype(dtype)
+    if to in FORMATS and not FORMATS[to].signed:
+        outside = (wide(x) < FORMATS[to].least) | (wide(x) > FORMATS[to].greatest)
+        return np.signbit(wide(x)) | (outside & (not saturate))
+    if to in FORMATS:
+        return not FORMATS[to].has_nan and is_nan(x)
+    if x.dtype not in FORMATS or to.kind == "b":
         return False
-    whole, limits = np.trunc(wide(x)), np.iinfo(dtype)
-    return ~((whole >= float(limits.min)) & (whole < float(limits.max + 1)))
+    whole, (least, greatest) = np.trunc(wide(x)), integer_range(to)
+    return ~((whole >= float(least)) & (whole < float(greatest + 1)))
 
 
-CASTS = [("float32", to.name) for to in ALL] + [(source.name, "float32") for source in ALL]
+def _bitcast(x: Array, dtype: str) -> Array:
+    return x.view(np.uint8) != 0 if dtype == "bool" else x.view(dtype)
+
+
+CASTS = [("float32", to.name) for to in ORDINARY] + [(source.name, "float32") for source in ORDINARY]
 CASTS += [("float64", to) for to in ("float16", "bfloat16", "int64", "uint64", "int32")]
 CASTS += [("int64", to) for to in ("bfloat16", "float64", "int8", "uint32", "bool")]
 CASTS += [("float16", "bfloat16"), ("bfloat16", "int16"), ("int8", "uint64"), ("uint64", "float16")]
+CASTS += [("float32", to.name) for to in NARROW] + [(source.name, "float32") for source in NARROW]
+CASTS += [("float64", "float8_e5m2"), ("int64", "float8_e4m3fn"), ("float8_e5m2", "float4_e2m1fn")]
+CASTS += [("int32", "int4"), ("int4", "uint8"), ("float8_e4m3fn", "bfloat16")]
+SATURATING = [
+    Case("saturating", (67,), only="float32", dtype="float8_e4m3fn", saturate=True),
+    Case("saturating", (67,), only="float16", dtype="float8_e5m2", saturate=True),
+    Case("up", (67,), only="float32", dtype="float8_e8m0fnu", saturate=True, rounding="up"),
+    Case("down", (67,), only="bfloat16", dtype="float8_e8m0fnu", rounding="down"),
+]
 define(
     "astype",
     _astype,
-    Pointwise(lambda x, dtype: x),
-    [Case(f"to_{to}", (67,), only=source, dtype=to) for source, to in dict.fromkeys(CASTS)],
+    Pointwise(lambda x, **_: x),
+    [Case(f"to_{to}", (67,), only=source, dtype=to) for source, to in dict.fromkeys(CASTS)] + SATURATING,
     unspecified=_out_of_range,
     faults=of_cast,
 )
 
 BITCASTS = [("float32", "int32"), ("int32", "float32"), ("float64", "uint64"), ("int64", "float64")]
 BITCASTS += [("float16", "bfloat16"), ("bfloat16", "int16"), ("int8", "uint8"), ("uint8", "bool")]
+BITCASTS += [("uint8", "float8_e4m3fn"), ("float8_e8m0fnu", "uint8"), ("uint4", "float4_e2m1fn")]
 define(
     "bitcast",
-    lambda x, dtype: x.astype(bool) if dtype == "bool" else x.view(dtype),
+    _bitcast,
     Pointwise(lambda x, dtype: x, continuous=False, piece=lambda x: x),
     [Case(f"to_{to}", (67,), only=source, dtype=to) for source, to in BITCASTS],
     unspecified=lambda x, dtype: is_nan(x),

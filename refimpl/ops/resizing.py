@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpq
 
-from refimpl.exact.rounding import FLOAT64, FORMATS, ROUNDING, decide, round_to, wide
+from refimpl.exact.rounding import FLOAT64, FORMATS, ROUNDING, decide, round_ratio, round_to, wide
 from refimpl.graph import Array, Shape
 from refimpl.graph.resizing import ResizedAxis, lines
 from refimpl.ops.models import Arithmetic, Composite
@@ -96,7 +96,7 @@ def _resize(x: Array, **attrs: Any) -> Array:
     for at in np.argwhere(doubt & finite).tolist():
         if all(at[taps.line.axis] in taps.line.inside for taps in tables):
             total = _exact(x, at, tables)
-            out[tuple(at)] = FORMATS[x.dtype].round_ratio(int(total.numerator), int(total.denominator))
+            out[tuple(at)] = round_ratio(FORMATS[x.dtype], int(total.numerator), int(total.denominator))
     return out if tables else x
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from refimpl.exact.chunks import CHUNK, Index, assemble, tiles
-from refimpl.exact.rounding import FLOAT64, FORMATS, decide, wide
+from refimpl.exact.rounding import FLOAT64, FORMATS, decide, round_ratio, wide
 from refimpl.exact.sums import Dot, Kernel
 from refimpl.graph import Array, Shape, Value
 from refimpl.graph.budget import require
@@ -97,7 +97,7 @@ def _lp_pool(x: Array, kernel: Shape, p: int, **geometry: Any) -> Array:
         total = sum(abs(gmpy2.mpq(each)) ** p for each in wide(view[at]).ravel().tolist())
         shift = total.denominator.bit_length() // p + 64  # which leaves the root 64 bits or more
         root, whole = gmpy2.iroot((total.numerator << p * shift) // total.denominator, p)
-        out[at] = FORMATS[x.dtype].round_ratio(int(2 * root + (not whole)), 1, -shift - 1)
+        out[at] = round_ratio(FORMATS[x.dtype], int(2 * root + (not whole)), 1, -shift - 1)
     return out
 
 

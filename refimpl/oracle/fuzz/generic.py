@@ -12,7 +12,7 @@ from onnx import AttributeProto, defs
 
 from refimpl.errors import Error
 from refimpl.graph import SIGNATURES, Node, Shape, Value
-from refimpl.graph.dtypes import ALL, INDICES
+from refimpl.graph.dtypes import INDICES, ORDINARY
 from refimpl.onnx.schemas import Schema, find_schema
 from refimpl.onnx.tables import EXPORTS, Onnx, import_row
 from refimpl.ops.evaluation import record_of
@@ -117,7 +117,7 @@ def _varied(name: str, attr: Any, rank: int, draw: Draw) -> Any:
         case float():
             return draw.pick(attr, attr, attr, *FLOAT_SETTINGS)
         case str() if name == "dtype":
-            return draw.pick(attr, draw.dtype(ALL).name)
+            return draw.pick(attr, draw.dtype(ORDINARY).name)
         case tuple() if name == "axes":
             return tuple(draw.random.sample(range(rank), min(len(attr), rank)))
         case tuple():
@@ -134,7 +134,7 @@ def schema_of(op: str, draw: Draw) -> Schema:
 def main_operand(op: str, draw: Draw, ranks: tuple[int, ...] = _RANKS) -> Value:
     """The first operand of an ONNX op."""
     schema = schema_of(op, draw)
-    return draw.main([dtype for dtype in ALL if schema.allows(0, dtype)], ranks)
+    return draw.main([dtype for dtype in ORDINARY if schema.allows(0, dtype)], ranks)
 
 
 def from_schema(op: str, draw: Draw) -> DrawnOp:
@@ -151,7 +151,7 @@ def from_schema(op: str, draw: Draw) -> DrawnOp:
         if schema.inputs[at] in (*known, *ignored) or (schema.optional[at] and draw.chance(0.4)):
             operands.append(None)
             continue
-        allowed = [dtype for dtype in ALL if schema.allows(at, dtype)]
+        allowed = [dtype for dtype in ORDINARY if schema.allows(at, dtype)]
         if formal[at].type_str not in typed:
             aimed = any(dtype in allowed for dtype in draw.dtypes)
             alike = x.dtype in allowed and draw.chance(0.6)

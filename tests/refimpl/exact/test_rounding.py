@@ -7,7 +7,7 @@ import pytest
 
 from refimpl import ops
 from refimpl.exact.chunks import tiles
-from refimpl.exact.rounding import FORMATS
+from refimpl.exact.rounding import FORMATS, round_ratio
 from tests.refimpl.exact import witness
 from tests.refimpl.exact.witness import assert_same, nearest
 
@@ -20,7 +20,7 @@ def test_ratios_round_once_over_the_whole_range(dtype):
         denominator = draw.choice([1, 1, 3, draw.getrandbits(70) + 1])
         exponent = draw.choice([0, emax - precision, -emax - 2 * precision]) + draw.randint(-4, precision)
         exact = Fraction(numerator, denominator) * Fraction(2) ** exponent
-        got = FORMATS[np.dtype(dtype)].round_ratio(numerator, denominator, exponent)
+        got = round_ratio(FORMATS[np.dtype(dtype)], numerator, denominator, exponent)
         assert repr(got) == repr(nearest(exact, dtype))
 
 

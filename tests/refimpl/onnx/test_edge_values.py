@@ -10,7 +10,7 @@ import pytest
 
 import codegen
 import refimpl
-from refimpl.graph.dtypes import ALL, FLOATS, INTEGERS, NUMBERS
+from refimpl.graph.dtypes import FLOATS, INTEGERS, NUMBERS, ORDINARY
 from tests.refimpl.onnx.models import onnx_runtime
 from tests.refimpl.onnx.random_nodes import Drawn
 from tests.refimpl.onnx.scalar_model import COMPARISONS, Model, numbers, stored
@@ -105,7 +105,7 @@ def casts(model, dtype):
     ties = [1 + 2.0**-bits + 2.0**-more for bits in (8, 11, 24) for more in (23, 40, 99)] + [65519.99, 257.5]
     values = np.concatenate([extremes(dtype), stored([*ties, 2.0**31, 2.0**63, 2.0**-25 + 2.0**-70], dtype)])
     x = model.input(values)
-    for other in ALL:
+    for other in ORDINARY:
         model.cast(x, other)
         model.cast(model.cast(x, other), dtype)
         for literal in values[0], values[-7], extremes(dtype)[-1]:
@@ -271,8 +271,8 @@ def masks(model, dtype):
     model.node("Pow", [stored([-1, -1, -0.0, -2], dtype), odd], [stored([-1, 1, -inf, -8], dtype)])
 
 
-KINDS = {arithmetic: NUMBERS, constants: NUMBERS, chains: NUMBERS, casts: ALL, ranks: NUMBERS}
-KINDS |= {totals: INTEGERS, moves: ALL, empties: NUMBERS, masks: FLOATS}
+KINDS = {arithmetic: NUMBERS, constants: NUMBERS, chains: NUMBERS, casts: ORDINARY, ranks: NUMBERS}
+KINDS |= {totals: INTEGERS, moves: ORDINARY, empties: NUMBERS, masks: FLOATS}
 WAYS = {
     "loops": {"target": "loops"},
     "plain": {"schedule": "plain"},

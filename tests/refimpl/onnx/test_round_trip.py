@@ -9,7 +9,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 import refimpl
 from refimpl import Error, Program, constant, ops, placeholder
 from refimpl.graph import SIGNATURES, rebuild
-from refimpl.graph.dtypes import ALL, FLOATS, INTEGERS
+from refimpl.graph.dtypes import FLOATS, INTEGERS, ORDINARY
 from refimpl.onnx.tables import EXPORTS
 from refimpl.onnx.text import to_text
 from refimpl.ops.samples import sample_programs
@@ -67,7 +67,7 @@ def test_samples_mean_the_same_to_others(op):
 def test_every_dtype_of_a_signature_can_be_saved(op):
     node = next(sample_programs(op)).nodes[-1]
     main = node.inputs[op == "where"].dtype
-    for dtype in SIGNATURES[op].dtypes:
+    for dtype in (each for each in SIGNATURES[op].dtypes if each in ORDINARY):
         inputs = [
             placeholder(f"x{at}", each.shape, dtype if each.dtype == main else each.dtype)
             for at, each in enumerate(node.inputs)
@@ -127,7 +127,7 @@ def test_function_bodies_are_exact_at_the_edges(dtypes, build):
 @pytest.mark.parametrize("suffix", [".onnx", ".onnxtxt"])
 def test_values_of_every_dtype_survive(suffix, tmp_path):
     bits = np.random.default_rng(0).bytes(2400)
-    arrays = [edges(dtype) for dtype in ALL] + [np.frombuffer(bits, dtype) for dtype in FLOATS]
+    arrays = [edges(dtype) for dtype in ORDINARY] + [np.frombuffer(bits, dtype) for dtype in FLOATS]
     if suffix == ".onnxtxt":  # which refuses a NaN that has a payload
         with np.errstate(invalid="ignore"):
             arrays = [np.where(x != x, x.dtype.type("nan"), x) if x.dtype in FLOATS else x for x in arrays]
