@@ -93,6 +93,32 @@ def _kill(owner: int, process: Process, pipe: "Connection[Any, Any]", log: IO[by
             process.communicate()
 
 
+def interpreter(serve: Callable[[int], None]) -> Callable[[int, IO[bytes]], Process]:
+    """Starts a `Child` as a new interpreter with our import path, which calls `serve(descriptor)`."""
+    main = (
+        "import sys; sys.path[:] = sys.argv[2:]; "
+        f"from {serve.__module__} import {serve.__name__} as serve; serve(int(sys.argv[1]))"
+    )
+    return lambda descriptor, log: subprocess.Popen(
+        [sys.executable, "-u", "-X", "faulthandler", "-c", main, str(descriptor), *sys.path],
+        stdin=subprocess.PIPE,  # which closes when we end
+        stdout=log,
+        stderr=log,
+        pass_fds=[descriptor],
+        start_new_session=True,
+    )
+
+
+def end_with_parent() -> None:
+    """Called in an `interpreter`: it ends, with all that it has started, when its parent does."""
+
+    def wait() -> None:
+        os.read(0, 1)
+        os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=wait, daemon=True).start()
+
+
 class _Fork:
     """A copy of this process that replies once, with the exception and the result of a function."""
 

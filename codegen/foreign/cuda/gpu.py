@@ -6,21 +6,17 @@ kernels share one process, as a context is slow to make. After a fault, the next
 
 import os
 import pickle
-import subprocess
-import sys
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from multiprocessing.connection import Connection
-from typing import IO, Any
+from typing import Any
 
 from codegen.runtime.gpu.device import open_device
 from refimpl.errors import Crashed, Error
 from refimpl.graph import Array
-from refimpl.processes import Child
-
-_MAIN = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
+from refimpl.processes import Child, end_with_parent, interpreter
 
 
 @dataclass(frozen=True)
@@ -75,7 +71,7 @@ class _GpuProcess:
 
     def start(self) -> Child:
         if not (self._child and self._child.alive):
-            self._child = Child("the kernel", _interpreter)
+            self._child = Child("the kernel", interpreter(serve))
             self.architecture = _answer(self._child, None, None)
         return self._child
 
@@ -94,24 +90,9 @@ def _answer(child: Child, request: bytes | None, timeout: float | None) -> Any:
     return reply
 
 
-def _interpreter(descriptor: int, log: IO[bytes]) -> "subprocess.Popen[bytes]":
-    return subprocess.Popen(
-        [sys.executable, "-c", _MAIN, str(descriptor), *sys.path],
-        stdin=subprocess.PIPE,  # which closes when we end
-        stderr=log,
-        pass_fds=[descriptor],
-        start_new_session=True,
-    )
-
-
-def _end_with_parent() -> None:
-    os.read(0, 1)
-    os._exit(0)
-
-
 def serve(descriptor: int) -> None:
     """The other side. It says first which GPU it has."""
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    end_with_parent()
     pipe: Connection[Any, Any] = Connection(descriptor)
     try:
         pipe.send(open_device().architecture)

@@ -6,13 +6,10 @@ import mmap
 import os
 import pickle
 import signal
-import subprocess
-import sys
-import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
-from typing import IO, Any, Self
+from typing import Any, Self
 
 from refimpl.errors import Crashed, Error, TimedOut, Unsupported, brief
 from refimpl.graph import Array, Program
@@ -20,10 +17,9 @@ from refimpl.libraries import as_array
 from refimpl.oracle.backends.mirror import Callee, CalleeMemory, Caller
 from refimpl.oracle.backends.naming import resolve
 from refimpl.oracle.backends.protocol import ASKED_FOR_MODEL, Model, Run, refusals
-from refimpl.processes import Child
+from refimpl.processes import Child, end_with_parent, interpreter
 
 _START = 120.0  # the least time limit for starting, which imports the backend's library
-_MAIN = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
 _TRAITS = {"profile": None, "reads_onnx": False, "fixed": False, "versions": dict[str, str]()}
 
 
@@ -103,7 +99,7 @@ class Worker:
         return run
 
     def _start(self) -> None:
-        self._child = Child("the backend", _interpreter, echo=self._echo)
+        self._child = Child("the backend", interpreter(serve), echo=self._echo)
         self._resolve()
 
     def _resolve(self) -> None:
@@ -124,22 +120,6 @@ class Worker:
         return reply
 
 
-def _interpreter(descriptor: int, log: IO[bytes]) -> "subprocess.Popen[bytes]":
-    return subprocess.Popen(
-        [sys.executable, "-u", "-X", "faulthandler", "-c", _MAIN, str(descriptor), *sys.path],
-        stdin=subprocess.PIPE,  # which closes when we end
-        stdout=log,
-        stderr=log,
-        pass_fds=[descriptor],
-        start_new_session=True,
-    )
-
-
-def _end_with_parent() -> None:
-    os.read(0, 1)
-    os.killpg(0, signal.SIGKILL)
-
-
 def serve(descriptor: int) -> None:
     """The worker's side. A fork does the work, as another is quick to make if that one is spoiled."""
     os.set_inheritable(descriptor, False)  # a child that held it open would hide this process's death
@@ -149,7 +129,7 @@ def serve(descriptor: int) -> None:
         if not spoiled[0]:
             _end_with(status)
         spoiled[0] = False
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    end_with_parent()
     _answer(Connection(descriptor))
     spoiled[0] = True
     os._exit(0)
