@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -33,7 +33,7 @@ from codegen.runtime.unit import Temporary, Unit
 from codegen.scheduling.machines import Machine
 from codegen.scheduling.plan import Plan
 from codegen.scheduling.recipes.gpu import with_threads
-from refimpl.graph import Array
+from refimpl.graph import Array, Program
 
 TIDYING: dict[str, Callable[[Block], Block]] = {
     "simplify branches": branches.simplify,
@@ -117,9 +117,15 @@ class Lowered:
         module = scheduled(plan).with_functions(lambda each: _finished(each, plan.machine))
         return Lowered(plan, replace(module, workspace=memory.lay_out(module.launches)))
 
-    def unit(self, text: str, header: str, entry: str) -> Unit:
-        """A text of the program, with the constants and the faults that a runner needs beside it."""
+    def unit(self, text: str, header: str, entry: str, run: Callable[[Program], Sequence[Array]]) -> Unit:
+        """A text of the program, with the constants and the faults that a runner needs beside it.
+
+        `run` gives the outputs of a program that has no inputs.
+        """
         values = {value.name: value.data for value in self.plan.program.constants if value.data is not None}
+        sources = (self.plan.tensors.fixed[self._source(each).name] for each in self.module.constants)
+        if wanted := {value.name: value for value in sources if value.data is None}:
+            values.update(zip(wanted, run(Program(self.plan.program.name, [], wanted)), strict=True))
         constants = tuple(self._constant(buffer, values) for buffer in self.module.constants)
         temporaries = tuple(map(self._temporaries, range(len(self.module.launches))))
         return Unit(self.plan.program, text, header, entry, constants, tuple(self.plan.faults), temporaries)
@@ -132,6 +138,11 @@ class Lowered:
             for each in buffers
             if each in offsets
         )
+
+    def _source(self, buffer: Buffer) -> Buffer:
+        while copy := self.plan.packed.get(buffer.name):
+            buffer = copy.reads[0].buffer
+        return buffer
 
     def _constant(self, buffer: Buffer, values: dict[str, Array]) -> Array:
         copy = self.plan.packed.get(buffer.name)

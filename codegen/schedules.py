@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec
 
 from codegen.pipeline import readable
 from codegen.printers.loops import print_loops
-from codegen.scheduling import binding, fusing, loops, reductions, storage
+from codegen.scheduling import binding, constants, fusing, loops, reductions, storage
 from codegen.scheduling.machines import Machine
 from codegen.scheduling.plan import Plan
 from codegen.scheduling.replay import apply_checked, replayed, signature_of
@@ -94,6 +94,7 @@ class Schedule:
         return display.card("Schedule", facts, directives, display.code(text, "python", changed))
 
     use_strategy = _step(fusing.use_strategy)
+    precompute = _step(constants.precompute)
     inline = _step(fusing.inline)
     compute_at = _step(fusing.compute_at)
     split = _step(loops.split)

@@ -12,6 +12,7 @@ from codegen.ir.module import Function, Module
 from codegen.printers.c import CPrinter
 from codegen.scheduling.plan import Plan
 from codegen.targets.c import C
+from codegen.targets.target import run_at_build_time
 from refimpl.graph import Array, Program
 from refimpl.graph.movement import full
 
@@ -58,7 +59,7 @@ def seconds_by_call(
     taken = Buffer(name, "int64", (len(lowered.module.launches),), "output")
     text = _Clocked(replace(lowered.module, outputs=(*lowered.module.outputs, taken))).text()
     outputs = {value.name: value for value in program.outputs} | {name: full(taken.shape, 0, "int64")}
-    unit = lowered.unit(text, target.header(text), target.entry(program))
+    unit = lowered.unit(text, target.header(text), target.entry(program), run_at_build_time)
     unit = replace(unit, program=Program(program.name, program.inputs, outputs))
     run = target.load(unit, plan, threads).bind(*arrays)
     runs, end = list[Array](), time.perf_counter() + seconds

@@ -23,6 +23,10 @@ class Tensors:
                 self._viewed[node.outputs[0]] = self.source(node.inputs[0])
             self._buffers |= {each: _buffer(each) for each in node.outputs if each not in self._buffers}
         self._names = {buffer.name for buffer in self._buffers.values()}
+        self.fixed = {value.name: value for value in program.constants}  # the values that no input affects
+        for node in program.nodes:
+            if all(each.name in self.fixed for each in node.inputs):
+                self.fixed |= {each.name: each for each in node.outputs}
         self._needed = set(program.outputs)
         for node in reversed(program.nodes):
             if not self._needed.isdisjoint(node.outputs):

@@ -67,6 +67,7 @@ class Plan:
         self.lowered: dict[str, tuple[int, list[Stage]]] = {}  # by a node's first result: as first written
         self._stages: dict[str, tuple[Rank, Stage]] = {}
         self._readers: dict[Buffer, frozenset[str]] = {}
+        self._writers: dict[Buffer, frozenset[str]] = {}
         self._guests: dict[str, frozenset[str]] = {}
         if missing := sorted({node.op for node in program.nodes} - STRATEGIES.keys()):
             raise Unsupported(f"the compiler cannot lower {', '.join(missing)}.")
@@ -135,6 +136,8 @@ class Plan:
         self._stages[stage.name] = rank, stage
         for buffer in _computed_reads(stage):
             self._readers[buffer] = self._readers.get(buffer, frozenset()) | {stage.name}
+        for buffer in stage.outputs:
+            self._writers[buffer] = self._writers.get(buffer, frozenset()) | {stage.name}
         if place := stage.computed_at:
             self._guests[place.stage] = self._guests.get(place.stage, frozenset()) | {stage.name}
 
@@ -142,6 +145,8 @@ class Plan:
         stage = self._stages.pop(name)[1]
         for buffer in _computed_reads(stage):
             self._readers[buffer] -= {name}
+        for buffer in stage.outputs:
+            self._writers[buffer] -= {name}
         if place := stage.computed_at:
             self._guests[place.stage] -= {name}
 
@@ -150,6 +155,9 @@ class Plan:
 
     def readers(self, stage: Stage) -> list[Stage]:
         return self._in_order({name for buffer in stage.outputs for name in self._readers.get(buffer, ())})
+
+    def writers(self, buffers: Iterable[Buffer]) -> list[Stage]:
+        return self._in_order({name for buffer in buffers for name in self._writers.get(buffer, ())})
 
     def guests(self, host: Stage) -> list[Stage]:
         """The stages that are computed inside its own loops."""

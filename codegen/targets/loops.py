@@ -20,7 +20,7 @@ from codegen.scheduling.machines import Machine
 from codegen.scheduling.plan import Plan, listed
 from codegen.scheduling.recipes import cpu
 from codegen.scheduling.recipes.gpu import with_threads
-from codegen.targets.target import Target, register
+from codegen.targets.target import Target, register, run_at_build_time
 from refimpl.errors import Error, Unsupported
 from refimpl.float_mode import standard_mode
 from refimpl.graph import Array, Program
@@ -66,7 +66,7 @@ class _Interpreter(Runner):
         self.module, self.on_gpu = module_after(plan, after), plan.machine.is_gpu
         _within(MAX_WORK, self.module, "interpret")
         super().__init__(plan.program)
-        self.unit = pipeline.Lowered(plan, self.module).unit(text="", header="", entry="")
+        self.unit = pipeline.Lowered(plan, self.module).unit("", "", "", run_at_build_time)
         done = step_names(plan)[: step_names(plan).index(after) + 1]
         self.duties = Duties("place buffers" in done, "synchronise" in done, "converge" in done)
 

@@ -16,10 +16,12 @@ from codegen.runtime.kernel import Kernel
 from codegen.runtime.unit import HEADER_NAME, Unit
 from codegen.scheduling.machines import CPUS, Machine
 from codegen.scheduling.plan import Plan, listed
-from codegen.scheduling.recipes import fusion
+from codegen.scheduling.recipes import constants, fusion
 from refimpl.errors import Error
-from refimpl.graph import Program
+from refimpl.graph import Array, Program
 from refimpl.registry import Registry
+
+_TINY = 1000  # elements that are read and written
 
 
 class Target(ABC):
@@ -57,7 +59,9 @@ class Target(ABC):
     def tune(self, plan: Plan) -> None:
         """The recipe of the tuned schedule. This much suits any machine, and leaves the loops plain."""
         fusion.choose_strategies(plan)
+        constants.before_fusion(plan)
         fusion.fuse_stages(plan)
+        constants.after_fusion(plan)
 
     def lower(self, plan: Plan) -> Lowered:
         return Lowered.of(plan)
@@ -112,7 +116,7 @@ class Target(ABC):
             )
         lowered = self.lower(plan)
         text = self.print(lowered.module) if source is None else source
-        return lowered.unit(text, self.header(text), self.entry(plan.program))
+        return lowered.unit(text, self.header(text), self.entry(plan.program), run_at_build_time)
 
     def compile(self, plan: Plan, source: str | None = None, threads: int | None = None) -> Kernel:
         kernel = self.load(self.unit(plan, source), plan, threads)
@@ -127,6 +131,17 @@ T = TypeVar("T", bound=Target)
 def register(kind: type[T]) -> type[T]:
     TARGETS.add(kind.name, kind())
     return kind
+
+
+def run_at_build_time(program: Program) -> Sequence[Array]:
+    """The outputs of a program that has no inputs. A few elements are not worth starting a compiler for."""
+    is_tiny = sum(value.size for node in program.nodes for value in (*node.inputs, *node.outputs)) <= _TINY
+    target = TARGETS["loops" if is_tiny else "c"]
+    plan = Plan(program, target.machine_for(None, None))
+    if not is_tiny:
+        target.tune(plan)
+    results = target.compile(plan)()
+    return results if isinstance(results, tuple) else [results]
 
 
 def target_named(name: object, *, printing: bool = False) -> Target:

@@ -37,6 +37,9 @@ def row_sums(*shape):
 
 EXAMPLES = {
     "use_strategy": lambda: start(lambda x: ops.argmax(x, axis=0), x=8),
+    "precompute": lambda: start(
+        lambda x: x * ops.exp(refimpl.constant([1.0] * 8, "float32", name="w"), name="t"), x=8
+    ),
     "inline": two_maps(8),
     "compute_at": two_maps(4, 8),
     "split": negated(10),
