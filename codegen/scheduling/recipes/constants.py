@@ -14,7 +14,7 @@ MAX_GROWTH = 4  # of a tensor over the constants that it is made of: from int8 t
 MAX_TABLE_BITS = 8 * 16 * 2**20  # of one that grows more, such as a table of sines or a mask
 
 
-class _Origin(NamedTuple):
+class _Weights(NamedTuple):
     bits: int  # of the largest constant that a value is made of, or of all that are joined into it
     is_packed: bool  # whether any has a narrow type, which is chosen so that the weights stay small
 
@@ -27,18 +27,18 @@ def _is_narrow(dtype: Type) -> bool:
     return dtype.bits < 8 or (dtype.bits == 8 and dtype.is_float)
 
 
-def _origins(plan: Plan) -> dict[str, _Origin]:
-    found = {x.name: _Origin(_bits(x), _is_narrow(Type(x.dtype.name))) for x in plan.program.constants}
+def _origins(plan: Plan) -> dict[str, _Weights]:
+    found = {x.name: _Weights(_bits(x), _is_narrow(Type(x.dtype.name))) for x in plan.program.constants}
     for node in plan.program.nodes:
         if node.outputs[0].name in plan.tensors.fixed:
             parts = [found[each.name] for each in dict.fromkeys(node.inputs)]
             sizes = [0, *(each.bits for each in parts)]
-            own = _Origin((sum if node.op == "concat" else max)(sizes), any(each.is_packed for each in parts))
+            own = _Weights((sum if node.op == "concat" else max)(sizes), any(each.is_packed for each in parts))
             found |= {each.name: own for each in node.outputs}
     return found
 
 
-def _sizes(plan: Plan, stage: Stage, origins: dict[str, _Origin]) -> tuple[int, _Origin]:
+def _sizes(plan: Plan, stage: Stage, origins: dict[str, _Weights]) -> tuple[int, _Weights]:
     return sum(_bits(plan.tensors.fixed[x.name]) for x in stage.outputs), origins[stage.outputs[0].name]
 
 
