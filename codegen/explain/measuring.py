@@ -1,7 +1,7 @@
 """Runs the program: its verdict, its error against the bound, and its time."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
@@ -12,16 +12,16 @@ import refimpl
 from codegen.api import Kernel
 from codegen.explain.accuracy import Accuracy
 from codegen.explain.builds import Build
-from codegen.explain.profiling import seconds_by_call
 from codegen.harness.backends import Compiled
 from codegen.harness.blame import blamed
+from codegen.harness.profiling import seconds_by_call
+from codegen.harness.watching import Watch
 from codegen.runtime.kernel import Timing, watched_time
 from codegen.targets import target_named
 from refimpl.errors import Crashed
 from refimpl.graph import Array, Program
 from refimpl.ops.records import Range
 from refimpl.oracle.backends import Backend
-from refimpl.oracle.backends.calls import same_bits
 from refimpl.oracle.backends.protocol import results_of
 from refimpl.oracle.backends.session import Session
 from refimpl.oracle.bounds.allowances import may_trap
@@ -121,32 +121,6 @@ def _accuracies(
     return [Accuracy.of(y, np.asarray(outputs[y], exact[y].dtype), exact[y], expected[y]) for y in expected]
 
 
-class _Watch:
-    """Judges each run on one set of inputs, and keeps the first results and the first failure."""
-
-    def __init__(self, judge: Judge, trial: Trial) -> None:
-        self._judge, self._trial, self._last = judge, trial, list[Array]()
-        self.expected = judge.expect(trial)
-        self.first: dict[str, Array] = {}
-        self.report: Report | None = None
-        judge.tried.append(trial.label)
-
-    def __call__(self, results: Sequence[Array], during: str = "") -> None:
-        if self.report is not None and self.report.verdict in FAULTS:
-            return
-        if self._last and len(results) == len(self._last) and all(map(same_bits, results, self._last)):
-            return
-        if (misfit := self._judge.types(self._trial, results)) is not None:
-            self.report = misfit
-            return
-        self._last = [each.copy() for each in results]
-        outputs = dict(zip(self.expected, self._last, strict=True))
-        if (failure := self._judge.outputs(self._trial, self.expected, outputs)) is not None:
-            self.report = with_notes(failure, *[f"it was right at first, and wrong {during}"] * bool(during))
-        elif self.report is None:
-            self.report, self.first = self._judge.conclude(), outputs
-
-
 def _watched(name: str, backend: Backend, build: Build, judge: Judge, trial: Trial) -> Measurement:
     """One run, whose errors are shown, and then those that time our own kernel."""
     session = Session(backend, judge.program)
@@ -155,7 +129,7 @@ def _watched(name: str, backend: Backend, build: Build, judge: Judge, trial: Tri
     except Exception as error:
         return Measurement(name, judge.failure(error, None))
     judge = replace(judge, program=session.program)
-    watch, timing, seconds = _Watch(judge, trial), None, []
+    watch, timing, seconds = Watch(judge, trial), None, []
 
     def arrays() -> list[Array]:
         return [array.copy() for array in trial.inputs.values()]

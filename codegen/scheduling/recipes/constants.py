@@ -33,7 +33,8 @@ def _origins(plan: Plan) -> dict[str, _Weights]:
         if node.outputs[0].name in plan.tensors.fixed:
             parts = [found[each.name] for each in dict.fromkeys(node.inputs)]
             sizes = [0, *(each.bits for each in parts)]
-            own = _Weights((sum if node.op == "concat" else max)(sizes), any(each.is_packed for each in parts))
+            bits = sum(sizes) if node.op == "concat" else max(sizes)
+            own = _Weights(bits, any(each.is_packed for each in parts))
             found |= {each.name: own for each in node.outputs}
     return found
 
