@@ -1,4 +1,7 @@
-"""Schedules as the command line and golden cases name them: "plain", "tuned" or "file.py:function"."""
+"""Schedules as the command line and golden cases name them: "plain", "tuned" or "file.py:function".
+
+A file alone stands for its function `schedule`.
+"""
 
 import inspect
 import runpy
@@ -35,7 +38,9 @@ def named_schedule(
     """What `emit` and `compile` take. A function gets the program, and `target` and `cpu` if it asks."""
     if name in ("plain", "tuned"):
         return name
-    file, _, function_name = name.rpartition(":")
+    file, _, function_name = (
+        f"{name}:schedule".rpartition(":") if name.endswith(".py") else name.rpartition(":")
+    )
     if not file:
         raise Error(f"a schedule is 'plain', 'tuned' or 'file.py:function', not {name!r}.")
     if not (folder / file).is_file():

@@ -17,6 +17,7 @@ COMMANDS = {
     "explain": "Show each step from a model to its kernels, as a page or in the terminal.",
     "emulate": "Run a whole CUDA program with no GPU, and report its races and bad accesses.",
     "bench": "Time a model's compiled kernel.",
+    "tune": "Search for a model's fastest schedule on this machine.",
     "doctor": "Show what each target can do on this machine.",
 }
 

@@ -10,9 +10,11 @@ from codegen import pipeline
 from codegen.ir.expr import Buffer
 from codegen.ir.module import Function, Module
 from codegen.printers.c import CPrinter
+from codegen.runtime.kernel import Laps, lap_timer
+from codegen.runtime.unit import Unit
 from codegen.scheduling.plan import Plan
 from codegen.targets.c import C
-from codegen.targets.target import run_at_build_time
+from codegen.targets.target import Target, run_at_build_time
 from refimpl.graph import Array, Program
 from refimpl.graph.movement import full
 
@@ -41,6 +43,31 @@ class _Clocked(CPrinter):
         self.called += 1
 
 
+def clocked(target: Target, lowered: pipeline.Lowered, arrays: Sequence[Array], threads: int | None) -> Laps:
+    """A function that runs a build on these arrays, and gives its outputs and the seconds of each call."""
+    plan, module, program = lowered.plan, lowered.module, lowered.plan.program
+
+    def unit(text: str) -> Unit:
+        return lowered.unit(text, target.header(text), target.entry(program), run_at_build_time)
+
+    if plan.machine.is_gpu or len(module.launches) < 2:  # the runner can tell
+        return lap_timer(target.load(unit(target.print(module)), plan, threads), arrays)
+    name = "taken"
+    while plan.is_taken(name):
+        name += "_"
+    taken = Buffer(name, "int64", (len(module.launches),), "output")
+    text = _Clocked(replace(module, outputs=(*module.outputs, taken))).text()
+    outputs = {value.name: value for value in program.outputs} | {name: full(taken.shape, 0, "int64")}
+    timed = replace(unit(text), program=Program(program.name, program.inputs, outputs))
+    run = lap_timer(target.load(timed, plan, threads), arrays)
+
+    def laps() -> tuple[Sequence[Array], Sequence[float]]:
+        *results, nanoseconds = run()[0]
+        return results, (np.maximum(nanoseconds, 0) / 1e9).tolist()
+
+    return laps
+
+
 def seconds_by_call(
     plan: Plan,
     arrays: Sequence[Array],
@@ -48,23 +75,11 @@ def seconds_by_call(
     seconds: float,
     watch: Callable[[Sequence[Array]], None],
 ) -> list[float]:
-    """The least time of each call, in the runs that fit `seconds`. `watch` sees the outputs of every run.
-
-    The program must make several calls.
-    """
-    target, lowered, program = C(), pipeline.Lowered.of(plan), plan.program
-    name = "taken"
-    while plan.is_taken(name):
-        name += "_"
-    taken = Buffer(name, "int64", (len(lowered.module.launches),), "output")
-    text = _Clocked(replace(lowered.module, outputs=(*lowered.module.outputs, taken))).text()
-    outputs = {value.name: value for value in program.outputs} | {name: full(taken.shape, 0, "int64")}
-    unit = lowered.unit(text, target.header(text), target.entry(program), run_at_build_time)
-    unit = replace(unit, program=Program(program.name, program.inputs, outputs))
-    run = target.load(unit, plan, threads).bind(*arrays)
-    runs, end = list[Array](), time.perf_counter() + seconds
+    """The least time of each call in C, in the runs that fit `seconds`. `watch` sees every run's outputs."""
+    run = clocked(C(), pipeline.Lowered.of(plan), arrays, threads)
+    runs, end = list[Sequence[float]](), time.perf_counter() + seconds
     while len(runs) < 3 or time.perf_counter() < end:
-        *results, nanoseconds = run()
-        runs.append(nanoseconds.copy())
+        results, taken = run()
+        runs.append(taken)
         watch(results)
-    return [max(each, 0) / 1e9 for each in np.min(runs, axis=0).tolist()]
+    return [min(each) for each in zip(*runs, strict=True)]

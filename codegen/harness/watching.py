@@ -19,6 +19,12 @@ class Watch:
         self.report: Report | None = None
         judge.tried.append(trial.label)
 
+    def restart(self) -> Report:
+        """The report on the runs so far, of which there must be one. Later runs get a report of their own."""
+        report, self.report, self._last = self.report, None, []
+        assert report is not None
+        return report
+
     def __call__(self, results: Sequence[Array], during: str = "") -> None:
         if self.report is not None and self.report.verdict in FAULTS:
             return

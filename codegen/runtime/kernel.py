@@ -24,6 +24,10 @@ _WORTH_ALIGNING = 32 << 10  # bytes; below this, aligning costs more than it sav
 _WORTH_ASKING = 4 << 20  # bytes; below this, reading the budget would slow a call down
 _SAMPLE_SECONDS = 2e-4  # a sample repeats the call until it is this long, to hide the clock's own cost
 
+Laps = Callable[
+    [], tuple[Sequence[Array], Sequence[float]]
+]  # runs once: the outputs, and each part's seconds
+
 
 def aligned_empty(shape: Shape, dtype: DType, size: int) -> Array:
     """An unset array of `size` bytes that starts on a cache line, or on a page if it is large.
@@ -104,6 +108,11 @@ class Runner(ABC):
 
         return measure
 
+    def laps(self, tensors: Sequence[Any]) -> Callable[[], list[float]]:
+        """A function that runs once, and gives each launch's seconds, or else those of the whole run."""
+        measure = self.stopwatch(tensors)
+        return lambda: [measure(1)]
+
     def accept(self, value: Value, given: Any) -> Any:
         """The tensor for an input. It is `given` itself unless that needs a copy."""
         return checked_input(self.program, value, given)
@@ -142,6 +151,13 @@ def _flaw(array: Any) -> str:
     return "" if array.flags.aligned else "not aligned"
 
 
+def duration(seconds: float, like: float | None = None) -> str:
+    """In the unit that suits it, or that suits `like`."""
+    like = seconds if like is None else like
+    scale, unit = (1e6, "µs") if like < 1e-3 else (1e3, "ms") if like < 1 else (1, "s")
+    return f"{seconds * scale:.2f} {unit}"
+
+
 @dataclass(frozen=True)
 class Timing:
     """Seconds for one bound call. `spread` is the samples' interquartile range as a share of the median."""
@@ -152,9 +168,8 @@ class Timing:
     threads: int
 
     def __str__(self) -> str:
-        scale, unit = (1e6, "µs") if self.median < 1e-3 else (1e3, "ms") if self.median < 1 else (1, "s")
         return (
-            f"minimum {self.minimum * scale:.2f} {unit}, median {self.median * scale:.2f} {unit}, "
+            f"minimum {duration(self.minimum, self.median)}, median {duration(self.median)}, "
             f"spread {self.spread:.0%}, {counted(self.threads, 'thread')}"
         )
 
@@ -283,6 +298,13 @@ def watched_time(
         taken.append(max(measure(1) - clock, 1e-9))
         watch(outputs)
     return _timing(taken[1:], kernel.threads)  # the first warms up
+
+
+def lap_timer(kernel: Kernel, arrays: Sequence[Any]) -> Laps:
+    inputs = kernel._inputs(tuple(arrays))
+    outputs = kernel._runner.allocate(inputs, lasting=True)
+    measure = kernel._runner.laps(inputs + outputs)
+    return lambda: (outputs, measure())
 
 
 def _timing(samples: Sequence[float], threads: int) -> Timing:

@@ -5,18 +5,20 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Callable, Iterable, Sized
-from typing import Any, Concatenate, NamedTuple, ParamSpec
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from codegen.ir.expr import Buffer
 from codegen.ir.stages import Loop, Place, Stage
 from codegen.ir.stmt import Store
 from codegen.lower import STRATEGIES, Lowering, Tensors
+from codegen.scheduling.choices import Choices
 from codegen.scheduling.machines import Machine
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import Node, Program
 from refimpl.registry import Registry
 
 P = ParamSpec("P")
+T = TypeVar("T")
 Rank = tuple[int, ...]  # a stage's place in the order of computing. It ends in 0, so another can go before
 
 
@@ -59,8 +61,9 @@ def listed(names: Iterable[str | None], limit: int = 12) -> str:
 class Plan:
     """Starts as the plain schedule: each op's first strategy, nothing fused, loops as they were written."""
 
-    def __init__(self, program: Program, machine: Machine) -> None:
+    def __init__(self, program: Program, machine: Machine, choices: Choices | None = None) -> None:
         self.program, self.machine, self.tensors = program, machine, Tensors(program)
+        self._choices = choices
         self.directives: list[Directive] = []
         self.faults: list[str] = []
         self.packed: dict[str, Stage] = {}  # constants that are rearranged at build time, and how
@@ -177,6 +180,20 @@ class Plan:
 
     def root(self, stage: Stage) -> Stage:
         return self.root(self[stage.computed_at.stage]) if stage.computed_at else stage
+
+    def kernel_of(self, name: str) -> str:
+        """The program's value that a stage works towards. Its copies and partial sums share that name."""
+        stage = self.root(self[name])
+        values = [each.name for each in stage.outputs if self.tensors.is_taken(each.name)]
+        readers = self.readers(stage)
+        return values[0] if values else self.kernel_of(readers[0].name) if readers else stage.name
+
+    def choose(self, stage: str, what: str, options: Iterable[T]) -> T:
+        """A recipe's first option, unless a search is trying another. All must be legal."""
+        if self._choices is None:
+            return next(iter(options))
+        distinct = list(dict.fromkeys(options))
+        return distinct[self._choices.pick(self.kernel_of(stage), what, len(distinct))]
 
 
 def _computed_reads(stage: Stage) -> set[Buffer]:

@@ -1,5 +1,6 @@
 """Runs a cubin's kernels as the text's entry would launch them."""
 
+import itertools
 import math
 import threading
 from collections.abc import Callable, Sequence
@@ -146,6 +147,22 @@ class _GpuRunner(Runner):
                 end.synchronize()
                 self._end(tensors, addresses)
                 return float(end.time_since(start)) / 1e3
+
+        return measure
+
+    def laps(self, tensors: Sequence[Any]) -> Callable[[], list[float]]:
+        def measure() -> list[float]:
+            with self._turn, self._device.current(f"timing {self.program.name!r}") as driver:
+                addresses, events = self._begin(tensors), [driver.Event()]
+                events[0].record()
+                for function, launch in zip(self._functions, self._plan.launches, strict=True):
+                    pointers = [addresses[p.buffer] + p.offset for p in launch.arguments]
+                    function.prepared_async_call(launch.grid, launch.block, None, *pointers)
+                    events.append(driver.Event())
+                    events[-1].record()
+                events[-1].synchronize()
+                self._end(tensors, addresses)
+                return [float(end.time_since(start)) / 1e3 for start, end in itertools.pairwise(events)]
 
         return measure
 

@@ -11,6 +11,7 @@ from codegen.scheduling.recipes.patterns import (
     NEAR,
     arrange,
     cost,
+    either,
     hot,
     moving,
     names,
@@ -35,6 +36,8 @@ def _fetch_next_row(plan: Plan, host: Stage) -> None:
     busiest = max(members, key=lambda each: cost(hot(each)))
     row = plan.path(busiest.computed_at)[-1][1]
     if cost(hot(busiest)) < FUNCTION_COST or all(loop.kind != "serial" for loop in moving(busiest.loops)):
+        return
+    if not either(plan, host.name, "prefetch", True):
         return
     uses = {use.buffer: use for each in (*members, host) for use in (*each.reads, *each.writes)}
     for buffer, use in uses.items():

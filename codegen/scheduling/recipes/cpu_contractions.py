@@ -19,6 +19,7 @@ from codegen.scheduling.recipes.patterns import (
     NEAR,
     Side,
     arrange,
+    either,
     even_size,
     fuse_contiguous,
     hot,
@@ -43,6 +44,7 @@ DOT_COUNTING, DOT_LOADS = 2, 8
 DOT_SPARE_REGISTERS = 2  # beside a tile of dot products, for a load and a mask
 
 MAX_ROWS, MAX_VECTORS, MAX_DOTS = 16, 8, 6  # the largest tiles that are tried. Dots are each way
+RIVALS, FAR_BEHIND = 10, 1.5  # the tiles that a search may try: how many, and how much dearer by the estimate
 FEW_ROWS = 16  # an operand that no more rows use is costed as if it were read in place
 FEW_REUSES = 2  # of a panel, which repay neither a copy of it nor blocking
 MANY_REUSES = 4  # with this many strips of rows, threads can share those out in place of the panels
@@ -156,10 +158,12 @@ class _Costs:
                     repeats * steps + self.results * FOLD + copies, wide, rows, vectors, dots=True
                 )
 
-    def best(self) -> RegisterTile:
-        return min(
-            [*self.outer_products(1), *self.outer_products(0), *self.dot_products()], key=lambda x: x.cost
-        )
+    def ranked(self) -> list[RegisterTile]:
+        """The cheapest few, and then the cheapest of each form, if they are not far behind."""
+        forms = [[*self.outer_products(1)], [*self.outer_products(0)], [*self.dot_products()]]
+        tiles = sorted((each for form in forms for each in form), key=lambda x: x.cost)
+        leaders = [min(form, key=lambda x: x.cost) for form in forms if form]
+        return [x for x in (*tiles[:RIVALS], *leaders) if x.cost <= FAR_BEHIND * tiles[0].cost]
 
 
 def _is_row(side: Side, reduced: list[Loop]) -> bool:
@@ -199,7 +203,7 @@ def contraction(plan: Plan, name: str) -> None:
         if any(stride(side.read, loop) == IRREGULAR for loop in moving(plan[name].loops)):
             _cache(plan, name, at)
     _grouped(plan, name)
-    form = _Costs(plan, name).best()
+    form = plan.choose(name, "tile", _Costs(plan, name).ranked())
     (_dot_products if form.dots else _outer_products)(plan, name, form, large)
     if large:
         cpu_loops.share_out(plan, name)
@@ -279,14 +283,18 @@ def _outer_products(plan: Plan, name: str, form: RegisterTile, large: bool) -> N
     # A copy that one thread makes is slow to reach another, so an operand that fits L2 is better left alone.
     footprint = packed.read.buffer.bytes // trips(x for x in batch if x.var in packed.read.vars)
     cached = footprint <= (machine.l2_bytes * UNPACKED if uneven else machine.l1_bytes * RESIDENT)
-    in_place = not fixed and stride(packed.read, columns) == 1 and (reuses <= FEW_REUSES or cached)
+    in_place = not fixed and stride(packed.read, columns) == 1
+    in_place = in_place and either(plan, name, "in place", reuses <= FEW_REUSES or cached)
     blocks, sums = list[str](), names(reduced)
-    if panel_bytes > machine.l2_bytes * MAX_PANEL and reuses > FEW_REUSES:
-        blocks, sums = _blocked(plan, name, sums, terms * int(machine.l2_bytes * PANEL_BLOCK) // panel_bytes)
+    rooms = [int(machine.l2_bytes * PANEL_BLOCK), int(machine.l1_bytes * RESIDENT)]
+    rooms = [room for room in rooms if room < panel_bytes and reuses > FEW_REUSES]
+    whole = [0] * (not rooms or panel_bytes <= machine.l2_bytes * MAX_PANEL)
+    if room := plan.choose(name, "block of terms", [*whole, *rooms, 0]):
+        blocks, sums = _blocked(plan, name, sums, terms * room // panel_bytes)
     # Weights that stay in the cache whole are the inner loop, so that each thread keeps to its own pixels.
     small = packed.read.buffer.bytes <= min(machine.l2_bytes * RESIDENT, other.read.buffer.bytes)
     outer = [*panels, *blocks, *strips]
-    if fixed and small and len(strips) > 1:
+    if fixed and len(strips) > 1 and either(plan, name, "weights inside", small):
         outer = [*strips[:-1], *panels, *strips[-1:]]
     elif in_place and uneven and cached and reuses >= MANY_REUSES and not blocks:
         outer = [*strips, *panels]
@@ -304,5 +312,5 @@ def _outer_products(plan: Plan, name: str, form: RegisterTile, large: bool) -> N
         _cache(plan, name, form.wide, (around + blocks)[-1] if around + blocks else None)
     if blocks and strips:
         reductions.accumulate_at(plan, name, strips[-1])
-    if fixed and not small and column_blocks and sums:
+    if fixed and column_blocks and sums and either(plan, name, "prefetch", not small):
         _fetch_ahead(plan, name, form.wide, (panels + blocks)[-1])

@@ -15,6 +15,7 @@ from codegen.scheduling.recipes.patterns import (
     NEAR,
     arrange,
     cost,
+    either,
     even_size,
     free_loops,
     fuse_contiguous,
@@ -28,6 +29,7 @@ from codegen.scheduling.recipes.patterns import (
 )
 
 PARALLEL_WORK = 8000  # cycles; with less, waking the threads costs more than they save
+DOUBT = 8  # how many times too high or low that, or the estimate of a stage's work, may be
 PIECES = 64  # trips to share out, so that any number of threads gets nearly equal parts
 THREADS = 4  # a common count, which stands in for the real one, as the text must not depend on that
 MIN_PIECES = 2 * THREADS  # with fewer, a slow thread leaves the others idle for long
@@ -36,6 +38,7 @@ CHUNKS = 16  # of a reduction that has too few results to share out. Fixed, so t
 CHUNKED_WORK = 6 * PARALLEL_WORK  # with less, two or three results are pieces enough
 
 UNROLL = 4  # independent vectors in one trip, which hide each other's latency. Half if registers are short
+UNROLLS = (4, 2, 8, 1)  # that a search may try
 BEST_REGISTERS = 8  # allowed for each vector of an argmax: value, position, their rivals and the masks
 MIN_TRIPS = 4  # of an unrolled sum, to repay merging its accumulators
 MIN_LANES = 4  # a shorter loop would be mostly mask
@@ -57,7 +60,10 @@ def shares_evenly(pieces: int) -> bool:
 
 
 def is_large(plan: Plan, name: str) -> bool:
-    return plan[name].computed_at is None and work(plan, plan[name]) >= PARALLEL_WORK
+    if plan[name].computed_at:
+        return False
+    share = work(plan, plan[name]) / PARALLEL_WORK
+    return either(plan, name, "threads", share >= 1) if 1 / DOUBT < share < DOUBT else share >= 1
 
 
 def share_out(plan: Plan, name: str) -> None:
@@ -113,7 +119,7 @@ def _map(plan: Plan, name: str) -> None:
         return None
     if inner.extent < MIN_LANES and cost(hot(stage)) < LIGHT:
         return directives.unroll(plan, name, *names(x for x in (*outer[-1:], inner) if x.extent < MIN_LANES))
-    vectors = UNROLL if cost(hot(stage)) < HEAVY else UNROLL // 2
+    vectors = plan.choose(name, "vectors", [UNROLL if cost(hot(stage)) < HEAVY else UNROLL // 2, *UNROLLS])
     whole = inner.extent <= 2 * vectors * lanes
     directives.vectorize(plan, name, inner.name if whole else tile(plan, name, inner, vectors * lanes)[1])
 
@@ -160,7 +166,8 @@ def _accumulators(plan: Plan, name: str) -> int:
     """How many vectors to accumulate at once: enough to hide the latency of a step."""
     reduction = plan[name].reduction
     is_fold = reduction and isinstance(reduction.combiner, Fold)
-    return UNROLL if is_fold or plan.machine.registers >= UNROLL * BEST_REGISTERS else UNROLL // 2
+    likely = UNROLL if is_fold or plan.machine.registers >= UNROLL * BEST_REGISTERS else UNROLL // 2
+    return plan.choose(name, "accumulators", [likely, *UNROLLS])
 
 
 def _along_rows(plan: Plan, name: str, along: Loop, reduced: list[Loop], lanes: int) -> None:
@@ -223,7 +230,8 @@ def _window(plan: Plan, name: str, spatial: list[Loop], taps: list[Loop], lanes:
     looped = [tap for tap in taps if tap not in down] if down and trips(taps) > MAX_BAND_TAPS else []
     if looped:
         reductions.split_reduction(plan, name)
-    height = even_size(outer[-1].extent, 2 * BAND if looped else BAND) if down else 1
+    heights = [even_size(outer[-1].extent, x) for x in (2 * BAND if looped else BAND, *UNROLLS) if down]
+    height = plan.choose(name, "rows", heights or [1])
     bands, band = tile(plan, name, outer[-1], height) if height > 1 else ([], None)
     vectors = columns.extent / lanes
     short = vectors <= directives.FEW_VECTORS and trips(taps) * height * vectors <= MAX_ROW_STEPS

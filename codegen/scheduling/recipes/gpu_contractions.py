@@ -13,7 +13,7 @@ from codegen.scheduling import loops as directives
 from codegen.scheduling.machines import GPU
 from codegen.scheduling.plan import Plan
 from codegen.scheduling.recipes.gpu_launches import bind, bind_blocks, cut, joined
-from codegen.scheduling.recipes.gpu_tilings import REGISTER_BYTES, ProductShape, best_tiling
+from codegen.scheduling.recipes.gpu_tilings import REGISTER_BYTES, ProductShape, best_tilings
 from codegen.scheduling.recipes.patterns import Side, arrange, hot, loop_named, moving, names, sides, stride
 
 
@@ -59,7 +59,8 @@ def contraction(plan: Plan, name: str) -> None:
     outer = [joined(plan, name, batch).name] if batch else []
     rows, columns, terms = (joined(plan, name, group) for group in groups)
     width = max(hot(stage)[0].type.bits // 8, REGISTER_BYTES)
-    tiling = best_tiling(ProductShape(trips(batch), (rows.extent, columns.extent), terms.extent, width))
+    shape = ProductShape(trips(batch), (rows.extent, columns.extent), terms.extent, width)
+    tiling = plan.choose(name, "tiling", best_tilings(shape))
 
     along = terms.name
     if tiling.parts > 1:

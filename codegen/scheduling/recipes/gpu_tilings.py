@@ -1,5 +1,6 @@
 """How a product is cut into tiles on a GPU: the candidates, and an estimate of each one's time."""
 
+import heapq
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ BLOCKS = ((16, 16), (8, 16), (8, 32), (4, 32), (2, 64), (32, 8), (32, 4), (64, 2
 RESULTS = (8, 4, 2, 1)  # of a thread, each way
 DEPTHS = (32, 16, 8)
 PARTS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128)
+RIVALS = 24  # the best by the estimate, which a search may try
 MIN_STEPS = 4  # of one part of a sum, so that its first loads and its stores are not most of its time
 REGISTER_BYTES = 4
 STAGED_BYTES = 32  # of the next tiles, which a thread can hold beside the most results
@@ -83,5 +85,5 @@ def candidates(product: ProductShape) -> Iterator[BlockTiling]:
                 yield BlockTiling(threads, (rows, columns), depth, parts)
 
 
-def best_tiling(product: ProductShape) -> BlockTiling:
-    return min(candidates(product), key=lambda tiling: cycles(tiling, product))
+def best_tilings(product: ProductShape) -> list[BlockTiling]:
+    return heapq.nsmallest(RIVALS, candidates(product), key=lambda tiling: cycles(tiling, product))

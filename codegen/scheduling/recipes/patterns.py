@@ -91,6 +91,11 @@ def sides(stage: Stage) -> tuple[Side, Side] | None:
     return (found[0], found[1]) if found[0].loops and found[1].loops else None
 
 
+def either(plan: Plan, name: str, what: str, likely: bool) -> bool:
+    """The recipe's answer to a question, unless a search is trying the other."""
+    return plan.choose(name, what, [likely, not likely])
+
+
 def arrange(plan: Plan, name: str, order: Sequence[str]) -> None:
     """Puts the named loops innermost, in that order."""
     now = names(free_loops(plan, name))
