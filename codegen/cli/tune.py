@@ -14,7 +14,7 @@ from codegen.cli.outputs import writing
 from refimpl.errors import Error, counted
 
 if TYPE_CHECKING:
-    from codegen.tuning.search import Search
+    from codegen.tuning.search import Tuner
 
 
 @click.command("tune")
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 def command(
     model: options.GivenModel, target: str, cpu: str | None, threads: int | None, seconds: float, output: Path
 ) -> None:
-    """Search for the fastest schedule of MODEL on this machine, and write it as Python.
+    """Tuner for the fastest schedule of MODEL on this machine, and write it as Python.
 
     Every candidate is checked as it is timed. The result is never slower than the default schedule.
     """
@@ -38,7 +38,7 @@ def command(
     from codegen.runtime.kernel import duration
     from codegen.targets import TARGETS, target_named
     from codegen.tuning.candidates import Workload
-    from codegen.tuning.search import Search
+    from codegen.tuning.search import Tuner
     from codegen.tuning.text import schedule_text
     from refimpl.float_mode import standard_mode
     from refimpl.oracle.inputs import trials
@@ -64,7 +64,7 @@ def command(
         profile = profile_of(options.Tuning(cpu=cpu).backend(target, program), program)
         trial = next(trials(program, given, model.ranges, model.seed, gentle=not profile.every_edge))
         workload = Workload(program, chosen, machine, threads, list(trial.inputs.values()))
-        search = _searched(lambda: Search(workload, profile, trial), deadline)
+        search = _searched(lambda: Tuner(workload, profile, trial), deadline)
         tuned = search.result()
     where = (
         "a GPU" if machine.is_gpu else f"{machine.name} with {counted(host.thread_count(threads), 'thread')}"
@@ -80,7 +80,7 @@ def command(
     click.echo(f"wrote {output}. Give it to --schedule.")
 
 
-def _searched(start: Callable[[], Search], deadline: float) -> Search:
+def _searched(start: Callable[[], Tuner], deadline: float) -> Tuner:
     """Leaves time for the last comparison, which builds two schedules without their clocks."""
     from rich.console import Console
     from rich.progress import Progress

@@ -23,7 +23,7 @@ RACE_SECONDS, FINAL_SECONDS = 0.1, 0.5
 
 
 @dataclass
-class Contest:
+class KernelSearch:
     """The search for one set of identical kernels, which starts from the recipe's own picks."""
 
     kernels: list[str]
@@ -49,7 +49,7 @@ class Tuned:
     report: Report
 
 
-class Search:
+class Tuner:
     """Every build is judged on the trial that it is timed on. One that fails is dropped, and noted."""
 
     def __init__(self, workload: Workload, profile: Profile, trial: Trial) -> None:
@@ -59,8 +59,8 @@ class Search:
         if (report := self._watch.restart()).verdict in FAULTS:
             raise Error(f"the default schedule fails its check, so there is nothing to tune. {report}")
         offered, times = self._default.choices.offered, self._default.by_kernel(turns.min(axis=0).tolist())
-        self._contests = [
-            Contest(each, offered.get(each[0], {}))
+        self._searches = [
+            KernelSearch(each, offered.get(each[0], {}))
             for each in self._default.alike
             if sum(times[name] for name in each) >= MIN_SHARE * sum(times.values())
         ]
@@ -68,10 +68,10 @@ class Search:
 
     @property
     def tried(self) -> int:
-        return sum(len(each.tried) - 1 for each in self._contests)
+        return sum(len(each.tried) - 1 for each in self._searches)
 
     def _candidate(self, picks: list[Picks]) -> Candidate:
-        pairs = zip(self._contests, picks, strict=True)
+        pairs = zip(self._searches, picks, strict=True)
         return Candidate(self._workload, {kernel: own for each, own in pairs for kernel in each.kernels})
 
     def _gains(self, candidate: Candidate) -> list[float]:
@@ -85,15 +85,15 @@ class Search:
         )
         return [
             sum(old[name] for name in each.kernels) / max(sum(new[name] for name in each.kernels), 1e-9)
-            for each in self._contests
+            for each in self._searches
         ]
 
     def round(self) -> bool:
         """Tries one more candidate of each kernel. False if none has any left."""
-        proposals = [each.proposal() for each in self._contests]
+        proposals = [each.proposal() for each in self._searches]
         if all(each is None for each in proposals):
             return False
-        pairs = list(zip(self._contests, proposals, strict=True))
+        pairs = list(zip(self._searches, proposals, strict=True))
         candidate = self._candidate([each.best if picks is None else picks for each, picks in pairs])
         trying = {at: (each, picks) for at, (each, picks) in enumerate(pairs) if picks is not None}
         for each, picks in trying.values():
@@ -116,10 +116,10 @@ class Search:
 
     def result(self) -> Tuned:
         """The best picks together, if the whole program is then faster, and else the default schedule."""
-        workload, gains = self._workload, {k: x.gain for x in self._contests if x.best for k in x.kernels}
+        workload, gains = self._workload, {k: x.gain for x in self._searches if x.best for k in x.kernels}
         plans = [
             self._default.plan,
-            *([self._candidate([x.best for x in self._contests]).plan] if gains else []),
+            *([self._candidate([x.best for x in self._searches]).plan] if gains else []),
         ]
         kernels = [workload.target.compile(plan, None, workload.threads) for plan in plans]
         timers = [lap_timer(each, workload.arrays) for each in kernels]

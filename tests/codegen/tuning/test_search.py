@@ -51,7 +51,7 @@ def searched(monkeypatch):
             return [np.ones((3, len(laps))) / each for each in (1, whole if final else gain)][: len(runs)]
 
         monkeypatch.setattr(search, "race", race)
-        found = search.Search(job, profile_of(codegen.compile(program), program), trial)
+        found = search.Tuner(job, profile_of(codegen.compile(program), program), trial)
         assert found.round()
         return found, found.result()
 
@@ -84,12 +84,12 @@ def test_identical_layers_are_tuned_as_one():
     assert ["first", "second"] in Candidate(workload(layers())[0], {}).alike
 
 
-def test_a_contest_tries_each_neighbour_of_its_best_once():
-    contest = search.Contest(["y"], {"tile": 3, "threads": 2})
-    while (picks := contest.proposal()) is not None:
-        contest.tried.append(picks)
-        contest.best = picks if picks == {"tile": 1} else contest.best
-    assert contest.tried == [{}, {"threads": 1}, {"tile": 1}, {"tile": 1, "threads": 1}, {"tile": 2}]
+def test_a_kernel_s_search_tries_each_neighbour_of_its_best_once():
+    own = search.KernelSearch(["y"], {"tile": 3, "threads": 2})
+    while (picks := own.proposal()) is not None:
+        own.tried.append(picks)
+        own.best = picks if picks == {"tile": 1} else own.best
+    assert own.tried == [{}, {"threads": 1}, {"tile": 1}, {"tile": 1, "threads": 1}, {"tile": 2}]
 
 
 def mixed():
