@@ -1,7 +1,9 @@
 from .api import Kernel as Kernel
 from .api import Schedule as Schedule
+from .api import bundle as bundle
 from .api import compile as compile
 from .api import emit as emit
+from .api import packed_constants as packed_constants
 from .api import schedule as schedule
 from .api import strategies as strategies
 from .custom import compute as compute

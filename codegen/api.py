@@ -1,20 +1,26 @@
 """The compiler's public functions."""
 
 import difflib
+import os
+import re
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from codegen.lower.lowering import STRATEGIES
 from codegen.runtime.kernel import Kernel as Kernel
+from codegen.runtime.kernel import aligned_empty
 from codegen.schedules import Schedule as Schedule
 from codegen.schedules import plan_of
 from codegen.scheduling.machines import CPUS
 from codegen.scheduling.plan import Plan, listed
 from codegen.scheduling.replay import replayed
-from codegen.targets import Target, target_named
+from codegen.targets import TARGETS, Target, target_named
 from refimpl.errors import Error
 from refimpl.float_mode import standard_mode
-from refimpl.graph import SIGNATURES, Program
+from refimpl.graph import SIGNATURES, Array, Program
+
+_C_NAME = "[A-Za-z](_?[A-Za-z0-9])*"
 
 
 def _unscheduled(target: Target) -> Error:
@@ -101,6 +107,53 @@ def emit(
     chosen = target_named(target, printing=True)
     chosen = chosen if after is None else chosen.after(after)
     return chosen.emit(_plan(program, chosen, schedule, cpu), standalone)
+
+
+@standard_mode()
+def packed_constants(
+    program: Program, target: str = "c", schedule: str | Schedule = "tuned", *, cpu: str | None = None
+) -> list[Array]:
+    """The arrays that `constants` points to, in order, in the text that `emit` gives for these arguments.
+
+    A schedule may rearrange, pad or drop the program's own. Each is a new array, aligned to 64 bytes.
+    """
+    chosen = target_named(target, printing=True)
+    arrays = chosen.unit(_plan(program, chosen, schedule, cpu)).constants
+    copies = [aligned_empty(each.shape, each.dtype, each.nbytes) for each in arrays]
+    for copy, each in zip(copies, arrays, strict=True):
+        copy[...] = each
+    return copies
+
+
+@standard_mode()
+def bundle(
+    program: Program,
+    folder: str | os.PathLike[str],
+    target: str = "c",
+    schedule: str | Schedule = "tuned",
+    *,
+    cpu: str | None = None,
+    name: str | None = None,
+) -> None:
+    """Writes a folder that builds and runs without Python: the text, a header, the weights and a Makefile.
+
+    The names in the header begin with `name`, or else the program's. No file of your own is replaced.
+    """
+    from codegen.bundles.texts import write_bundle
+
+    chosen = target_named(target)
+    if not chosen.has_bundles or chosen.emulates:
+        legal = [each.name for each in TARGETS.values() if each.has_bundles and not each.emulates]
+        raise Error(f"the target of a bundle must be one of {listed(legal)}, not {target!r}.")
+    if not isinstance(folder, str | os.PathLike) or not os.fspath(folder):
+        raise Error(f"folder must be the path of the bundle's folder, not {folder!r}.")
+    if name is not None and not (isinstance(name, str) and re.fullmatch(_C_NAME, name) and len(name) <= 100):
+        raise Error(
+            f"a bundle's name is a letter, and then letters, digits and single underscores between them, "
+            f"up to 100 in all. {name!r} is not."
+        )
+    plan = _plan(program, chosen, schedule, cpu)
+    write_bundle(Path(folder), plan, chosen, name or program.name)
 
 
 @standard_mode()

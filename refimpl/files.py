@@ -50,7 +50,7 @@ def check_writable(path: Path) -> None:
         raise Error(f"cannot write {path}: it is read-only. Make it writable, or name another file.")
 
 
-def write_file(path: Path, data: bytes) -> None:
+def write_file(path: Path, data: bytes | memoryview) -> None:
     """Replaces a file's content as a whole, or leaves it as it was. Its permissions, owner and links stay.
 
     The new content waits in a folder that only this user can enter, and is then renamed into place. Where
@@ -71,7 +71,7 @@ def write_file(path: Path, data: bytes) -> None:
         raise Error(f"cannot write {path}: {reason(error)}.") from None
 
 
-def _fill(path: Path, data: bytes, mode: str) -> None:
+def _fill(path: Path, data: bytes | memoryview, mode: str) -> None:
     with open(path, mode) as file:
         file.write(data)
         file.truncate()
@@ -100,7 +100,7 @@ def _metadata(path: Path) -> tuple[object, ...]:
     return stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid, status.st_nlink, attributes
 
 
-def _overwrite(target: Path, data: bytes, backup: Path) -> None:
+def _overwrite(target: Path, data: bytes | memoryview, backup: Path) -> None:
     shutil.copyfile(target, backup)
     try:
         _fill(target, data, "r+b")  # which frees no block before the end, so that the old content fits again

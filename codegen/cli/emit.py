@@ -17,10 +17,36 @@ from codegen.cli.outputs import writing
 @click.option("--standalone", is_flag=True, help="Put the helpers in the text, so that it needs no header.")
 @options.shaping
 @click.option("-o", "--output", type=options.PATH, help="Write to this file, and its header beside it.")
+@click.option(
+    "--bundle",
+    type=click.Path(),
+    metavar="DIR",
+    help="Write a folder that builds without Python: the text, a header, the weights, main.c and a Makefile.",
+)
+@click.option("--name", help="What the names in a bundle's header begin with. By default, the model's name.")
 def command(
+    model: options.GivenModel,
+    target: str,
+    tuning: options.Tuning,
+    standalone: bool,
+    output: Path | None,
+    bundle: str | None,
+    name: str | None,
+) -> None:
+    """Print the text that MODEL compiles to, or write it with its weights as a bundle."""
+    if bundle is None:
+        if name is not None:
+            raise click.UsageError("--name names a bundle. Add --bundle DIR.")
+        return _emit(model, target, tuning, standalone, output)
+    if output or standalone:
+        raise click.UsageError("--bundle writes files of its own. Leave out -o and --standalone.")
+    program, _ = model.load()
+    codegen.bundle(program, bundle, target, tuning.steps(program, target), cpu=tuning.cpu, name=name)
+
+
+def _emit(
     model: options.GivenModel, target: str, tuning: options.Tuning, standalone: bool, output: Path | None
 ) -> None:
-    """Print the text that MODEL compiles to."""
     from codegen.cli import headers
     from codegen.targets import target_named
 

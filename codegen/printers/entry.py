@@ -12,6 +12,10 @@ from codegen.printers.statements import Statements
 from codegen.runtime.unit import HEADER_NAME
 
 INCLUDE = f'#include "{HEADER_NAME}"'
+_ON_CONSTANTS = (
+    "`constants` points to the weights as this schedule packs them, which are not the model's own arrays.",
+    "Get them from codegen.packed_constants, or from `exactop emit --bundle`, whose entry checks them.",
+)
 
 
 class ModulePrinter(Statements, ABC):
@@ -63,6 +67,8 @@ class ModulePrinter(Statements, ABC):
         parameters = self.parameters(module.inputs + module.outputs, set(module.outputs))
         parameters += [text for text, needed in extras.items() if needed]
         self.declare_buffer(FAULT)
+        if module.constants:
+            self.comment(*_ON_CONSTANTS)
         if self.is_inlined():
             self.comment(*module.launches[0].notes)
         with self.braces(f"{self.exported}void {self.entry}({', '.join(parameters)})"):

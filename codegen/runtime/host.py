@@ -11,7 +11,7 @@ CPUS = ("avx512", "avx2", "neon", "generic")
 MAX_THREADS = 1024
 
 # What each level needs, by the names that Linux gives the features.
-_FEATURES = {
+FEATURES = {
     "avx512": {"avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl"},
     "avx2": {"avx2", "fma", "f16c"},
     "neon": {"asimd"},
@@ -38,7 +38,7 @@ def identity() -> str:
 def runs(cpu: str) -> bool:
     """Whether this processor has the level's instructions."""
     core = _first_core()
-    return _FEATURES[cpu] <= set((core.get("flags") or core.get("Features", "")).split())
+    return FEATURES[cpu] <= set((core.get("flags") or core.get("Features", "")).split())
 
 
 def host_cpu() -> str:

@@ -17,6 +17,7 @@ from codegen.targets.target import Target, register
 class C(Target):
     name, language, suffix = "c", "C", ".c"
     toolchain = "the printer and the C compiler"
+    has_bundles = True
 
     def tune(self, plan: Plan) -> None:
         super().tune(plan)

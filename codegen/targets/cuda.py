@@ -24,6 +24,7 @@ class Cuda(Target):
     name, language, suffix = "cuda", "CUDA", ".cu"
     machine = GPU
     toolchain = "the printer and nvcc"
+    has_bundles = True
     helpers, source_suffixes, macro = "cuda", (".cu",), "__CUDACC__"
     golden_schedules, judged_on = ("tuned",), "cuda-emulated"
 

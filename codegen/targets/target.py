@@ -37,6 +37,7 @@ class Target(ABC):
     takes_schedules = True
     emulates: str | None = None  # the target whose text it runs, if it has none of its own
     is_source = True  # whether a compiler takes the text, and so an edit of it
+    has_bundles = False  # whether its text has the entry of docs/bundles.md, which a bundle calls
     is_timed = True  # whether `explain` shows its speed
     toolchain = "the printer and the compiler"  # what is at fault if the last pass leaves the loops right
 

@@ -19,7 +19,7 @@ from refimpl.graph import Value
 from refimpl.graph.budget import byte_size
 from refimpl.graph.dtypes import type_text
 
-_ALIGNMENT = 16  # kernels load and store this many bytes at once
+TENSOR_ALIGNMENT = 16  # kernels load and store this many bytes at once
 
 
 def build(unit: Unit) -> Kernel:
@@ -59,7 +59,7 @@ def _check_device_array(where: str, value: Value, tensor: Any, *, written: bool)
     steps = zip(shape, interface.get("strides") or dense, dense, strict=True)
     flaws = {
         "not C-contiguous": any(size > 1 and stride != wanted for size, stride, wanted in steps),
-        f"not aligned to {_ALIGNMENT} bytes": _span(tensor).start % _ALIGNMENT,
+        f"not aligned to {TENSOR_ALIGNMENT} bytes": _span(tensor).start % TENSOR_ALIGNMENT,
         "masked": interface.get("mask") is not None,
         "read-only": written and interface["data"][1],
     }
