@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from codegen.ir.expr import Buffer
 from codegen.ir.module import Module
 from codegen.ir.types import Type
@@ -11,6 +13,7 @@ from codegen.printers.names import Names, identifier
 from codegen.runtime.gpu.runner import TENSOR_ALIGNMENT
 from codegen.runtime.library import c_type
 from refimpl.graph import Program
+from refimpl.graph.formats import width
 
 _STANDARD_TYPE = re.compile(r"bool|float|double|u?int(8|16|32|64)_t")
 _OWN_PARAMETERS = ("weights", "workspace_bytes", "detail", "I", "complex", "imaginary", "noreturn")
@@ -45,11 +48,10 @@ class Port:
     @property
     def storage(self) -> str:
         """How elements are stored, where their C type does not tell."""
-        bits = Type(self.buffer.dtype).bits
         if self.buffer.dtype == "bool":
             return " Each byte is 0 or 1."
-        if bits < 8:
-            return f" A byte holds {8 // bits} elements, the first in its low bits."
+        if (bits := width(np.dtype(self.buffer.dtype))) < 8:
+            return f" Elements take {bits} bits each with no gaps, from the low bits of the first byte."
         return " Each element is given as its bits." * (self.element != c_type(Type(self.buffer.dtype)))
 
 

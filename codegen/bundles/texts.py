@@ -31,7 +31,7 @@ def write_bundle(folder: Path, plan: Plan, target: Target, name: str) -> None:
     lowered = target.lower(plan)
     module, machine = replace(lowered.module, name=name), plan.machine
     text = target.print(module)
-    unit = lowered.unit(text, target.header(text), symbol(name))
+    unit = replace(target.unit_of(lowered, text), entry=symbol(name))
     file, prefix = weights.WeightsFile.of(unit), identifier(name).rstrip("_")
     ports = list(interface.ports(plan.program, module, prefix, machine.is_gpu))
     entry = read_entry(unit)

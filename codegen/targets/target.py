@@ -115,9 +115,11 @@ class Target(ABC):
             raise Error(
                 f"the text of the target {self.name!r} cannot be read back. Edit that of 'c' or 'cuda'."
             )
-        lowered = self.lower(plan)
+        return self.unit_of(self.lower(plan), source)
+
+    def unit_of(self, lowered: Lowered, source: str | None = None) -> Unit:
         text = self.print(lowered.module) if source is None else source
-        return lowered.unit(text, self.header(text), self.entry(plan.program), run_at_build_time)
+        return lowered.unit(text, self.header(text), self.entry(lowered.plan.program), run_at_build_time)
 
     def compile(self, plan: Plan, source: str | None = None, threads: int | None = None) -> Kernel:
         kernel = self.load(self.unit(plan, source), plan, threads)
