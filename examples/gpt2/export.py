@@ -53,7 +53,8 @@ def build(model, folder, context):
     step, start = Step(model, context).eval(), time.perf_counter()
     codegen.bundle(refimpl.from_torch(step, *step.examples()), folder, name="gpt2")
     written = time.perf_counter()
-    shutil.copy(Path(__file__).with_name("generate.c"), folder)
+    if not (folder / "generate.c").exists():  # which you may have edited
+        shutil.copy(Path(__file__).with_name("generate.c"), folder)
     subprocess.run(["make", "-s", "MAIN=generate.c"], cwd=folder, check=True)
     print(f"bundle: {written - start:.1f} s, make: {time.perf_counter() - written:.1f} s")
     print(f"weights.bin: {(folder / 'weights.bin').stat().st_size / 1e6:.0f} MB")
@@ -65,15 +66,14 @@ def from_c(folder, prompt, count):
 
 
 def from_pytorch(model, prompt, count):
-    """By the model's own `forward`, which shares nothing with `Step` but the layers."""
-    tokens, given, cache, start = [], prompt, None, time.perf_counter()
-    with torch.no_grad():
-        for _ in range(count):
-            result = model(torch.tensor([given]), past_key_values=cache, use_cache=True)
-            given, cache = [int(result.logits[0, -1].argmax())], result.past_key_values
-            tokens += given
+    """By the model's own `generate`, which shares nothing with `Step` but the layers."""
+    model.generation_config.eos_token_id = None  # generate.c does not stop early
+    given, start = torch.tensor([prompt]), time.perf_counter()
+    tokens = model.generate(
+        given, attention_mask=torch.ones_like(given), max_new_tokens=count, do_sample=False
+    )
     print(f"PyTorch: {(time.perf_counter() - start) / count * 1e3:.1f} ms a token")
-    return tokens
+    return tokens[0, len(prompt) :].tolist()
 
 
 def main():

@@ -26,6 +26,8 @@ static void y_kernel(const float *restrict y_gemm, float *restrict y) {
 
 const int64_t dense_layer_workspace_bytes = 768;
 
+// `constants` points to the weights as this schedule packs them, which are not the model's own arrays.
+// Get them from codegen.packed_constants, or from `exactop emit --bundle`, whose entry checks them.
 void dense_layer(const float *restrict x, float *restrict y, const void *const *constants, char *workspace) {
   const float *weight = (const float *)constants[0];
   const float *bias = (const float *)constants[1];

@@ -1,5 +1,7 @@
 #include "exactop.h"
 
+// `constants` points to the weights as this schedule packs them, which are not the model's own arrays.
+// Get them from codegen.packed_constants, or from `exactop emit --bundle`, whose entry checks them.
 // y_gemm = gemm(x, weight, bias, alpha=1.0, beta=1.0, transpose_a=False, transpose_b=True)
 // y = relu(y_gemm)
 void dense_layer(const float *restrict x, float *restrict y, const void *const *constants) {

@@ -47,6 +47,8 @@ void y_kernel(const float *__restrict__ x, const float *__restrict__ weight, con
   }
 }
 
+// `constants` points to the weights as this schedule packs them, which are not the model's own arrays.
+// Get them from codegen.packed_constants, or from `exactop emit --bundle`, whose entry checks them.
 EXPORT void dense_layer(const float *__restrict__ x, float *__restrict__ y, const void *const *constants) {
   const float *weight = (const float *)constants[0];
   const float *bias = (const float *)constants[1];

@@ -12,7 +12,7 @@ from onnx import parser
 
 import codegen
 import refimpl
-from codegen.runtime import host
+from codegen.runtime import host, native
 from refimpl import ops
 from tests.codegen.bundles.building import (
     QUICK,
@@ -120,13 +120,12 @@ def test_an_input_that_decided_a_shape_must_keep_its_value(tmp_path):
 @pytest.mark.thorough
 @pytest.mark.parametrize("language", ["c", "c++"])
 def test_a_program_of_ones_own_calls_two_bundles(tmp_path, language):
-    """Built with no flags of ours, and in another rounding mode, they give the bits that Python gets."""
+    """Without the Makefile, and in another rounding mode, they give the bits that Python gets."""
     programs, objects = {"first": lookup("same"), "second": lookup("same", seed=1)}, []
     for name, program in programs.items():
         codegen.bundle(program, tmp_path / name, name=name)
-        build(
-            "cc", "-O1", "-fopenmp", "-Wall", "-Wno-psabi", "-c", "model.c", "kernels.c", cwd=tmp_path / name
-        )
+        flags = ["-O2", "-fopenmp", "-Wall", "-Wno-psabi", *native.cpu_flags(host.host_cpu())]
+        build("cc", *flags, "-c", "model.c", "kernels.c", cwd=tmp_path / name)
         objects += [f"{name}/model.o", f"{name}/kernels.o"]
     shutil.copy(Path(__file__).with_name("caller.c"), tmp_path)
     flags = ["-Wall", "-Wextra", "-pedantic", "-fopenmp", "-x", language, "caller.c", "-x", "none"]
