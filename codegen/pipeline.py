@@ -27,7 +27,7 @@ from codegen.passes import (
     transposes,
     vectorize,
 )
-from codegen.passes.gpu import axes, banks, barriers, buffers, lookahead, tails, vectors
+from codegen.passes.gpu import axes, banks, barriers, buffers, lookahead, matrices, pipelines, tails, vectors
 from codegen.runtime.kernel import aligned_empty
 from codegen.runtime.unit import Temporary, Unit
 from codegen.scheduling.machines import Machine
@@ -59,7 +59,9 @@ GPU_PASSES: dict[str, Callable[[Block], Block]] = {
     "synchronise": barriers.synchronise,
     "hoist bound loops": axes.hoist,
     "converge": barriers.converge,
+    "load matrices": matrices.load_matrices,
     "pad shared rows": banks.pad_rows,
+    "copy ahead": pipelines.copy_ahead,
     "look ahead": lookahead.look_ahead,
     "alternate tiles": lookahead.alternate,
     "flatten": flatten.flatten_for_gpu,

@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec
 
 from codegen.pipeline import readable
 from codegen.printers.loops import print_loops
-from codegen.scheduling import binding, constants, fusing, loops, reductions, storage
+from codegen.scheduling import binding, constants, fusing, loops, reductions, storage, tensorizing
 from codegen.scheduling.machines import Machine
 from codegen.scheduling.plan import Plan
 from codegen.scheduling.replay import apply_checked, replayed, signature_of
@@ -111,6 +111,7 @@ class Schedule:
     accumulate_at = _step(reductions.accumulate_at)
     split_reduction = _step(reductions.split_reduction)
     use_fma = _step(reductions.use_fma)
+    tensorize = _step(tensorizing.tensorize)
 
 
 @standard_mode()

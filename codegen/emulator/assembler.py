@@ -197,7 +197,7 @@ class _FunctionAssembler:
         self.names, top = self.names.new_child({**labels, **tables}), self.parameter_top
         for statement in block.statements:
             match statement:
-                case syntax.Instruction():
+                case syntax.PtxInstruction():
                     self.place = Location(statement.line, self.positions)
                     try:
                         self._instruction(statement)
@@ -239,7 +239,7 @@ class _FunctionAssembler:
             )
         self.names[variable.name + "<>" * bool(variable.copies)] = meaning
 
-    def _instruction(self, instruction: syntax.Instruction) -> None:
+    def _instruction(self, instruction: syntax.PtxInstruction) -> None:
         mnemonic, given = instruction.mnemonic, instruction.operands
         form = form_of(mnemonic)
         if not form.rows or mnemonic[0] == "%":

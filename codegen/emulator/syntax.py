@@ -63,7 +63,7 @@ Operand: TypeAlias = str | Number | Negation | Pair | Sum | MemoryOperand | Vect
 Position: TypeAlias = tuple[int, int, int]  # a file's number, a line and a column
 
 
-class Instruction(NamedTuple):
+class PtxInstruction(NamedTuple):
     mnemonic: str  # the opcode with its modifiers, as in "add.rn.f32"
     operands: tuple[Operand, ...]
     guard: str  # "", "%p" or "!%p"
@@ -97,7 +97,7 @@ class Variable(NamedTuple):
 
 
 class Block(NamedTuple):
-    statements: tuple["Instruction | Label | Targets | Loc | Variable | Block", ...]
+    statements: tuple["PtxInstruction | Label | Targets | Loc | Variable | Block", ...]
 
 
 class PtxFunction(NamedTuple):
@@ -124,11 +124,11 @@ def parse(text: str) -> PtxFile:
     return unit
 
 
-def walk(block: Block) -> Iterator[Instruction]:
+def walk(block: Block) -> Iterator[PtxInstruction]:
     for statement in block.statements:
         if isinstance(statement, Block):
             yield from walk(statement)
-        elif isinstance(statement, Instruction):
+        elif isinstance(statement, PtxInstruction):
             yield statement
 
 
@@ -280,9 +280,9 @@ class _GrammarActions(lark.Transformer[lark.Token, PtxFile]):
     def targets(self, items: list[Any]) -> Targets:
         return Targets(str(items[0]), _plain(items[1:]))
 
-    def instruction(self, items: list[Any]) -> Instruction:
+    def instruction(self, items: list[Any]) -> PtxInstruction:
         guard = "".join(items[0][1:].split()) if items[0] else ""
-        return Instruction(str(items[1]), _plain(items[2:]), guard, items[1].line)
+        return PtxInstruction(str(items[1]), _plain(items[2:]), guard, items[1].line)
 
     def number(self, items: list[Any]) -> Any:
         return _number(items[0])

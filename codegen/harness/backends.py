@@ -1,10 +1,12 @@
 """The compiler's targets as backends."""
 
-from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from codegen import api
 from codegen.api import Kernel, Schedule
+from codegen.schedules import plan_of
+from codegen.scheduling.machines import Gpu
 from codegen.targets import TARGETS, target_named
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import Program
@@ -20,9 +22,17 @@ class Compiled:
     threads: int | None = None
     source: str | None = None
 
-    @property
-    def profile(self) -> Callable[[Program], str]:
-        return target_named(self.target).profile
+    def profile(self, program: Program) -> str:
+        """That of its kernel. Only a GPU's instructions round otherwise than their loops."""
+        target = target_named(self.target)
+        if target.takes_schedules and (
+            isinstance(self.schedule, Schedule) or isinstance(target.machine, Gpu)
+        ):
+            with suppress(Error):  # `prepare` reports it
+                return target.profile_of(
+                    plan_of(api.schedule(program, self.target, self.schedule, cpu=self.cpu))
+                )
+        return target.profile(program)
 
     def prepare(self, program: Program) -> Kernel:
         target = target_named(self.target)

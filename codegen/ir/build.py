@@ -44,6 +44,8 @@ def _index_prim(op: str, a: Expr, b: Expr) -> Expr:
             return index.combine([(b, a.value)])
         case "multiply" if isinstance(b, Const):
             return index.combine([(a, b.value)])
+        case "xor" if isinstance(a, Const) and isinstance(b, Const):
+            return index.number(a.value ^ b.value)
         case "minimum" | "maximum":
             return index.extreme(op, a, b)
         case "less" | "less_equal":

@@ -219,6 +219,8 @@ def _span_of(op: str, args: Sequence[Expr]) -> Span:
             return max(a[0], b[0]), max(a[1], b[1])
         case "multiply":
             return min(x * y for x in a for y in b), max(x * y for x in a for y in b)
+        case "xor":  # of indices that are never negative
+            return 0, (1 << max(a[1], b[1]).bit_length()) - 1
         case "as_index":
             return args[1].span[0], b[0]
     return min(args[1].span[0], b[0]), max(args[1].span[1], b[1])  # a select

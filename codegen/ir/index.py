@@ -13,7 +13,13 @@ from codegen.ir.expr import Affine, Buffer, Const, Expr, Guard, Prim, Span, Var
 from codegen.ir.types import BOOL, INDEX
 
 Terms = tuple[tuple[Expr, int], ...]
-ARITHMETIC = {"floordiv": np.floor_divide, "mod": np.mod, "minimum": np.minimum, "maximum": np.maximum}
+ARITHMETIC: dict[str, np.ufunc] = {
+    "floordiv": np.floor_divide,
+    "mod": np.mod,
+    "minimum": np.minimum,
+    "maximum": np.maximum,
+    "xor": np.bitwise_xor,
+}
 
 
 def number(value: int) -> Expr:

@@ -10,12 +10,13 @@ from functools import cached_property
 from codegen.ir import build, index, stmt
 from codegen.ir.combiners import Combiner
 from codegen.ir.expr import Buffer, Expr, Guard, Load, Var
+from codegen.ir.instructions import INSTRUCTIONS, Instruction, instructions_in
 from codegen.ir.stmt import Axes, Axis, Block, Store
 
 
 @dataclass(frozen=True)
 class Loop:
-    """`kind` is as for `For`.
+    """`kind` is as for `For`, or "tensorized" if an instruction stands for the loop.
 
     `role` is "spatial" if each trip has its own output, "reduce" if all add to one accumulator, and
     "partial" if each has an accumulator of its own and these are merged at the end.
@@ -53,6 +54,7 @@ class Reduction:
     any_order: bool = False  # the plain order's rounding has been given up
     tile_at: str | None = None  # the loop inside which the accumulators are held in registers
     joined: bool = False  # it shares reduction loops with the stage that it is computed in, and ends after it
+    instruction: str = ""  # that stands for the innermost loops
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,22 @@ class Stage:
     @property
     def tests(self) -> Guard:
         return self.guard + (self.reduction.guard if self.reduction else ())
+
+    @property
+    def instructions(self) -> list[Instruction]:
+        own = (
+            [INSTRUCTIONS[self.reduction.instruction]]
+            if self.reduction and self.reduction.instruction
+            else []
+        )
+        return own + instructions_in(self.routine)
+
+    @property
+    def lanes(self) -> tuple[Loop, ...]:
+        """The loop over the threads that issue its instruction together, if there are several."""
+        name = self.reduction.instruction if self.reduction else ""
+        threads = INSTRUCTIONS[name].threads if name else 1
+        return (Loop.over("lane", f"{self.name} warp", threads, kind="threadIdx.x"),) if threads > 1 else ()
 
     @cached_property
     def formulas(self) -> tuple[Expr, ...]:

@@ -90,7 +90,7 @@ class Store:
 
 @dataclass(frozen=True)
 class Call:
-    """A helper that has effects. It may write through its first argument, and through no other."""
+    """A helper that has effects. It may write to the buffer of its first argument, and to no other."""
 
     helper: str
     args: tuple[Expr, ...]

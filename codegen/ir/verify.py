@@ -4,9 +4,10 @@ from functools import cache
 
 from codegen.ir import build, stmt
 from codegen.ir.expr import Address, Expr, Load, Prim, Var
+from codegen.ir.instructions import instruction_of
 from codegen.ir.module import Function
 from codegen.ir.primitives import PRIMITIVES
-from codegen.ir.stmt import Block, Declare, For, If, Stmt, Store, While
+from codegen.ir.stmt import Block, Call, Declare, For, If, Stmt, Store, While
 from codegen.ir.types import BOOL, INDEX, Type
 from refimpl.errors import Error
 
@@ -50,6 +51,10 @@ def _check_statement(each: Stmt, known: set[tuple[str, ...]]) -> None:
             raise Malformed(
                 f"a {value.type} is stored to the {buffer.scope} {buffer.name!r} of {buffer.dtype}"
             )
+        case Call(helper, args) if (own := instruction_of(each)) and (
+            [x.type for x in args if isinstance(x, Address)] != [own.c.type, own.a.type, own.b.type]
+        ):
+            raise Malformed(f"{helper} takes pointers to {own.c.type}, {own.a.type} and {own.b.type}")
         case Declare(var, value) if var.type != value.type:
             raise Malformed(f"{var.name!r} is a {var.type}, but its value is a {value.type}")
         case If(condition) | While(condition) if condition.type != BOOL:

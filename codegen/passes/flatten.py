@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from codegen.ir import build, index, stmt
-from codegen.ir.expr import Buffer, Expr, Load, Prim, Var
+from codegen.ir.expr import Address, Buffer, Expr, Load, Prim, Var
 from codegen.ir.lanes import is_wide
 from codegen.ir.stmt import Allocate, Axes, Block, Store
 from codegen.passes.gpu.axes import within
@@ -45,6 +45,9 @@ def flatten(block: Block, kept: Sequence[str] = ("register",)) -> Block:
         if isinstance(node, Load) and node.buffer.scope not in kept:
             flat = replace(node.buffer, shape=(node.buffer.size,), order=())
             return build.load(flat, [index.flat(node.buffer, node.indices)], node.guard, node.fill)
+        if isinstance(node, Address) and node.buffer.scope not in kept:
+            flat = replace(node.buffer, shape=(node.buffer.size,), order=())
+            return Address(flat, (index.flat(node.buffer, node.indices),))
         return node
 
     return stmt.rewrite(block, build.rewriter(rule))
@@ -82,7 +85,9 @@ def _with_tiles(block: Block, allows: Callable[[_Access, int], bool]) -> Block:
             lane = around.get("vector")
             axes = each.axes if isinstance(each, Store) else ()
             accesses[load.buffer].append(_Access(load, lane if lane in load.vars else None, axes))
-    moves = {tile: _grouped(tile, list(_cuts(tile, accesses[tile], allows))) for tile in tiles}
+    pointed = {node.buffer for node in stmt.nodes(block) if isinstance(node, Address)} if tiles else set()
+    whole = {tile for tile in pointed if tile.scope == "shared"}  # helpers take a part of one row
+    moves = {x: _grouped(x, list(_cuts(x, accesses[x], allows))) for x in tiles if x not in whole}
     return flatten(moved(block, moves), ("register", *scopes))
 
 

@@ -8,6 +8,7 @@ from codegen.ir.expr import Buffer, Expr, Guard, Load, Var
 from codegen.ir.stages import Loop, Place, Reduction, Stage, trips
 from codegen.ir.stmt import GPU_AXES, Allocate, Axes, Axis, Block, Call, Comment
 from codegen.passes import captions
+from codegen.passes.fragments import Tensorized
 from codegen.passes.gpu.merges import across_threads
 from codegen.scheduling.binding import block_shape, reads_only_caches
 from codegen.scheduling.plan import Plan, position_of
@@ -39,10 +40,11 @@ class _Accumulators:
 
     loops: list[Loop]
     buffers: list[Buffer]
+    at: Sequence[Expr] = ()  # the indices, if they are not just the counters
 
     @property
     def places(self) -> list[Expr]:
-        return [buffer[tuple(loop.at for loop in self.loops)] for buffer in self.buffers]
+        return [buffer[tuple(self.at or (loop.at for loop in self.loops))] for buffer in self.buffers]
 
     def starting_at(self, values: Sequence[Expr]) -> Block:
         return *map(Allocate, self.buffers), *self.copy(self.places, values)
@@ -123,6 +125,8 @@ class _Builder:
         """A reduction's start, loops and finish. A joined one starts and finishes where its host does."""
         stage, reduction = self.stage, self.stage.reduction
         assert reduction
+        if reduction.instruction:
+            return self.tensorized(reduction)
         if reduction.joined and (place := stage.computed_at):
             host, own, tails = self.plan[place.stage], stage.loops, stage.guard
             inner = host.loops[len(_around_the_sum(host)[0]) : position_of(host, place.loop) + 1] + own
@@ -135,6 +139,40 @@ class _Builder:
             state.starting_at(identity),
             self.update(reduction, own, tails, state),
             self.finish(reduction, inner, tails, state, identity),
+        )
+
+    def tensorized(self, reduction: Reduction) -> tuple[Block, Block, Block]:
+        """The phases of a sum whose innermost loops are an instruction."""
+        own = _around_the_sum(self.stage)[1]
+        work, counters = Tensorized(self.plan, self.stage, own), {loop.var for loop in own}
+        state, names = self.accumulators(work.outer + work.held), [loop.name for loop in work.outer]
+        tile, zero = state, [build.const(0, reduction.terms[0].type)]
+        if reduction.tile_at in names:
+            tile = self.accumulators(work.outer[names.index(reduction.tile_at) + 1 :] + work.held, "_tile")
+
+        def inside(loop: Loop, body: Block) -> Block:
+            if loop.name == reduction.tile_at:
+                body = (*tile.starting_at(state.places), *body, *tile.copy(state.places, tile.places))
+            return self.placed(loop, body)
+
+        tests = work.outer_tests(tuple(test for test in self.stage.guard if test.vars & counters))
+        update = nest(work.outer, tests, work.step(tile.places[0]), inside)
+        (total,), outer = state.places, [loop for loop in state.loops if loop in work.outer]
+        is_own = all(x.role == "reduce" or (x.role == "spatial" and x.kind in GPU_AXES) for x in work.outer)
+        end = work.handover(total, may_trade=is_own and state.buffers[0].scope == "register")
+        at = build.substituter(end.held)(total).children
+        held = _Accumulators(outer + [loop for loop in end.loops if loop.extent > 1], state.buffers, at)
+        outside = {loop.var for _, loop in self.plan.path(self.stage.computed_at)}
+        outside |= {loop.var for loop in self.stage.loops if loop not in own}
+        tails = tuple(test for test in end.stage.guard if not test.vars <= outside)
+        loops = [*work.outer, *self.stage.lanes]
+        stores = _Builder(self.plan, end.stage).finish(reduction, loops, tails, held, zero)
+        trades = nest([loop for loop in loops if loop.kind in GPU_AXES], (), end.before)
+        trades += (Comment(f"Store {self.stage.outputs[0].tensor}"),) * bool(trades)
+        return (
+            work.caption() + state.starting_at(zero),
+            update,
+            trades + stmt.with_axes(stores, lambda _: end.stage.axes),
         )
 
     def update(

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from codegen.ir import stmt
 from codegen.ir.expr import Buffer, Expr
+from codegen.ir.instructions import instructions_in
 from codegen.ir.module import Function, bound_extents
 from codegen.ir.stmt import GPU_AXES, THREAD_AXES, Allocate, Block, For, If
 from codegen.passes.gpu.barriers import BARRIER
@@ -28,6 +29,7 @@ def _launch_bounds(function: Function) -> str:
     threads = math.prod(bound_extents(function)[axis] for axis in THREAD_AXES)
     loops = [each for each in stmt.walk(function.body) if isinstance(each, For) and each.kind == "serial"]
     tiled = any(BARRIER in each.body for each in loops) and _registers(function.body) in TILE_REGISTERS
+    tiled &= not instructions_in(function.body)  # its fragments and addresses would not fit
     if tiled and RESIDENT // threads in (2, 4) and not function.needs_wide_indices:
         return f"{threads}, {RESIDENT // threads}"
     return str(threads)

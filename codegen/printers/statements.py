@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from codegen.ir import index, stmt
 from codegen.ir.expr import Address, Buffer, Expr
+from codegen.ir.instructions import INSTRUCTIONS
 from codegen.ir.module import Function
 from codegen.ir.stmt import Allocate, Block, Call, Comment, Declare, For, If, Stmt, Store, While
 from codegen.ir.types import INT32, INT64, Type
@@ -152,7 +153,7 @@ class Statements:
             ).text
         types = [Type(x.buffer.dtype, x.buffer.lanes) if isinstance(x, Address) else x.type for x in args]
         suffix = next((f"_{type.suffix}" for type in types if type.lanes > 1), "")
-        return call(helper + suffix, [*map(self.expr, args)]).text
+        return call(helper + suffix * (helper not in INSTRUCTIONS), [*map(self.expr, args)]).text
 
     def store(self, each: Store) -> None:
         place, value = self.expr(each.place).text, each.value

@@ -7,7 +7,7 @@ from codegen.ir import build
 from codegen.ir.combiners import Best, Fold
 from codegen.ir.expr import Buffer, Var
 from codegen.ir.stages import Loop, Place, Reduction, Stage
-from codegen.ir.stmt import BLOCK_AXES, GPU_AXES, THREAD_AXES, For, store, walk
+from codegen.ir.stmt import BLOCK_AXES, GPU_AXES, THREAD_AXES, WARP, For, store, walk
 from codegen.scheduling.loops import changed, independent, refusal
 from codegen.scheduling.plan import Plan, directive, listed, position_of
 from refimpl.errors import Error
@@ -37,7 +37,7 @@ def bind(plan: Plan, stage: str, loop: str, axis: str, /) -> None:
     at = independent("bind", found, loop)
     if not plan.machine.is_gpu:
         raise refusal("bind", found, loop, "bind is for the GPU. On the CPU, use parallel.")
-    free = [each for each in GPU_AXES if all(other.kind != each for other in found.loops)]
+    free = [each for each in GPU_AXES if all(other.kind != each for other in found.loops + found.lanes)]
     if axis not in free:
         raise refusal("bind", found, loop, f"the axis must be one of {listed(free)}, not {axis!r}.")
     if (extent := found.loops[at].extent) > LIMITS[axis]:
@@ -84,7 +84,7 @@ def _across_blocks(plan: Plan, stage: Stage, at: int) -> Stage:
 
 def block_shape(plan: Plan, stage: Stage) -> dict[str, int]:
     """The extent of each thread axis, in the kernel that a stage is part of."""
-    loops = [loop for each in plan.family(plan.root(stage)) for loop in each.loops]
+    loops = [loop for each in plan.family(plan.root(stage)) for loop in each.loops + each.lanes]
     return {axis: max([1, *(x.extent for x in loops if x.kind == axis)]) for axis in THREAD_AXES}
 
 
@@ -92,6 +92,10 @@ def _fault(plan: Plan, stage: Stage, root: Stage) -> str | None:
     """Why a stage cannot be where it is in a kernel."""
     around = [loop for _, loop in plan.path(stage.computed_at)]
     bound = [loop for loop in stage.loops if loop.kind in GPU_AXES]
+    if stage.lanes and (taken := [x.name for x in (*around, *bound) if x.kind == "threadIdx.x"]):
+        return f"its instruction takes threadIdx.x for a warp's lanes. Bind {taken[0]!r} to threadIdx.y or z."
+    if stage.lanes and (width := block_shape(plan, stage)["threadIdx.x"]) % WARP:
+        return f"its instruction takes whole warps, and threadIdx.x has {width} threads. Give it {WARP}."
     for loop in bound:
         if stage.computed_at and loop.kind in BLOCK_AXES:
             return (
@@ -105,7 +109,9 @@ def _fault(plan: Plan, stage: Stage, root: Stage) -> str | None:
             return (
                 f"it accumulates at {tile!r}, around bound loops. A thread has its own accumulators anyway."
             )
-    others = [x for each in plan.family(root) for x in each.loops if x not in (*around, *stage.loops)]
+    others = [
+        x for each in plan.family(root) for x in each.loops + each.lanes if x not in (*around, *stage.loops)
+    ]
     if stage.computed_at and any(isinstance(x, For) and x.kind in GPU_AXES for x in walk(stage.routine)):
         return "its strategy takes a whole block. Give it its own kernel."
     if stage.routine and any(loop.kind in THREAD_AXES for loop in others):

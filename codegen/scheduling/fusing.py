@@ -170,6 +170,8 @@ def _paired(plan: Plan, stage: Stage, place: Place) -> list[tuple[Loop, Place, L
     path = plan.path(place)
     if path[-1][1].kind == "vector":
         raise Error("that loop is a vector's lanes.")
+    if path[-1][1].kind == "tensorized":
+        raise Error("an instruction stands for that loop.")
     if not all(loop.extent for _, loop in path):
         raise Error("the loops down to there have no trips.")
     around = [(where, loop) for where, loop in path if loop.extent > 1]
@@ -181,6 +183,8 @@ def _paired(plan: Plan, stage: Stage, place: Place) -> list[tuple[Loop, Place, L
     if lanes := [loop.name for loop in own if loop.kind == "vector"]:
         raise Error(f"its loop {lanes[0]!r} is a vector's lanes.")
     if any(loop.role != "spatial" for loop in own):
+        if any(x.kind == "tensorized" for each in (stage, plan[place.stage]) for x in each.loops):
+            raise Error("a tensorized stage shares no reduction loop.")
         for loop, where, other in pairs:
             is_alike = loop.role == other.role == "reduce" and where.stage == place.stage
             if not (is_alike or loop.role == other.role == "spatial") or plan.guests(stage):

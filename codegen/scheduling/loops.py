@@ -40,6 +40,14 @@ def serial(verb: str, stage: Stage, loop: str) -> int:
     return at
 
 
+def outside_instruction(verb: str, stage: Stage, loop: str) -> int:
+    at = position_of(stage, loop)
+    if stage.loops[at].kind == "tensorized":
+        others = listed(each.name for each in stage.loops if each.kind != "tensorized")
+        raise refusal(verb, stage, loop, f"an instruction stands for it. The other loops are {others}.")
+    return at
+
+
 def _free(plan: Plan, verb: str, stage: Stage, loop: str) -> int:
     at = serial(verb, stage, loop)
     if at < pinned(plan, stage):
@@ -183,6 +191,8 @@ def reorder(plan: Plan, stage: str, /, *loops: str) -> None:
     for at, (old, new) in enumerate(zip(found.loops, order, strict=True)):
         if old != new and at < pinned(plan, found):
             raise refusal("move", found, old.name, "something is placed inside it. Reorder first.")
+        if old != new and old.kind == "tensorized":
+            raise refusal("move", found, old.name, "an instruction stands for it. Reorder before tensorize.")
         if old != new and old.kind == "vector":
             raise refusal(
                 "move", found, old.name, "a vector's lanes stay innermost. Reorder before vectorize."

@@ -6,7 +6,7 @@ from dataclasses import replace
 from codegen.ir.combiners import Fold
 from codegen.ir.expr import Prim
 from codegen.ir.stages import Reduction, Stage
-from codegen.scheduling.loops import changed, divided, refusal
+from codegen.scheduling.loops import changed, divided, outside_instruction, refusal
 from codegen.scheduling.plan import Plan, directive, listed, position_of
 from refimpl.errors import Error
 
@@ -54,7 +54,7 @@ def split_reduction(plan: Plan, stage: str, /, *loops: str, **factors: int) -> N
     found = plan[stage]
     _reduction(plan, "split_reduction", found)
     for loop in (*loops, *factors):
-        if found.loops[position_of(found, loop)].role != "reduce":
+        if found.loops[outside_instruction("split the reduction at", found, loop)].role != "reduce":
             legal = listed(each.name for each in found.loops if each.role == "reduce")
             raise refusal("split the reduction at", found, loop, f"its reduction loops are {legal}.")
         if any(_is_joined_at(found, guest, loop) for guest in plan.guests(found)):
@@ -129,7 +129,10 @@ def accumulate_at(plan: Plan, stage: str, loop: str, /) -> None:
         ...
     """
     found = plan[stage]
-    reduction, at = _reduction(plan, "accumulate_at", found), position_of(found, loop)
+    reduction, at = (
+        _reduction(plan, "accumulate_at", found),
+        outside_instruction("accumulate at", found, loop),
+    )
     legal = [each.name for each in itertools.dropwhile(lambda x: x.role == "spatial", found.loops[:-1])]
     if loop not in legal:
         reason = (

@@ -10,7 +10,7 @@ from codegen.ir.stmt import Axis, Store
 from codegen.ir.types import Type
 from codegen.scheduling import binding
 from codegen.scheduling.fusing import is_inside, separated
-from codegen.scheduling.loops import refusal
+from codegen.scheduling.loops import outside_instruction, refusal
 from codegen.scheduling.plan import Plan, directive, listed, position_of
 from refimpl.errors import Error
 from refimpl.graph.shapes import as_axes
@@ -168,7 +168,7 @@ def cache_read(plan: Plan, stage: str, tensor: str, /, at: str | None = None, sc
     read = _one_read("cache", found, tensor, first=scope == "shared")
     if reason := binding.against_scope(plan, found, at, scope):
         raise Error(f"cannot cache {tensor!r} in {stage!r}: {reason}")
-    inner = found.loops[position_of(found, at) + 1 :] if at else found.loops
+    inner = found.loops[outside_instruction("cache at", found, at) + 1 :] if at else found.loops
     if at and not inner:
         legal = listed([*(each.name for each in found.loops[:-1]), None])
         raise refusal("cache at", found, at, f"there is no loop inside it. `at` can be one of {legal}.")
@@ -193,7 +193,10 @@ def cache_read(plan: Plan, stage: str, tensor: str, /, at: str | None = None, sc
     unused = [loop.var for loop in inner if loop not in used]
     tests = found.tests if is_term else found.guard
     guard = tuple(index.at_best(test, unused) for test in tests if not test.vars.isdisjoint(read.vars))
-    guard = () if read.buffer.scope == "shared" else guard  # a shared cache is filled to its very end
+    is_whole = scope == "shared" and bool(read.buffer.copy_of) and build.in_bounds(read)
+    guard = (
+        () if is_whole or read.buffer.scope == "shared" else guard
+    )  # such a cache is filled to its very end
 
     place = Place(stage, at) if at else found.computed_at
     fixed = place is None and read.buffer.scope == "constant" and len(build.loads([read])) == 1

@@ -85,6 +85,11 @@ class Target(ABC):
         """The profile that its kernel for this program is held to."""
         return "strict"
 
+    def profile_of(self, plan: Plan) -> str:
+        """The same, with what the instructions in a schedule need allowed."""
+        relaxations = {each.relaxation for name in plan.names for each in plan[name].instructions}
+        return "+".join([self.profile(plan.program), *sorted(relaxations - {""})])
+
     def tool(self) -> object:
         """The compiler or device that running needs. If it is missing, an Error says how to get it."""
         return None
@@ -123,7 +128,7 @@ class Target(ABC):
 
     def compile(self, plan: Plan, source: str | None = None, threads: int | None = None) -> Kernel:
         kernel = self.load(self.unit(plan, source), plan, threads)
-        kernel.target, kernel.profile = self.name, self.profile(plan.program)
+        kernel.target, kernel.profile = self.name, self.profile_of(plan)
         return kernel
 
 

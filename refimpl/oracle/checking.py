@@ -197,7 +197,7 @@ def _looser(profile: Profile, program: Program) -> Iterator[tuple[Profile, str]]
         profile = functools.reduce(Profile.allowing, sorted(profile.relaxations), as_profile("default"))
         yield profile, "an ordinary library's accuracy"
     for relaxation, meaning in RELAXATIONS.items():
-        if relaxation not in profile.relaxations and matters(relaxation, program):
+        if profile.allowing(relaxation) != profile and matters(relaxation, program):
             yield profile.allowing(relaxation), meaning
 
 

@@ -1,4 +1,4 @@
-"""Profiles: what a backend is allowed to do. Each looser one adds a single relaxation to the default."""
+"""Profiles: what a backend is allowed to do. Each looser one adds relaxations to "strict" or "default"."""
 
 import functools
 import re
@@ -32,8 +32,13 @@ class Profile:
         underflow = working.least if self.gradual else working.tiny
         return Arithmetic(working, self.ulps, underflow, self.textbook, stored)
 
+    @property
+    def truncates(self) -> bool:
+        """Whether products of 16 bits or fewer may be summed as tensor cores sum them."""
+        return not self.textbook or "tensor-cores" in self.relaxations
+
     def allowing(self, relaxation: str) -> "Profile":
-        if relaxation in self.relaxations:
+        if relaxation in self.relaxations or (relaxation == "tensor-cores" and self.truncates):
             return self
         name = relaxation if self.name == "default" else f"{self.name}+{relaxation}"
         gradual = self.gradual and relaxation != "flush-subnormals"
@@ -51,6 +56,7 @@ RELAXATIONS = {
     "unstable-ties": "ties broken in any order",
     "flush-subnormals": "subnormals flushed to zero",
     "fast-conv": "Winograd or FFT convolution",
+    "tensor-cores": "sums of narrow products that are truncated, as on tensor cores",
     "tf32": "TF32 inputs",
     "float16-accumulation": "16-bit accumulation and arithmetic",
 }

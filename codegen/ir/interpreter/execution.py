@@ -2,14 +2,15 @@
 
 import itertools
 from collections import ChainMap, Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from codegen.ir import build, stmt
 from codegen.ir.expr import Address, Affine, Buffer, Const, Expr, Load, Named, Prim, Var
-from codegen.ir.interpreter import scalars, vectors
+from codegen.ir.instructions import INSTRUCTIONS
+from codegen.ir.interpreter import instructions, scalars, vectors
 from codegen.ir.interpreter.memory import Memory, Trip, Trips, Unset, Violation
 from codegen.ir.module import FAULT, Function, Launch, Module
 from codegen.ir.stmt import Allocate, Block, Call, Declare, For, If, Stmt, Store, While
@@ -45,6 +46,8 @@ def work(module: Module) -> int:
                     total += max(stores(body), stores(otherwise))
                 case While(_, body):
                     total += 16 * stores(body)  # such loops halve a range
+                case Call(name) if own := INSTRUCTIONS.get(name):
+                    total += own.c.elements * own.loops["k"]
                 case Store() | Call():
                     total += max((node.type.lanes for node in stmt.expressions(each)), default=1)
         return total
@@ -60,6 +63,8 @@ def known(value: Any, use: str) -> Any:
 
 class Execution:
     """One run of a module, on the arrays of its inputs and its constants."""
+
+    is_traced = False
 
     def __init__(self, module: Module, given: Mapping[Buffer, Array]) -> None:
         self.module = module
@@ -275,10 +280,28 @@ class Execution:
             case Allocate(buffer):
                 self.scope[buffer.key] = cell
                 return lambda: cell.__setitem__(0, Memory(buffer))
+            case Call(name, args) if name in INSTRUCTIONS:
+                codes = self.expressions(*args)
+                return lambda: self.issue(name, [[code() for code in codes]])
             case Call(_, args):
                 helper, codes = self.helper(each), self.expressions(*args)
                 return lambda: helper(*[code() for code in codes])
         return lambda: None
+
+    def issue(self, name: str, operands: Sequence[Sequence[vectors.Pointer]]) -> None:
+        """Runs an instruction on each of its threads' operands."""
+        meaning = INSTRUCTIONS[name].meaning
+        for memory, position, value in instructions.sums(name, operands, self.read, self.is_traced):
+            self.write(meaning, memory, position, value)
+            self.begin()
+
+    def swap(self, one: vectors.Pointer, other: vectors.Pointer) -> None:
+        """Of two registers."""
+        (a, at), (b, to) = one, other
+        a.values[at], b.values[to] = b.values[to], a.values[at]
+
+    def begin(self) -> None:
+        """What is read from here on is for another store."""
 
     def helper(self, call: Call) -> scalars.Scalar:
         return vectors.helper(call, lambda: self.trips)

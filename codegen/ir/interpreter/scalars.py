@@ -182,7 +182,7 @@ def primitive(op: str, operand: Type, result: Type) -> Scalar:
     elif op == "as_float":
         return lambda x: np.array(x, operand.dtype).view(result.dtype)[()]
     elif operand == INDEX:
-        found = found or {**_RING, "floordiv": operator.floordiv, "mod": operator.mod}.get(op)
+        found = found or {**_RING, **_LOGIC, "floordiv": operator.floordiv, "mod": operator.mod}.get(op)
     elif operand == BOOL:
         found = found or {**_LOGIC, "not": operator.not_}.get(op)
     elif operand.is_float and op in _FUNCTIONS:

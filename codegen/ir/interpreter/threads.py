@@ -14,16 +14,19 @@ from typing import Any
 
 from codegen.ir import stmt
 from codegen.ir.expr import Buffer, Expr, Prim
+from codegen.ir.instructions import INSTRUCTIONS
+from codegen.ir.interpreter import transfers
 from codegen.ir.interpreter.execution import MAX_WORK, Cell, Code, Execution, known
 from codegen.ir.interpreter.memory import Memory, Trip, Unset, Violation
 from codegen.ir.interpreter.scalars import Scalar
 from codegen.ir.interpreter.tracing import Tracing
 from codegen.ir.interpreter.vectors import Pointer
 from codegen.ir.module import Function, Module, bound_extents
-from codegen.ir.stmt import BLOCK_AXES, GPU_AXES, THREAD_AXES, Allocate, Call, For, If, Stmt, While
+from codegen.ir.stmt import BLOCK_AXES, GPU_AXES, THREAD_AXES, WARP, Allocate, Call, For, If, Stmt, While
 from refimpl.graph import Array
 
 Position = dict[str, int]  # by axis
+_BY_WARPS = ("load_matrices", "trade")  # helpers, beside the instructions
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,10 @@ def _is_barrier(each: Stmt) -> bool:
 
 def _is_shuffle(node: Expr) -> bool:
     return isinstance(node, Prim) and node.op == "exchange"
+
+
+def _takes_a_warp(each: Stmt) -> bool:
+    return isinstance(each, Call) and (each.helper in INSTRUCTIONS or each.helper.startswith(_BY_WARPS))
 
 
 class _PerThread:
@@ -75,6 +82,7 @@ class Lockstep(Execution):
         self._phase = 0  # threads race only within one
         self._lasting: dict[Buffer, Memory] = {}  # the block's shared arrays, and the launch's scratch
         self._unbound: list[str] = []  # the thread axes with no loop around the statement being prepared
+        self._copies = transfers.PendingCopies()
         self._alone = False  # that statement is part of one that each thread runs by itself
 
     def cell(self) -> Cell:
@@ -87,6 +95,7 @@ class Lockstep(Execution):
         run, body = next(self._runs), self.block(function.body)
         for number, self._block in enumerate(_positions(extents, BLOCK_AXES)):
             self._lasting = {key: each for key, each in self._lasting.items() if key.scope == "scratch"}
+            self._copies.clear()
             self._in_grid, self._phase = Trip(run, "grid", number, "blocks"), next(self._runs)
             self._with(list(range(len(self._threads))), body)
 
@@ -123,6 +132,8 @@ class Lockstep(Execution):
         return exchanged
 
     def helper(self, call: Call) -> Scalar:
+        if own := self._copies.helper(call.helper, lambda: (self.thread, self.trips)):
+            return own
         wide = re.fullmatch(r"(load_if|load|store)_\w+x(\d+)", call.helper)
         if wide is None:
             return super().helper(call)
@@ -155,11 +166,14 @@ class Lockstep(Execution):
             return super().statement(each)
         if _is_barrier(each):
             return self._barrier
+        if isinstance(each, Call) and _takes_a_warp(each):
+            return self._by_warps(each)
         common = {buffer.scope != "register" for buffer in stmt.written((each,))}
         idle = list(self._unbound) if True in common and not self.duties.synchronised else []
         if isinstance(each, For | If | While) and (
             (idle and False in common)
             or any(map(_is_shuffle, stmt.nodes((each,))))
+            or any(map(_takes_a_warp, stmt.walk((each,))))
             or any(_is_barrier(x) or (isinstance(x, For) and x.kind in GPU_AXES) for x in stmt.walk((each,)))
         ):
             return self._together(each)
@@ -175,6 +189,32 @@ class Lockstep(Execution):
                 self._phase = next(self._runs)
 
         return in_turn
+
+    def _by_warps(self, call: Call) -> Code:
+        codes = self.expressions(*call.args)
+
+        def together() -> None:
+            arguments = [([code() for code in codes], self.trips) for _ in self._each()]
+            given = dict(zip(self._active, arguments, strict=True))
+            self.trips = ()  # lanes hand each other their registers, which is no race
+            for first in sorted({thread - thread % WARP for thread in given}):
+                lanes = [given[thread] for thread in range(first, first + WARP) if thread in given]
+                if len(lanes) < WARP:
+                    raise Violation(f"only {len(lanes)} of a warp's {WARP} threads reach {call.helper}")
+                self.begin()
+                if call.helper in INSTRUCTIONS:
+                    self.issue(call.helper, [operands for operands, _ in lanes])
+                elif call.helper.startswith("trade"):
+                    self._trade([operands for operands, _ in lanes])
+                else:
+                    transfers.load_matrices(call.helper, lanes)
+
+        return together
+
+    def _trade(self, lanes: Sequence[Sequence[Any]]) -> None:
+        for lane, (_, second, apart) in enumerate(lanes):
+            if not lane & apart:
+                self.swap(second, lanes[lane + apart][0])
 
     def _placed(self, buffer: Buffer) -> Code:
         cell: Cell = [None]

@@ -10,6 +10,7 @@ from typing import Any
 from codegen.ir.expr import Buffer, Expr, Var
 from codegen.ir.interpreter.execution import Cell, Code, Execution
 from codegen.ir.interpreter.memory import Memory
+from codegen.ir.interpreter.vectors import Pointer
 from codegen.ir.module import Module
 from codegen.ir.stmt import Declare, Stmt, Store
 from refimpl.graph import Array
@@ -34,6 +35,8 @@ class Event:
 class Tracing(Execution):
     """An execution in which each store remembers the values that were read for it."""
 
+    is_traced = True
+
     def __init__(self, module: Module, given: Mapping[Buffer, Array]) -> None:
         super().__init__(module, given)
         self.events: dict[tuple[Memory, int], Event] = {}
@@ -52,6 +55,13 @@ class Tracing(Execution):
             memory, position, value, self._clock, each, self.where(), sources
         )
 
+    def swap(self, one: Pointer, other: Pointer) -> None:
+        super().swap(one, other)
+        self.events[one], self.events[other] = self.events[other], self.events[one]
+
+    def begin(self) -> None:
+        self._sources = []
+
     def expression(self, node: Expr) -> Code:
         code = super().expression(node)
         if not isinstance(node, Var):
@@ -67,7 +77,7 @@ class Tracing(Execution):
         code = super().statement(each)
 
         def traced() -> None:
-            self._sources = []
+            self.begin()
             code()
             if isinstance(each, Declare):
                 self._declared[each.var.key][0] = self._sources

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from codegen.ir import build, index, stmt
-from codegen.ir.expr import Buffer, Expr
+from codegen.ir.expr import Address, Buffer, Expr
 from codegen.ir.lanes import is_wide
 from codegen.ir.stmt import THREAD_AXES, WARP, Allocate, Block
 from codegen.ir.types import Type
@@ -82,10 +82,11 @@ def pad_rows(block: Block) -> Block:
     if all(len(buffer.shape) < 2 for buffer in shared):
         return block
     found = list(requests(block))
+    swizzled = {node.buffer for node in stmt.nodes(block) if isinstance(node, Address)}
     moves = {
         buffer: move
         for buffer in shared
-        if (move := _padded(buffer, [x for x in found if x.buffer == buffer]))
+        if buffer not in swizzled and (move := _padded(buffer, [x for x in found if x.buffer == buffer]))
     }
     total = sum(shared_bytes(moves[buffer][0] if buffer in moves else buffer) for buffer in shared)
     return moved(block, moves) if total <= SHARED_BYTES else block

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from codegen.ir import build, index, stmt
-from codegen.ir.expr import Buffer, Expr, Prim, Var
+from codegen.ir.expr import Address, Buffer, Expr, Load, Prim, Var
 from codegen.ir.stmt import THREAD_AXES, Allocate, Block, Call, Comment, For, If, Stmt, Store
 from codegen.passes.gpu import axes
 
@@ -48,7 +48,8 @@ def _with_one_writer(block: Block, unbound: dict[str, Var]) -> Block:
 
 def reads(each: Stmt) -> list[Buffer]:
     roots = (*each.indices, each.value) if isinstance(each, Store) else stmt.expressions(each)
-    return [read.buffer for read in build.loads(roots)]
+    sources = each.args[1:] if isinstance(each, Call) else ()
+    return [read.buffer for read in (*build.loads(roots), *sources) if isinstance(read, Load | Address)]
 
 
 def _own_touches(each: Stmt) -> Touches:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from codegen.ir import build, index, stmt
-from codegen.ir.expr import Buffer, Expr, Load
+from codegen.ir.expr import Address, Buffer, Expr, Load
 from codegen.ir.stmt import THREAD_AXES, Allocate, Block, Stmt, Store
 from codegen.passes.gpu import axes
 from codegen.passes.gpu.axes import Bound
@@ -31,9 +31,11 @@ def moved(block: Block, moves: dict[Buffer, Move]) -> Block:
     """Replaces buffers, and the indices of each access to them."""
 
     def access(node: Expr) -> Expr:
-        if not isinstance(node, Load) or node.buffer not in moves:
+        if not isinstance(node, Load | Address) or node.buffer not in moves:
             return node
         new, place = moves[node.buffer]
+        if isinstance(node, Address):
+            return Address(new, place(node.indices))
         return build.load(new, place(node.indices), node.guard, node.fill)
 
     def allocation(each: Stmt) -> Block:
@@ -78,10 +80,10 @@ def _private(buffer: Buffer, accesses: Sequence[Access], writers: Sequence[str])
     return replace(buffer, shape=tuple(size for size in sizes if size > 1), scope="register", order=()), place
 
 
-def copies(buffer: Buffer, scope: str, counters: Sequence[Expr]) -> Move:
-    """A buffer with a copy for each value of some counters."""
+def copies(buffer: Buffer, scope: str, counters: Sequence[Expr], count: int = 0) -> Move:
+    """A buffer with a copy for each value of some counters, or `count` for each."""
     order = buffer.order and (*range(len(counters)), *(len(counters) + axis for axis in buffer.order))
-    shape = (*(each.span[1] + 1 for each in counters), *buffer.shape)
+    shape = (*(count or each.span[1] + 1 for each in counters), *buffer.shape)
     return replace(buffer, shape=shape, scope=scope, order=order), lambda at: (*counters, *at)
 
 

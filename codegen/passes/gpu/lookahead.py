@@ -95,14 +95,14 @@ def look_ahead(block: Block) -> Block:
     return stmt.transform(block, rule)
 
 
-def _unrepeated(block: Block) -> list[For]:
+def unrepeated(block: Block) -> list[For]:
     """The loops that a thread enters at most once."""
     found = []
     for each in block:
         if isinstance(each, If):
-            found += _unrepeated(each.body + each.otherwise)
+            found += unrepeated(each.body + each.otherwise)
         elif isinstance(each, For):
-            found += _unrepeated(each.body) if each.kind in GPU_AXES else [each]
+            found += unrepeated(each.body) if each.kind in GPU_AXES else [each]
     return found
 
 
@@ -111,7 +111,7 @@ def alternate(block: Block) -> Block:
 
     That saves one of a trip's two barriers, in a kernel whose threads have nothing else in common.
     """
-    loop = next((each for each in _unrepeated(block) if each.body.count(BARRIER) == 2), None)
+    loop = next((each for each in unrepeated(block) if each.body.count(BARRIER) == 2), None)
     if not loop or loop.kind != "serial" or list(stmt.walk(block)).count(BARRIER) != 2:
         return block
     first, second = (at for at, each in enumerate(loop.body) if each == BARRIER)

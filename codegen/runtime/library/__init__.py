@@ -11,17 +11,19 @@ from functools import cache
 from importlib.resources import files
 from string import Template
 
+from codegen.ir.instructions import INSTRUCTIONS
 from codegen.ir.types import SUFFIXES, Type
 from codegen.runtime.unit import code_of
 
 _FILES = {
     "c": ("cpu.h", "scalars.h", "activations.h", "memory.h", "vector_math.h", "vectors.h"),
-    "cuda": ("gpu.h", "scalars.h", "activations.h"),
+    "cuda": ("gpu.h", "tensor_cores.h", "scalars.h", "activations.h"),
 }
 _DTYPES = {suffix: dtype for dtype, suffix in SUFFIXES.items()}
 TYPE_PATTERN = rf"({'|'.join(_DTYPES)})(?:x(2|4|8|16|32|64))?"
 _VECTOR_ABIS = {128: ("b", "__SSE2__"), 256: ("d", "__AVX2__"), 512: ("e", "__AVX512F__")}
 _C_TYPES = {"bool": "bool", "float32": "float", "float64": "double", "float16": "f16", "bfloat16": "bf16"}
+_UNTYPED = ("prefetch", "thread_number", "mma_registers", "commit_copies", "wait_for_copies")
 _SIGNS = {  # the operator that a helper is built on
     **{"add": "+", "subtract": "-", "multiply": "*", "and": "&", "or": "|", "ranks_with": "=="},
     **dict.fromkeys(["maximum", "larger", "ranks_above"], ">"),
@@ -41,6 +43,7 @@ def _type(suffix: str) -> Type | None:
 def _fields(name: str, type: Type) -> dict[str, object]:
     lanes, half = range(type.lanes), type.lanes // 2
     result = _type(name.removesuffix("_from")) or type
+    first = _type(name.rpartition("_")[2]) or type  # of two operands, in `<name>_<first>_<t>`
     related = {  # each gives a suffix, and in capitals a C type
         "t": type,
         "e": type.element,
@@ -72,6 +75,10 @@ def _fields(name: str, type: Type) -> dict[str, object]:
         "op": name.removeprefix("fold_"),
         "SIGN": _SIGNS.get(name),
         "extreme": "max" if name == "larger" else "min",  # as x86 calls it
+        "FIRST": c_type(first),
+        "FIRST_PTX": first.suffix.replace("i", "s"),
+        "PTX": type.suffix.replace("i", "s"),
+        "TRANS": ".trans" * name.endswith("_transposed"),
         "N": type.lanes,
         "BITS": type.bits,
         "WIDTH": width,
@@ -110,7 +117,7 @@ def _definition(target: str, identifier: str) -> str:
 
 def is_helper(identifier: str) -> bool:
     """Whether the name is, or looks like, one that a header defines."""
-    return bool(_type(identifier.rpartition("_")[2])) or identifier in ("prefetch", "thread_number")
+    return bool(_type(identifier.rpartition("_")[2])) or identifier in _UNTYPED or identifier in INSTRUCTIONS
 
 
 def _needed(target: str, text: str, seen: set[str]) -> Iterator[str]:

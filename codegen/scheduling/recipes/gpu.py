@@ -7,7 +7,7 @@ from codegen.ir.stmt import GPU_AXES, WARP
 from codegen.scheduling import binding, storage
 from codegen.scheduling import loops as directives
 from codegen.scheduling.plan import Plan
-from codegen.scheduling.recipes import gpu_contractions, gpu_copies, gpu_reductions
+from codegen.scheduling.recipes import gpu_contractions, gpu_copies, gpu_reductions, gpu_tensor_cores
 from codegen.scheduling.recipes.gpu_launches import (
     BLOCK,
     BUSY,
@@ -108,7 +108,13 @@ def _by_pattern(plan: Plan, name: str) -> None:
     if stage.is_map:
         _map(plan, name)
     elif moving(stage.loops, "reduce"):
-        (gpu_contractions.contraction if sides(stage) else gpu_reductions.reduction)(plan, name)
+        if not sides(stage):
+            gpu_reductions.reduction(plan, name)
+        elif gpu_tensor_cores.pays(plan, stage):
+            for copy in gpu_tensor_cores.contraction(plan, name):
+                _map(plan, copy)
+        else:
+            gpu_contractions.contraction(plan, name)
 
 
 def tune(plan: Plan) -> None:

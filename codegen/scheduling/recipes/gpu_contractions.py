@@ -6,7 +6,7 @@ So a convolution is the same product, and its windows are gathered as the shared
 
 import itertools
 
-from codegen.ir.stages import Loop, trips
+from codegen.ir.stages import Loop, Stage, trips
 from codegen.ir.stmt import THREAD_AXES
 from codegen.scheduling import binding, reductions, storage
 from codegen.scheduling import loops as directives
@@ -17,10 +17,10 @@ from codegen.scheduling.recipes.gpu_tilings import REGISTER_BYTES, ProductShape,
 from codegen.scheduling.recipes.patterns import Side, arrange, hot, loop_named, moving, names, sides, stride
 
 
-def _sides(plan: Plan, name: str) -> list[Side]:
+def rows_and_columns(stage: Stage) -> list[Side]:
     """The rows, and then the columns, along which the result is contiguous."""
-    place = plan[name].writes[0]
-    return sorted(sides(plan[name]) or (), key=lambda side: -min(stride(place, loop) for loop in side.loops))
+    place = stage.writes[0]
+    return sorted(sides(stage) or (), key=lambda side: -min(stride(place, loop) for loop in side.loops))
 
 
 def _tiled(
@@ -33,7 +33,7 @@ def _tiled(
     return block, strip, *cut(plan, name, inside, run)
 
 
-def _cached(plan: Plan, name: str, tensor: str, at: str, scope: str) -> str:
+def cached(plan: Plan, name: str, tensor: str, at: str, scope: str) -> str:
     copy = storage.cache_name(plan, name, tensor)
     storage.cache_read(plan, name, tensor, at=at, scope=scope)
     return copy
@@ -47,27 +47,43 @@ def _unrolled(plan: Plan, name: str, loops: list[str], run: str | None) -> None:
         directives.unroll(plan, name, *long)
 
 
-def contraction(plan: Plan, name: str) -> None:
-    stage, pair = plan[name], _sides(plan, name)
-    if hot(stage)[0].type.is_float:
-        reductions.use_fma(plan, name)
-    place, tensors = stage.writes[0], [side.read.buffer.name for side in pair]
+def as_matrices(plan: Plan, name: str, pair: list[Side]) -> tuple[list[str], Loop, Loop, Loop]:
+    """Fuses the loops into those of a product: any over a batch, the rows, the columns and the terms."""
+    stage = plan[name]
+    place = stage.writes[0]
     groups = [sorted(side.loops, key=lambda loop: -stride(place, loop)) for side in pair]
     groups.append([loop for loop in stage.loops if loop.role == "reduce"])
     batch = [loop for loop in moving(stage.loops, "spatial") if loop not in groups[0] + groups[1]]
     arrange(plan, name, names(itertools.chain(batch, *groups)))
     outer = [joined(plan, name, batch).name] if batch else []
     rows, columns, terms = (joined(plan, name, group) for group in groups)
+    return outer, rows, columns, terms
+
+
+def share_sum(plan: Plan, name: str, parts: int, depth: int) -> str:
+    """Gives each of several blocks a part of the innermost loop, in whole steps. Gives what is left of it."""
+    *spatial, terms = moving(plan[name].loops)
+    if parts == 1:
+        return terms.name
+    part, along = cut(plan, name, terms.name, -(-terms.extent // (parts * depth)) * depth)
+    reductions.split_reduction(plan, name, part)
+    arrange(plan, name, [part, *names(spatial), along])
+    binding.bind(plan, name, part, "blockIdx.z")
+    return along
+
+
+def contraction(plan: Plan, name: str) -> None:
+    stage, pair = plan[name], rows_and_columns(plan[name])
+    if hot(stage)[0].type.is_float:
+        reductions.use_fma(plan, name)
+    tensors = [side.read.buffer.name for side in pair]
+    outer, rows, columns, terms = as_matrices(plan, name, pair)
+    batches = trips(loop_named(plan, name, each) for each in outer)
     width = max(hot(stage)[0].type.bits // 8, REGISTER_BYTES)
-    shape = ProductShape(trips(batch), (rows.extent, columns.extent), terms.extent, width)
+    shape = ProductShape(batches, (rows.extent, columns.extent), terms.extent, width)
     tiling = plan.choose(name, "tiling", best_tilings(shape))
 
-    along = terms.name
-    if tiling.parts > 1:
-        part, along = cut(plan, name, along, -(-terms.extent // (tiling.parts * tiling.depth)) * tiling.depth)
-        reductions.split_reduction(plan, name, part)
-        arrange(plan, name, [part, *outer, rows.name, columns.name, along])
-        binding.bind(plan, name, part, "blockIdx.z")
+    along = share_sum(plan, name, tiling.parts, tiling.depth)
     step, term = cut(plan, name, along, tiling.depth)
     blocks, strips, threads, runs = zip(
         *(
@@ -79,7 +95,7 @@ def contraction(plan: Plan, name: str) -> None:
     # A cache is laid out in the order of the loops: each term has a row of the tile.
     arrange(plan, name, [*outer, *blocks, step, term, *strips, *threads, *runs])
     bind_blocks(plan, name, [*outer, *blocks])
-    shared = [_cached(plan, name, tensor, step, "shared") for tensor in tensors]
+    shared = [cached(plan, name, tensor, step, "shared") for tensor in tensors]
     # Shared memory serves a warp's 16-byte loads in two turns, not four, if neighbouring threads read in
     # pairs. So threads 0 and 1 have the same columns, and threads 0 and 2 the same rows.
     arrange(plan, name, [*threads, term, strips[0], runs[0], strips[1], runs[1]])
@@ -90,7 +106,7 @@ def contraction(plan: Plan, name: str) -> None:
         bind(plan, name, loop, axis)
     _unrolled(plan, name, [term], None)
     for tensor in shared:
-        own = _cached(plan, name, tensor, term, "local")
+        own = cached(plan, name, tensor, term, "local")
         if loops := names(plan[own].loops):
             _unrolled(plan, own, loops[:-1], loops[-1])
     _unrolled(plan, name, [strips[0], runs[0], strips[1]], runs[1])

@@ -75,11 +75,13 @@ def thread_per_trip(plan: Plan, name: str, loop: Loop) -> None:
 
 
 def thread_per_element(plan: Plan, name: str) -> None:
-    """What suits any stage: a thread for each trip of its outer spatial loops."""
+    """What suits any stage: a thread for each trip of its outer spatial loops, or a block of one warp."""
     outer = []
     for loop in free_loops(plan, name):
         if loop.role != "spatial" or loop.kind != "serial":
             break
         outer.append(loop)
-    if outer:
+    if outer and plan[name].lanes:
+        bind(plan, name, joined(plan, name, outer).name, "blockIdx.x")
+    elif outer:
         thread_per_trip(plan, name, joined(plan, name, outer))

@@ -27,13 +27,30 @@ BARRIER_CYCLES = 10  # for each warp
 LONE_WARP_CYCLES = 1.5  # for an instruction, with no other warp to fill the gaps
 STORE_CYCLES = 8  # for each result of a thread
 
+# On tensor cores: a block's warps, and the results of each. A warp has 32 columns or more, so that it can
+# store whole sectors of any type.
+WARP_TILES = (
+    *(((2, 2), each) for each in ((64, 64), (64, 32), (32, 64), (32, 32), (16, 32))),
+    *(((4, 1), each) for each in ((32, 32), (16, 32))),
+    *(((1, 4), each) for each in ((32, 32), (16, 32))),
+    *((warps, (16, 32)) for warps in ((2, 1), (1, 2), (1, 1))),
+)
+DEPTH_BYTES = (128, 64, 32)  # of each row of a tile, in one step. The least is one instruction's
+STEP_BYTES = 16 * 1024  # of both tiles, so that three steps fit a block's shared memory
+MAX_STAGED = 32  # elements that a thread loads one by one in each step, and holds meanwhile
+PRODUCT_BYTES_PER_CYCLE = 1300  # of one factor, that `mma.sync` multiplies in one of a processor's quarters
+BANK_BYTES_PER_CYCLE = 128
+CACHE_BYTES_PER_CYCLE = 48  # from the L2 cache to one processor
+ELEMENT_CYCLES = 2  # for a warp to copy one element in each lane
+STEPS_AHEAD = 2  # whose copies are under way at once, if they are asynchronous
+
 
 @dataclass(frozen=True)
 class ProductShape:
     batches: int
     sizes: tuple[int, int]  # the rows and the columns of a result
     terms: int
-    width: int  # the bytes of an accumulator
+    width: int  # the bytes of an accumulator or, on tensor cores, of a factor
 
 
 @dataclass(frozen=True)
@@ -87,3 +104,49 @@ def candidates(product: ProductShape) -> Iterator[BlockTiling]:
 
 def best_tilings(product: ProductShape) -> list[BlockTiling]:
     return heapq.nsmallest(RIVALS, candidates(product), key=lambda tiling: cycles(tiling, product))
+
+
+@dataclass(frozen=True)
+class WarpTiling:
+    warps: tuple[int, int]
+    each: tuple[int, int]  # results of one warp
+    depth: int
+    parts: int
+
+    @property
+    def tile(self) -> tuple[int, int]:
+        return self.warps[0] * self.each[0], self.warps[1] * self.each[1]
+
+
+def warp_cycles(tiling: WarpTiling, product: ProductShape, asynchronous: bool) -> float:
+    """Roughly the busiest processor's time on tensor cores."""
+    (rows, columns), warps, sizes = tiling.each, tiling.warps[0] * tiling.warps[1], product.sizes
+    blocks = product.batches * tiling.parts * -(-sizes[0] // tiling.tile[0]) * -(-sizes[1] // tiling.tile[1])
+    own, steps = -(-blocks // GPU.processors), -(-product.terms // (tiling.depth * tiling.parts))
+    depth, edges = tiling.depth * product.width, sum(tiling.tile)
+    multiplying = -(-own * warps // GPU.schedulers) * rows * columns * depth / PRODUCT_BYTES_PER_CYCLE
+    banks = own * (warps * (rows + columns) + edges) * depth / BANK_BYTES_PER_CYCLE
+    row = depth / CACHE_BYTES_PER_CYCLE if asynchronous else tiling.depth / WARP * ELEMENT_CYCLES
+    filling = own * edges * row
+    latency = GPU.memory_latency / (STEPS_AHEAD if asynchronous else 1)
+    step = max(max(multiplying, banks, filling) + own * BARRIER_CYCLES * warps, latency)
+    storing = STORE_CYCLES * rows * columns / WARP * -(-own * warps // GPU.schedulers)
+    partial_bytes = REGISTER_BYTES * product.batches * sizes[0] * sizes[1] * tiling.parts
+    merging = GPU.launch_cycles + 2 * partial_bytes / GPU.bytes_per_cycle
+    return steps * step + GPU.memory_latency + storing + merging * (tiling.parts > 1)
+
+
+def warp_candidates(product: ProductShape, asynchronous: bool) -> Iterator[WarpTiling]:
+    needed = max(power_above(product.terms * product.width), min(DEPTH_BYTES))
+    for (warps, each), size, parts in itertools.product(WARP_TILES, DEPTH_BYTES, PARTS):
+        tiling = WarpTiling(warps, each, size // product.width, parts)
+        staged = sum(tiling.tile) * tiling.depth // (WARP * warps[0] * warps[1])
+        fits = asynchronous or (staged <= MAX_STAGED and each[0] * each[1] <= WARP * GPU.registers)
+        is_long = parts == 1 or product.terms >= MIN_STEPS * tiling.depth * parts
+        if fits and is_long and size <= needed and size * sum(tiling.tile) <= STEP_BYTES:
+            yield tiling
+
+
+def best_warp_tilings(product: ProductShape, asynchronous: bool) -> list[WarpTiling]:
+    tilings = warp_candidates(product, asynchronous)
+    return heapq.nsmallest(RIVALS, tilings, key=lambda tiling: warp_cycles(tiling, product, asynchronous))

@@ -39,6 +39,8 @@ def bears_on(relaxation: str, node: Node) -> bool:
             return isinstance(model, Ranking) or node.op == "sort"
         case "fast-conv":
             return node.op.startswith("conv") and dtype in FORMATS and isinstance(model, Summation)
+        case "tensor-cores":
+            return dtype in (*HALVES, np.float32) and isinstance(model, Summation) and sum_size(node)[1] == 2
         case "tf32":
             return dtype == np.float32 and isinstance(model, Summation) and sum_size(node)[1] == 2
         case "float16-accumulation":

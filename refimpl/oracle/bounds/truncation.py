@@ -112,7 +112,7 @@ def narrow_type(node: Node) -> DType | None:
 
 def of(node: Node, profile: Profile) -> Truncation | None:
     """How a node's sums may be truncated. None if they may not, or if the profile's rounding loses more."""
-    dtype = None if profile.textbook else narrow_type(node)
+    dtype = narrow_type(node) if profile.truncates else None
     if dtype is None and "tf32" in profile.relaxations and bears_on("tf32", node):
         dtype = FLOAT32
     if dtype is None or profile.arithmetic(node.outputs[0].dtype).format.unit > _for(dtype).unit:

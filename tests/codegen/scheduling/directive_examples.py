@@ -7,8 +7,8 @@ import refimpl
 from refimpl import ops
 
 
-def start(function, target="c", **shapes):
-    inputs = [refimpl.placeholder(name, shape) for name, shape in shapes.items()]
+def start(function, target="c", dtype="float32", **shapes):
+    inputs = [refimpl.placeholder(name, shape, dtype) for name, shape in shapes.items()]
     program = refimpl.Program("f", inputs, {"y": function(*inputs)})
     return codegen.schedule(program, target, cpu="avx2")
 
@@ -56,4 +56,5 @@ EXAMPLES = {
     "accumulate_at": lambda: row_sums(4, 64).split("y", k=8).reorder("y", "k_outer", "i"),
     "split_reduction": lambda: row_sums(64),
     "use_fma": lambda: start(ops.matmul, a=8, b=8),
+    "tensorize": lambda: start(ops.matmul, "cuda", "float16", a=(16, 16), b=(16, 8)),
 }
