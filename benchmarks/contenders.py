@@ -5,6 +5,7 @@ everyday call, so that every library is at its best.
 """
 
 import functools
+import sys
 
 import numpy as np
 
@@ -122,6 +123,37 @@ def onnx_runtime(workload, arrays, threads):
     return session_ways(running, dict(zip("abc", arrays, strict=False)))
 
 
+def openvino_ways(model, inputs, threads):
+    """`model` is a file's path or its bytes. OpenVINO would compute in 16 bits where it can."""
+    sys.modules["openvino_telemetry"] = None  # which would report each import to its maker
+    import openvino
+
+    core = openvino.Core()
+    read = core.read_model(model)
+    read.reshape({name: array.shape for name, array in inputs.items()})
+    config = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": threads,
+        "PERFORMANCE_HINT": "LATENCY",
+    }
+    request = core.compile_model(read, "CPU", config).create_infer_request()
+    for name, array in inputs.items():
+        request.get_tensor(name).data[...] = array
+    # The call of its base class, which spares the wrapper's handling of arguments and copies of results.
+    infer = functools.partial(type(request).__base__.infer, request, {}, True, False)
+    return [Returning(infer, lambda: [each.data for each in request.output_tensors])]
+
+
+def openvino(workload, arrays, threads):
+    if workload.dtype == "float64":  # which it computes in float32
+        return []
+    model = refimpl.to_onnx(workload.program()).SerializeToString()
+    try:
+        return openvino_ways(model, dict(zip("abc", arrays, strict=False)), threads)
+    except RuntimeError:
+        return []
+
+
 def jax(workload, arrays, threads):
     import jax
     from jax import lax
@@ -192,5 +224,19 @@ class Returning(functools.partial):
 
 
 OURS = {"exactop": exactop, "plain call": exactop_plain_call}
-PEERS = {"numpy": numpy, "PyTorch": pytorch, "ONNX Runtime": onnx_runtime, "JAX": jax, "TVM": tvm}
-MODULES = {"numpy": "numpy", "PyTorch": "torch", "ONNX Runtime": "onnxruntime", "JAX": "jax", "TVM": "tvm"}
+PEERS = {
+    "numpy": numpy,
+    "PyTorch": pytorch,
+    "ONNX Runtime": onnx_runtime,
+    "JAX": jax,
+    "TVM": tvm,
+    "OpenVINO": openvino,
+}
+MODULES = {
+    "numpy": "numpy",
+    "PyTorch": "torch",
+    "ONNX Runtime": "onnxruntime",
+    "JAX": "jax",
+    "TVM": "tvm",
+    "OpenVINO": "openvino",
+}

@@ -8,6 +8,7 @@ python benchmarks/cpu.py odd --seed 7 --only conv
 import argparse
 import contextlib
 import importlib.util
+import re
 import statistics
 
 import contenders
@@ -105,7 +106,8 @@ def main():
     parser.add_argument("lists", nargs="*", default=["main", "other", "odd", "models"], help="which to run")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seed", type=int, default=0, help="of the odd shapes")
-    parser.add_argument("--only", default="", help="keep the rows whose label holds this")
+    parser.add_argument("--only", default="", help="keep the rows whose label this pattern finds")
+    parser.add_argument("--quick", action="store_true", help="time the models without checking them")
     parser.add_argument("--chart", help="where to draw the main list's ratios")
     options = parser.parse_args()
     lists = {
@@ -119,12 +121,12 @@ def main():
     ]
     for title in options.lists:
         if title == "models":
-            whole_models.run(options.threads, options.only)
+            whole_models.run(options.threads, options.only, options.quick)
             continue
         with contextlib.ExitStack() as stack:
             processes = {name: stack.enter_context(Contender(options.threads)) for name in names}
             probe = stack.enter_context(Contender(options.threads))
-            rows = [row for row in lists[title] if options.only in row.label]
+            rows = [row for row in lists[title] if re.search(options.only, row.label)]
             ratios = run_list(title, rows, processes, probe, options.threads)
         if title == "main" and options.chart:
             draw(ratios, options.chart)

@@ -8,6 +8,7 @@ They need huggingface_hub, all but MiniLM need torch, and ResNet-18 also needs s
 import tempfile
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +17,13 @@ from platformdirs import user_cache_path
 
 CACHE = user_cache_path("exactop") / "models"
 MINILM_DIMS = {"batch_size": 1, "sequence_length": 128}
-NETWORKS = ("gpt", "vit", "mobilenet", "unet")
 
 
-def minilm() -> Path:
+def minilm(file: str = "model.onnx") -> Path:
     """all-MiniLM-L6-v2 as published: opset 11, with symbolic sizes. Load it with `dims=MINILM_DIMS`."""
-    path = CACHE / "minilm" / "onnx" / "model.onnx"
+    path = CACHE / "minilm" / "onnx" / file
     if not path.exists():
-        hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", local_dir=CACHE / "minilm")
+        hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}", local_dir=CACHE / "minilm")
     return path
 
 
@@ -33,7 +33,7 @@ def resnet18() -> Path:
 
 
 def network(name: str) -> Path:
-    """One of NETWORKS, from networks.py, with seeded weights."""
+    """One of those in networks.py, with seeded weights."""
 
     def build() -> tuple[Any, dict[str, Any]]:
         from networks import seeded
@@ -110,5 +110,17 @@ def _resnet18() -> tuple[Any, dict[str, Any]]:
     return net.eval(), {"image": torch.zeros(1, 3, 224, 224)}
 
 
+# What gives each model's file, and its open sizes.
+MODELS: dict[str, tuple[Callable[[], Path], dict[str, int]]] = {
+    "MiniLM": (minilm, MINILM_DIMS),
+    "MiniLM, int8": (partial(minilm, "model_quantized.onnx"), MINILM_DIMS),
+    "ViT": (partial(network, "vit"), {}),
+    "Llama-style decoder": (partial(network, "llama"), {}),
+    "ResNet-18": (resnet18, {}),
+    "MobileNet-style": (partial(network, "mobilenet"), {}),
+    "Style transfer": (partial(network, "stylist"), {}),
+    "Bidirectional LSTM": (partial(network, "tagger"), {}),
+}
+
 if __name__ == "__main__":
-    print(minilm(), resnet18(), *map(network, NETWORKS), sep="\n")
+    print(*(fetch() for fetch, _ in MODELS.values()), sep="\n")

@@ -1,4 +1,4 @@
-"""Four small networks in plain torch.nn, written as people write them. `models.py` exports them."""
+"""Small networks in plain torch.nn, written as people write them. `models.py` exports them."""
 
 import torch
 from torch import Tensor, nn
@@ -129,21 +129,121 @@ class Unet(nn.Module):
         return self.head(x)
 
 
+class RmsNorm(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.rand(width) + 0.5)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.weight * (x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6))
+
+
+class LlamaLayer(nn.Module):
+    """Rotary positions, grouped heads of 64, and a gated MLP."""
+
+    def __init__(self, width: int, groups: int, hidden: int) -> None:
+        super().__init__()
+        self.first, self.second = RmsNorm(width), RmsNorm(width)
+        sizes = (width, 64 * groups, 64 * groups, width, hidden, hidden)
+        self.q, self.k, self.v, self.merge, self.gate, self.up = (nn.Linear(width, x, False) for x in sizes)
+        self.down = nn.Linear(hidden, width, False)
+
+    def forward(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        (batch, length, width), h = x.shape, self.first(x)
+        q, k, v = (each(h).view(batch, length, -1, 64).transpose(1, 2) for each in (self.q, self.k, self.v))
+        q, k = (t * cos + torch.cat([-t[..., 32:], t[..., :32]], -1) * sin for t in (q, k))
+        share = q.shape[1] // k.shape[1]
+        k, v = (t[:, :, None].expand(-1, -1, share, -1, -1).reshape(q.shape) for t in (k, v))
+        mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        x = x + self.merge(mixed.transpose(1, 2).reshape(batch, length, width))
+        h = self.second(x)
+        return x + self.down(functional.silu(self.gate(h)) * self.up(h))
+
+
+class Llama(nn.Module):
+    """A decoder of four layers, 512 wide, from 1,024 tokens to the logits of the next among 4,096 words."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.words, self.norm, self.head = nn.Embedding(4096, 512), RmsNorm(512), nn.Linear(512, 4096, False)
+        self.layers = nn.ModuleList(LlamaLayer(512, 2, 1408) for _ in range(4))
+        self.register_buffer("rates", 1e4 ** -(torch.arange(32) / 32))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        angles = torch.arange(tokens.shape[1])[:, None] * self.rates
+        x, angles = self.words(tokens), torch.cat([angles, angles], -1)
+        for layer in self.layers:
+            x = layer(x, angles.cos(), angles.sin())
+        return self.head(self.norm(x)[:, -1])
+
+
+class Stylist(nn.Module):
+    """From a 128×128 image to one of 256×256: reflected borders, instance norms and a pixel shuffle."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+        def conv(channels: int, filters: int, kernel: int, stride: int = 1) -> list[nn.Module]:
+            return [nn.ReflectionPad2d(kernel // 2), nn.Conv2d(channels, filters, kernel, stride)]
+
+        def normed(channels: int, filters: int, kernel: int, stride: int = 1) -> list[nn.Module]:
+            return [
+                *conv(channels, filters, kernel, stride),
+                nn.InstanceNorm2d(filters, affine=True),
+                nn.ReLU(),
+            ]
+
+        self.down = nn.Sequential(*normed(3, 16, 7), *normed(16, 32, 3, 2), *normed(32, 64, 3, 2))
+        self.middle = nn.ModuleList(
+            nn.Sequential(*normed(64, 64, 3), *normed(64, 64, 3)[:-1]) for _ in range(3)
+        )
+        grow = [nn.ConvTranspose2d(64, 32, 3, 2, 1, 1), nn.ReLU(), nn.Upsample(scale_factor=2)]
+        self.up = nn.Sequential(*grow, *normed(32, 16, 3), *conv(16, 12, 3), nn.PixelShuffle(2), nn.Tanh())
+
+    def forward(self, image: Tensor) -> Tensor:
+        x = self.down(image)
+        for block in self.middle:
+            x = x + block(x)
+        return self.up(x)
+
+
+class Tagger(nn.Module):
+    """Two bidirectional LSTM layers of 256 cells, on 150 frames of 80 features."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.cells, self.head = nn.LSTM(80, 256, 2, batch_first=True, bidirectional=True), nn.Linear(512, 40)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        return self.head(self.cells(frames)[0]).log_softmax(-1)
+
+
+# Each network, its input's name, and that input's shape.
+NETWORKS = {
+    "gpt": (Gpt, "tokens", (1, 128)),
+    "llama": (Llama, "tokens", (1, 1024)),
+    "vit": (Vit, "image", (1, 3, 224, 224)),
+    "mobilenet": (mobilenet, "image", (1, 3, 224, 224)),
+    "unet": (Unet, "image", (1, 3, 128, 128)),
+    "stylist": (Stylist, "image", (1, 3, 128, 128)),
+    "tagger": (Tagger, "frames", (1, 150, 80)),
+}
+
+
 def seeded(name: str) -> tuple[nn.Module, dict[str, Tensor]]:
     """A network in evaluation mode, and an example of its input.
 
     Its norms get random scales and shifts, and the statistics of the example, so that no layer is idle.
     """
     torch.manual_seed(0)
-    net = {"gpt": Gpt, "vit": Vit, "mobilenet": mobilenet, "unet": Unet}[name]()
-    side = 128 if name == "unet" else 224
-    example = torch.randint(4096, (1, 128)) if name == "gpt" else torch.randn(1, 3, side, side)
+    make, kind, shape = NETWORKS[name]
+    net, example = make(), torch.randint(4096, shape) if kind == "tokens" else torch.randn(shape)
     with torch.no_grad():
         for module in net.modules():
-            if isinstance(module, nn.BatchNorm2d | nn.LayerNorm):
+            if isinstance(module, nn.BatchNorm2d | nn.LayerNorm | nn.InstanceNorm2d):
                 module.weight.uniform_(0.5, 1.5)
                 module.bias.normal_(0, 0.2)
             if isinstance(module, nn.BatchNorm2d):
                 module.momentum = 1
         net(example)
-    return net.eval(), {"tokens" if name == "gpt" else "image": example}
+    return net.eval(), {kind: example}

@@ -1,10 +1,11 @@
-"""Whole models beside ONNX Runtime: time, peak memory and compile time. And the reference beside ONNX's."""
+"""Whole models beside ONNX Runtime and OpenVINO. And the reference beside ONNX's."""
 
 import concurrent.futures
 import functools
 import multiprocessing
 import os
 import re
+import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -21,7 +22,7 @@ def _ours(path, dims, inputs, threads):
     return [codegen.compile(refimpl.load(path, dims=dims), threads=threads).bind(*inputs.values())]
 
 
-def _theirs(path, dims, inputs, threads):
+def _onnx_runtime(path, dims, inputs, threads):
     return contenders.session_ways(contenders.session(path, threads), inputs)
 
 
@@ -56,39 +57,51 @@ def _reference_seconds(program, inputs):
     return np.min([[_seconds(run) for run in runs] for _ in range(2)], axis=0)
 
 
-def run(threads, only=""):
+def _race(name, path, dims, threads, checked):
+    """The least time of exactop, ONNX Runtime and OpenVINO, with the program and the inputs that they ran."""
+    from refimpl.oracle.inputs import draw
+
+    program = refimpl.load(path, dims=dims)
+    inputs = draw(program)
+    with Contender(threads) as ours, Contender(threads) as first, Contender(threads) as second:
+        (outputs,) = ours.prepare(_ours, path, dims, inputs, threads)
+        named = dict(zip((y.name for y in program.outputs), outputs, strict=True))
+        if checked and not (report := refimpl.compare(program, inputs, named)).ok:
+            raise SystemExit(f"{name}: {report}")
+        first.prepare(_onnx_runtime, path, dims, inputs, threads)
+        second.prepare(contenders.openvino_ways, path, inputs, threads)
+        return list(race(dict(enumerate([ours, first, second])), rounds=15).values()), program, inputs
+
+
+def _pair(numbers):
+    return ", ".join(f"{each:.3g}" for each in numbers)
+
+
+def run(threads, only="", quick=False):
+    """With `quick`, only times are measured, and no result is checked."""
     # Imported here, so that the processes whose memory is measured hold only what they need.
     import models
 
-    from refimpl.oracle.inputs import draw
-
-    fetchers = {"MiniLM": models.minilm, "ResNet-18": models.resnet18}
-    fetchers |= {
-        name: functools.partial(models.network, name) for name in ("gpt", "vit", "mobilenet", "unet")
-    }
-    print(f"\n## models: {threads} threads. Each pair is exactop, then ONNX Runtime or onnx.reference\n")
-    print("| Model | ms a run | Ratio | Peak MB | Compile s: cold, cached | Reference s |")
-    print("|---|---|--:|---|---|---|")
-    for name, fetch in fetchers.items():
-        if only not in name:
+    print(f"\n## models: ms a run, {threads} threads\n")
+    more = ["Compile s: cold, cached", "Peak MB: ours, ONNX Runtime's", "Reference s: ours, ONNX's"] * (
+        not quick
+    )
+    columns, ratios = ["Model", "exactop", "ONNX Runtime", "OpenVINO", "Ratio", *more], []
+    print(f"| {' | '.join(columns)} |\n|---|{'--:|' * (len(columns) - 1)}")
+    for name, (fetch, dims) in models.MODELS.items():
+        if not re.search(only, name):
             continue
-        path, dims = in_new_process(fetch), models.MINILM_DIMS if name == "MiniLM" else None
-        program = refimpl.load(path, dims=dims)
-        inputs = draw(program)
-        with tempfile.TemporaryDirectory() as cache:
-            compiling = [in_new_process(_compile_seconds, path, dims, cache) for _ in range(2)]
-        with Contender(threads) as ours, Contender(threads) as theirs:
-            (outputs,) = ours.prepare(_ours, path, dims, inputs, threads)
-            report = refimpl.compare(
-                program, inputs, dict(zip((y.name for y in program.outputs), outputs, strict=True))
-            )
-            if not report.ok:
-                raise SystemExit(f"{name}: {report}")
-            theirs.prepare(_theirs, path, dims, inputs, threads)
-            times = list(race({"ours": ours, "theirs": theirs}, rounds=30).values())
-        memory = [
-            in_new_process(_peak_megabytes, each, path, dims, inputs, threads) for each in (_ours, _theirs)
-        ]
-        pairs = [np.multiply(times, 1e3), memory, compiling, _reference_seconds(program, inputs)]
-        cells = [", ".join(f"{each:.3g}" for each in pair) for pair in pairs]
-        print(f"| {name} | {cells[0]} | {times[1] / times[0]:.2f} | {' | '.join(cells[1:])} |", flush=True)
+        path = in_new_process(fetch)
+        times, program, inputs = _race(name, path, dims, threads, not quick)
+        ratios.append(min(times[1:]) / times[0])
+        cells = [name, *(f"{each * 1e3:.3g}" for each in times), f"{ratios[-1]:.2f}"]
+        if not quick:
+            with tempfile.TemporaryDirectory() as cache:
+                cells.append(_pair([in_new_process(_compile_seconds, path, dims, cache) for _ in range(2)]))
+            peaks = [
+                in_new_process(_peak_megabytes, x, path, dims, inputs, threads)
+                for x in (_ours, _onnx_runtime)
+            ]
+            cells += [_pair(peaks), _pair(_reference_seconds(program, inputs))]
+        print(f"| {' | '.join(cells)} |", flush=True)
+    print(f"\nGeometric mean: {statistics.geometric_mean(ratios):.2f}× the faster runtime of each row")
