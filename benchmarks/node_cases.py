@@ -3,8 +3,8 @@
     python benchmarks/node_cases.py                        # the reference, on every case
     python benchmarks/node_cases.py --way c --way cuda-emulated --op Resize --name cubic
 
-The cases come from the installed onnx package. Those with a tensor of another type than bool, the integers
-and the four floats are left out, and function expansions are counted apart. The exit status is 1 if a case
+The cases come from the installed onnx package. Those with strings, complex numbers, sequences or optionals
+are left out, and function expansions are counted apart. The exit status is 1 if a case
 neither passes, nor is refused, nor is a listed disagreement whose proof holds.
 """
 
@@ -27,7 +27,7 @@ from onnx.reference import ReferenceEvaluator
 import codegen
 import refimpl
 from refimpl.graph import Array, rebuild
-from refimpl.graph.dtypes import FLOATS, ORDINARY
+from refimpl.graph.dtypes import ALL, FLOATS
 from refimpl.onnx import input_names
 from refimpl.onnx.tensors import type_code
 
@@ -107,7 +107,7 @@ DISAGREEMENTS: list[tuple[str, str, Callable[[TestCase, Sequence[Array]], str | 
 def counted_cases() -> list[TestCase]:
     with warnings.catch_warnings(action="ignore"):
         cases = load_model_tests(kind="node")
-    codes = {type_code(dtype) for dtype in ORDINARY}
+    codes = {type_code(dtype) for dtype in ALL}
 
     def is_counted(graph: onnx.GraphProto) -> bool:
         return all(info.type.tensor_type.elem_type in codes for info in (*graph.input, *graph.output))

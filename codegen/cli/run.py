@@ -74,7 +74,7 @@ def _counting() -> contextlib.AbstractContextManager[object]:
 
 def _npz(arrays: Mapping[str, Array]) -> bytes:
     """As numpy.savez, which cannot take the names of its own parameters."""
-    import numpy as np
+    from refimpl.onnx.tensors import write_npy
 
     if lost := [name for name in arrays if "\0" in name]:
         raise Error(f"a .npz file cannot hold the NUL in the name {lost[0]!r}. Rename that output.")
@@ -82,5 +82,5 @@ def _npz(arrays: Mapping[str, Array]) -> bytes:
     with zipfile.ZipFile(content, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array, allow_pickle=False)
+                write_npy(member, array)
     return content.getvalue()

@@ -7,7 +7,7 @@ import numpy as np
 
 from refimpl.errors import Error
 from refimpl.float_mode import standard_mode
-from refimpl.graph.dtypes import Array, type_text
+from refimpl.graph.dtypes import Array, as_saved, type_text
 from refimpl.graph.program import Program
 from refimpl.graph.values import Value
 
@@ -30,7 +30,7 @@ def checked_input(program: Program, value: Value, given: Any) -> Array:
     """The checked array for one input. It is `given` itself unless that needs a copy."""
     where = f"input {value.name!r} of {program.name!r}"
     try:
-        array = np.asarray(given)
+        array = as_saved(np.asarray(given), value.dtype)
     except (TypeError, ValueError) as error:
         raise Error(f"{where} is not an array: {error}") from None
     if array.dtype.name != value.dtype.name or array.shape != value.shape:

@@ -35,6 +35,7 @@ NARROW = NARROW_FLOATS + NARROW_INTEGERS
 ALL = ORDINARY + NARROW
 
 BOOL, INT64 = np.dtype("bool"), np.dtype("int64")
+RAW_BYTES = np.dtype("V1")  # how numpy saves a narrow type
 _BY_NAME = {dtype.name: dtype for dtype in ALL}
 
 
@@ -56,6 +57,11 @@ def as_dtype(given: DTypeLike) -> DType:
 def widened(dtype: DType) -> DType:
     """The type that a narrow one's arithmetic is done in, or an ordinary type itself."""
     return np.dtype("float32" if dtype in NARROW_FLOATS else "int32") if dtype in NARROW else dtype
+
+
+def as_saved(array: Array, dtype: DType) -> Array:
+    """An array from a numpy file, with the narrow type back that saving took from it."""
+    return array.view(dtype) if array.dtype == RAW_BYTES and dtype in NARROW else array
 
 
 def type_text(dtype: DType, shape: Shape) -> str:

@@ -1,21 +1,23 @@
 """From a program to an ONNX model that loads as the same program, and that other runtimes can run."""
 
+import functools
 import numbers
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, checker, helper, numpy_helper
+from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, checker, defs, helper, numpy_helper
 
 from refimpl.errors import Error, Unsupported
 from refimpl.files import FilePath
 from refimpl.float_mode import standard_mode
 from refimpl.graph import Array, Node, Program, Value, placeholder, rebuild
 from refimpl.graph.custom import COMPUTE, expanded
-from refimpl.graph.dtypes import FLOATS, as_dtype
+from refimpl.graph.dtypes import NARROW, DType, as_dtype
 from refimpl.graph.elementwise import astype
+from refimpl.graph.formats import FORMATS, holds
 from refimpl.onnx.files import TEXT_SUFFIX, write_model
 from refimpl.onnx.metadata import write_metadata
 from refimpl.onnx.schemas import Schema, find_schema, type_of
@@ -71,8 +73,23 @@ def to_onnx(program: Program) -> ModelProto:
         raise Error(f"cannot save the name {error.object!r}: ONNX's names are UTF-8.") from None
     model.functions.extend(functions.all)
     model.opset_import.extend(_opsets(model.graph.node))
+    if functions.opset > OPSET:
+        for entry in (each for part in (model, *model.functions) for each in part.opset_import):
+            entry.version = entry.version if entry.domain else functions.opset
+        model.ir_version = helper.find_min_ir_version_for([helper.make_opsetid("", functions.opset)])
     write_metadata(program, model)
     return model
+
+
+@functools.cache
+def _first_opset(dtype: DType) -> int:
+    """The first from `OPSET` on that has a type."""
+    schemas = (find_schema("Cast", opset) for opset in range(OPSET, defs.onnx_opset_version() + 1))
+    return next(schema.opset for schema in schemas if schema and schema.allows(0, dtype))
+
+
+def _opset(values: Iterable[Value]) -> int:
+    return max((_first_opset(x.dtype) for x in values if x.dtype in NARROW), default=OPSET)
 
 
 def _opsets(nodes: Sequence[NodeProto]) -> list[Any]:
@@ -85,6 +102,7 @@ class _Functions:
 
     def __init__(self) -> None:
         self.all: list[FunctionProto] = []
+        self.opset = OPSET  # a later one if a type in the model needs it
         self._names: dict[str, dict[bytes, str]] = {}
 
     def define(self, node: Node, body: Program) -> str:
@@ -103,6 +121,8 @@ def _nodes(program: Program, functions: _Functions) -> list[NodeProto]:
     taken = {value.name for value in (*program.inputs, *program.constants)}
     taken.update(value.name for node in program.nodes for value in node.outputs)
     written: list[NodeProto] = []
+    values = (*program.inputs, *program.constants, *(y for node in program.nodes for y in node.outputs))
+    functions.opset = max(functions.opset, _opset(values))
 
     def hold(name: str, array: Array) -> str:
         while name in taken:
@@ -121,13 +141,13 @@ def _nodes(program: Program, functions: _Functions) -> list[NodeProto]:
                 attrs = {name: attr for name, attr in node.attrs.items() if attr is not None}
                 proto.attribute.extend(as_attribute(name, attr) for name, attr in attrs.items())
             case Onnx() as form:
-                _fill(proto, form, hold)
+                _fill(proto, form, _schema(form, node), hold)
         written.append(proto)
     return written
 
 
-def _schema(form: Onnx) -> Schema:
-    schema = find_schema(form.op_type, OPSET)
+def _schema(form: Onnx, node: Node) -> Schema:
+    schema = find_schema(form.op_type, _opset((*node.inputs, *node.outputs)))
     assert schema is not None, f"opset {OPSET} has no {form.op_type}"
     return schema
 
@@ -140,7 +160,7 @@ def _form(node: Node) -> Onnx | Program:
     ]
     form = EXPORTS[node.op](*inputs, **node.attrs)
     if isinstance(form, Onnx):
-        schema = _schema(form)
+        schema = _schema(form, node)
         lacking = {each.dtype: at for at, each in enumerate(inputs) if not schema.allows(at, each.dtype)}
         if not lacking:
             return form
@@ -155,7 +175,7 @@ def _form(node: Node) -> Onnx | Program:
 
 def _widened(value: Value, schema: Schema, position: int) -> Value:
     for dtype in _WIDER:
-        exact = np.can_cast(value.dtype, dtype) and (value.dtype in FLOATS) == (dtype in FLOATS)
+        exact = holds(dtype, value.dtype) and (value.dtype in FORMATS) == (dtype in FORMATS)
         if exact and schema.allows(position, dtype):
             return astype(value, dtype)
     raise Unsupported(
@@ -163,8 +183,7 @@ def _widened(value: Value, schema: Schema, position: int) -> Value:
     )
 
 
-def _fill(proto: NodeProto, form: Onnx, hold: Callable[[str, Array], str]) -> None:
-    schema = _schema(form)
+def _fill(proto: NodeProto, form: Onnx, schema: Schema, hold: Callable[[str, Array], str]) -> None:
     proto.op_type = form.op_type
     for name, setting in form.settings.items():
         if name in schema.attribute_types:
@@ -181,6 +200,8 @@ def _fill(proto: NodeProto, form: Onnx, hold: Callable[[str, Array], str]) -> No
 def as_attribute(name: str, setting: Any, kind: Any = None) -> AttributeProto:
     if isinstance(setting, numbers.Integral):
         setting = float(setting) if kind == AttributeProto.FLOAT else int(setting)
+    if isinstance(setting, tuple):  # None is the open end of a slice that runs backwards
+        setting = tuple(-(2**63) if each is None else each for each in setting)
     if kind is None and isinstance(setting, tuple) and not setting:
         kind = AttributeProto.INTS
     return helper.make_attribute(name, setting, attr_type=kind)

@@ -15,6 +15,7 @@ from refimpl.errors import Error, prefixed
 from refimpl.files import FilePath, reason, write_file
 from refimpl.graph import Array
 from refimpl.graph.budget import keep
+from refimpl.graph.formats import width
 from refimpl.graph.shapes import as_shape
 from refimpl.graph.values import printable
 from refimpl.onnx.streaming import read_apart
@@ -88,7 +89,7 @@ def _tensors(model: ModelProto) -> Iterator[TensorProto]:
 def _is_plain(tensor: TensorProto, raw: bytes) -> bool:
     """Whether the bytes are the tensor's array as they stand."""
     dtype = DTYPES.get(tensor.data_type)
-    if dtype is None or dtype.kind == "b" or tensor.data_location == TensorProto.EXTERNAL:
+    if dtype is None or dtype.kind == "b" or width(dtype) < 8 or tensor.data_location == TensorProto.EXTERNAL:
         return False
     return sys.byteorder == "little" and len(raw) == math.prod(tensor.dims) * dtype.itemsize
 

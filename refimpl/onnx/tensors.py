@@ -1,9 +1,11 @@
 """Arrays from ONNX's tensors and from users' files: .npz, .npy and .pb."""
 
+import io
 import tokenize
 import zipfile
 import zlib
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -13,10 +15,11 @@ from refimpl.errors import Error, Unsupported
 from refimpl.files import FilePath
 from refimpl.graph import Array, DType
 from refimpl.graph.budget import require
-from refimpl.graph.dtypes import ORDINARY, as_dtype, type_text
+from refimpl.graph.dtypes import ALL, NARROW, RAW_BYTES, as_dtype, type_text
 from refimpl.graph.shapes import as_shape
 
-_CODES = {dtype: helper.np_dtype_to_tensor_dtype(dtype) for dtype in ORDINARY}
+_E5M2 = b"'descr': '<f1'"
+_CODES = {dtype: helper.np_dtype_to_tensor_dtype(dtype) for dtype in ALL}
 DTYPES: dict[int, DType] = {code: dtype for dtype, code in _CODES.items()}
 
 
@@ -98,16 +101,38 @@ def read_arrays(path: Path) -> list[tuple[str, Array]]:
 
 def _read_numpy(path: Path) -> list[tuple[str, Array]]:
     with path.open("rb") as file:
-        loaded = np.load(file, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return [("", loaded)]
-        if others := [name for name in loaded.zip.namelist() if not name.endswith(".npy")]:
+        if file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX:
+            return [("", _read_npy(file))]
+        file.seek(0)
+        archive = np.load(file, allow_pickle=False).zip
+        if others := [name for name in archive.namelist() if not name.endswith(".npy")]:
             raise Error(f"it holds {others[0]!r}, which is no array. Save the arrays with numpy.savez.")
-        require(sum(member.file_size for member in loaded.zip.infolist()), "unpacking it")
-        return [(key, np.asarray(loaded[key])) for key in loaded.files]
+        require(sum(member.file_size for member in archive.infolist()), "unpacking it")
+        return [(name.removesuffix(".npy"), _read_npy(archive.open(name))) for name in archive.namelist()]
+
+
+def _read_npy(file: IO[bytes]) -> Array:
+    """numpy saves float8_e5m2 under a type that it cannot read."""
+    file.seek(0)
+    is_e5m2 = _E5M2 in file.read(64)
+    file.seek(0)
+    if not is_e5m2:
+        return np.asarray(np.lib.format.read_array(file, allow_pickle=False))
+    return _read_npy(io.BytesIO(file.read().replace(_E5M2, b"'descr': '|u1'", 1))).view("float8_e5m2")
+
+
+def write_npy(file: IO[bytes], array: Array) -> None:
+    """As numpy.save, but with a narrow type's name, which numpy reads once ml_dtypes is imported."""
+    if array.dtype not in NARROW:
+        return np.save(file, array, allow_pickle=False)
+    header = {"descr": array.dtype.name, "fortran_order": False, "shape": array.shape}
+    np.lib.format.write_array_header_1_0(file, header)
+    file.write(array.tobytes())
 
 
 def _native(array: Array) -> Array:
+    if array.dtype == RAW_BYTES:
+        return np.require(array, requirements="C")
     if array.dtype == np.dtype("V2"):  # how numpy saves bfloat16
         array = array.view(as_dtype("bfloat16"))
     return _plain_bools(np.require(array, as_dtype(array.dtype), ["C", "A"]))

@@ -10,10 +10,20 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    ValueInfoProto,
+    helper,
+    numpy_helper,
+)
 
 from refimpl.errors import Error
-from refimpl.graph.dtypes import FLOATS, HALVES
+from refimpl.graph.dtypes import FLOATS, HALVES, NARROW
+from refimpl.graph.formats import width
 from refimpl.onnx.schemas import type_name
 from refimpl.onnx.tensors import to_array
 
@@ -86,6 +96,11 @@ def _tensor(tensor: TensorProto) -> str:
     array = to_array(tensor).ravel()
     if array.dtype in HALVES:  # the syntax takes their bit patterns
         array = array.view(np.uint16)
+    elif array.dtype in NARROW:  # and theirs, with those of 4 and 2 bits packed into bytes
+        packed = width(array.dtype) in (2, 4)
+        array = np.frombuffer(
+            numpy_helper.from_array(array).raw_data if packed else array.tobytes(), np.uint8
+        )
     data = ", ".join(map(_float, array) if array.dtype in FLOATS else (str(int(each)) for each in array))
     head = _type(tensor.data_type, tensor.dims) + (f" {_name(tensor.name)} =" if tensor.name else "")
     if len(head) + len(data) + 6 <= _WIDTH:

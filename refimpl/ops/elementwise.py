@@ -13,7 +13,7 @@ from refimpl.exact.chunks import in_chunks
 from refimpl.exact.functions import Scalar, correctly_rounded, formula, native
 from refimpl.exact.rounding import FORMATS, convert, round_to, wide
 from refimpl.graph.dtypes import HALVES, NARROW, ORDINARY, Array
-from refimpl.graph.formats import integer_range
+from refimpl.graph.formats import integer_range, width
 from refimpl.ops.faults.elements import of_arithmetic, of_cast, of_function
 from refimpl.ops.models import Pointwise, Selection
 from refimpl.ops.records import Case, Given, Range, beyond, define, fixed, is_nan
@@ -302,7 +302,7 @@ def _out_of_range(x: Array, dtype: str, saturate: bool = False, **_: Any) -> Any
     to = np.dtype(dtype)
     if to in FORMATS and not FORMATS[to].signed:
         outside = (wide(x) < FORMATS[to].least) | (wide(x) > FORMATS[to].greatest)
-        return np.signbit(wide(x)) | (outside & (not saturate))
+        return wide(x) < 0 if saturate else outside
     if to in FORMATS:
         return not FORMATS[to].has_nan and is_nan(x)
     if x.dtype not in FORMATS or to.kind == "b":
@@ -312,7 +312,9 @@ def _out_of_range(x: Array, dtype: str, saturate: bool = False, **_: Any) -> Any
 
 
 def _bitcast(x: Array, dtype: str) -> Array:
-    return x.view(np.uint8) != 0 if dtype == "bool" else x.view(dtype)
+    if width(x.dtype) < 8:  # the rest of an element's byte is no part of it
+        x = np.asarray(x.view(np.uint8) & np.uint8(2 ** width(x.dtype) - 1))
+    return np.asarray(x.view(np.uint8) != 0) if dtype == "bool" else x.view(dtype)
 
 
 CASTS = [("float32", to.name) for to in ORDINARY] + [(source.name, "float32") for source in ORDINARY]

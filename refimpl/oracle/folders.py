@@ -14,6 +14,7 @@ from refimpl.errors import Error
 from refimpl.files import listing
 from refimpl.graph import Array, Program
 from refimpl.graph.arguments import checked_inputs
+from refimpl.graph.dtypes import as_saved
 from refimpl.onnx.binding import read_outputs
 from refimpl.ops.evaluation import evaluate
 from refimpl.ops.records import Range
@@ -32,7 +33,8 @@ def data_sets(folder: Path) -> list[Path]:
 
 def stored_outputs(data_set: Path, program: Program) -> dict[str, Array]:
     """The outputs that a data set expects. It may lack some."""
-    return read_outputs(data_set, [info.name for info in Model.of(program).proto().graph.output])
+    found = read_outputs(data_set, [info.name for info in Model.of(program).proto().graph.output])
+    return found | {y.name: as_saved(found[y.name], y.dtype) for y in program.outputs if y.name in found}
 
 
 def telling_inputs(

@@ -11,7 +11,8 @@ from refimpl.exact.rounding import FORMATS
 from refimpl.graph import Value, reductions
 from refimpl.graph import elementwise as ew
 from refimpl.graph.allowances import Doubt, EitherBranch, EitherZero, Limit, Saturates
-from refimpl.graph.dtypes import BOOL, FLOATS, HALVES, SIGNED, as_dtype
+from refimpl.graph.dtypes import BOOL, FLOATS, HALVES, NARROW_FLOATS, NARROW_INTEGERS, SIGNED, as_dtype
+from refimpl.graph.formats import integer_range
 from refimpl.graph.movement import broadcast_to, concat, full, identity
 from refimpl.graph.signatures import as_choice
 from refimpl.graph.values import allow
@@ -232,16 +233,34 @@ def as_floats(x: Value) -> Value:
     return x if x.dtype in FLOATS else ew.astype(x, "float64")
 
 
-_FLOAT8_ONLY = ["saturate", "round_mode"]
+@imports("Cast")
+def _cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+    dtype = dtype_of(to)
+    if dtype in NARROW_INTEGERS and x.dtype in FORMATS:
+        # What is out of range is undefined. It is 0 in ONNX's own test data.
+        (least, greatest), wide = integer_range(dtype), ew.widen(x)
+        inside = (wide > least - 1) & (wide < greatest + 1)
+        return either(ew.astype(ew.where(inside, wide, 0), dtype), ew.astype(wide, dtype))
+    if dtype not in NARROW_FLOATS:
+        return ew.astype(x, dtype)
+    rounding = "nearest" if FORMATS[dtype].fraction_bits else round_mode
+    return ew.astype(x, dtype, saturate=bool(saturate), rounding=rounding)
 
 
-@imports("Cast", ignoring=_FLOAT8_ONLY)
-def _cast(x: Value, *, to: int) -> Value:
-    return ew.astype(x, dtype_of(to))
+@imports("CastLike")
+def _cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
+    to = type_code(like.dtype)
+    return x if x.dtype == like.dtype else _cast(x, to=to, saturate=saturate, round_mode=round_mode)
 
 
-imports("CastLike", ignoring=_FLOAT8_ONLY)(lambda x, like: cast(x, like.dtype))
-exports("astype")(lambda x, *, dtype: Onnx("Cast", to=type_code(as_dtype(dtype))))
+@exports("astype")
+def _write_astype(
+    x: Value, *, dtype: str, saturate: bool | None = None, rounding: str | None = None
+) -> Onnx | Value:
+    to = as_dtype(dtype)
+    if to in NARROW_INTEGERS and x.dtype in FORMATS:
+        return ew.astype(ew.astype(ew.clip(ew.widen(x), *integer_range(to)), "int8"), to)
+    return Onnx("Cast", to=type_code(to), saturate=saturate, round_mode=rounding)
 
 
 @imports("Clip")

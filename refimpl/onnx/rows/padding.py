@@ -46,7 +46,8 @@ def _pad(
 @exports("pad")
 def _write_pad(x: Value, *, pads: Shape, mode: str, value: float) -> Onnx:
     fill = np.array(value, x.dtype)
-    return Onnx("Pad", pads=pads, mode=mode, constant_value=fill if any(fill.tobytes()) else None)
+    written = value != 0 or any(fill.tobytes())
+    return Onnx("Pad", pads=pads, mode=mode, constant_value=fill if mode == "constant" and written else None)
 
 
 @imports("Trilu")

@@ -9,14 +9,13 @@ import numpy as np
 from refimpl.errors import Error, Unsupported
 from refimpl.exact.rounding import FORMATS
 from refimpl.graph import DType, Node, Shape, Value, constant
-from refimpl.graph import elementwise as ew
 from refimpl.graph import movement as mv
-from refimpl.graph.allowances import Doubt, Limit
-from refimpl.graph.dtypes import FLOATS, INTEGERS, as_dtype
+from refimpl.graph.allowances import Doubt, EitherZero, Limit
+from refimpl.graph.dtypes import FLOATS, NARROW, NARROW_FLOATS, as_dtype
+from refimpl.graph.quantization import encoded, repeated
 from refimpl.graph.shapes import MAX_TABLE, as_axis, resized
-from refimpl.graph.values import allow, described
+from refimpl.graph.values import allow, described, nodes_between
 from refimpl.onnx.folding import Folder, is_fixed
-from refimpl.onnx.rows.constants import counting
 from refimpl.onnx.rows.contractions import conv
 from refimpl.onnx.rows.elementwise import cast
 from refimpl.onnx.rows.windows import WindowAttributes
@@ -25,8 +24,13 @@ from refimpl.onnx.tensors import dtype_of
 
 
 def _ahead(weights: Value) -> Value:
-    """Quantised weights are decoded at load, so that they are constants like any other model's."""
+    """Quantised weights are decoded at load, so that they are constants like any other model's.
+
+    Those of a narrow type stay as they are, and a kernel decodes them as it uses them.
+    """
     if weights.node is None or weights.size > MAX_TABLE or not is_fixed(weights):
+        return weights
+    if any(x.dtype in NARROW for node in nodes_between([], [weights]) for x in node.inputs):
         return weights
     return constant(Folder({})(weights))
 
@@ -59,19 +63,25 @@ def _spread(parameter: Value, shape: Shape, axis: int, block_size: int = 0) -> V
     if parameter.shape != wanted:
         raise Error(f"for axis {axis} of {list(shape)} it needs {list(wanted)}, but {described(parameter)}.")
     if block_size > 0:
-        return mv.take(parameter, counting(shape[axis]) / block_size, axis)
+        return repeated(parameter, axis, block_size, shape[axis])
     return mv.reshape(parameter, wanted + (1,) * (len(shape) - 1 - axis))
 
 
-def _saturated(scaled: Value, zero_point: Value | None, dtype: DType) -> Value:
-    if dtype not in INTEGERS:
+def _moves_nothing(zero_point: Value) -> bool:
+    """A narrow type's zero point is mostly there to name the type."""
+    return zero_point.dtype in NARROW and zero_point.data is not None and not zero_point.data.any()
+
+
+def _saturated(scaled: Value, zero_point: Value | None, dtype: DType, saturate: bool = True) -> Value:
+    if dtype in FLOATS or dtype.kind == "b" or (dtype in FORMATS and not FORMATS[dtype].signed):
         raise Unsupported(f"quantising to {dtype.name} is not supported")
-    whole = ew.round(cast(scaled, "float32") if scaled.dtype.itemsize < 4 else scaled)
-    moved = whole if zero_point is None else whole + _ahead(cast(zero_point, whole.dtype))
-    return ew.astype(ew.clip(moved, np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)
+    scaled = cast(scaled, "float32") if scaled.dtype.itemsize < 4 else scaled
+    zero_point = None if zero_point is None else _ahead(cast(zero_point, scaled.dtype))
+    y = encoded(scaled, zero_point, dtype, saturate)
+    return allow(y, EitherZero()) if dtype in FORMATS else y  # as the zero point may be added or not
 
 
-@imports("QuantizeLinear", ignoring=["saturate"])  # which is for float8
+@imports("QuantizeLinear")
 def _quantize(
     x: Value,
     scale: Value,
@@ -81,21 +91,24 @@ def _quantize(
     block_size: int = 0,
     output_dtype: int = 0,
     precision: int = 0,
+    saturate: int = 1,
 ) -> Value:
     dtype = dtype_of(output_dtype) if output_dtype else as_dtype("uint8")
     if zero_point is not None:
         if output_dtype and dtype != zero_point.dtype:
             raise Error(f"output_dtype is {dtype.name}, but {described(zero_point)}.")
-        dtype, zero_point = zero_point.dtype, _spread(zero_point, x.shape, axis, block_size)
+        dtype, spread = zero_point.dtype, _spread(zero_point, x.shape, axis, block_size)
+        zero_point = None if _moves_nothing(zero_point) else spread
     working = dtype_of(precision) if precision else scale.dtype
-    working = working if working in FLOATS else as_dtype("float64")
+    if working not in FLOATS:
+        working = as_dtype("float32" if working in NARROW_FLOATS and x.dtype in FLOATS else "float64")
     divisor = cast(_spread(scale, x.shape, axis, block_size), working)
-    return _saturated(cast(x, working) / divisor, zero_point, dtype)
+    return _saturated(cast(x, working) / divisor, zero_point, dtype, bool(saturate))
 
 
 def _centred(x: Value, zero_point: Value | None) -> Value:
-    wide = cast(x, "int32")
-    return wide if zero_point is None else wide - _ahead(cast(zero_point, "int32"))
+    wide = cast(x, "float32" if x.dtype in NARROW_FLOATS else "int32")
+    return wide if zero_point is None else wide - _ahead(cast(zero_point, wide.dtype))
 
 
 @imports("DequantizeLinear")
@@ -109,7 +122,11 @@ def _dequantize(
     output_dtype: int = 0,
 ) -> Value:
     """The product is worked in float32, as a 16-bit float cannot hold every integer."""
-    zero_point = None if zero_point is None else _spread(zero_point, x.shape, axis, block_size)
+    if not output_dtype and scale.dtype not in FLOATS:
+        raise Error(f"{described(scale)}, so output_dtype must say which float type the result has.")
+    if zero_point is not None:
+        spread = _spread(zero_point, x.shape, axis, block_size)
+        zero_point = None if _moves_nothing(zero_point) else spread
     factor = cast(_spread(scale, x.shape, axis, block_size), "float32")
     y = cast(_centred(x, zero_point), "float32") * factor
     return _ahead(cast(y, dtype_of(output_dtype) if output_dtype else scale.dtype))

@@ -11,6 +11,7 @@ import numpy as np
 
 from refimpl.errors import Crashed, Error, Unsupported
 from refimpl.graph import Array
+from refimpl.graph.dtypes import NARROW, RAW_BYTES, as_saved
 from refimpl.onnx import read_tensor
 from refimpl.onnx.binding import files_in
 from refimpl.onnx.files import read_model
@@ -39,6 +40,11 @@ def _numbering(model: Model) -> tuple[list[str], list[str]]:
     )
 
 
+def _savable(array: Array) -> Array:
+    """Any reader of .npy files takes raw bytes, and the model says which narrow type they have."""
+    return np.asarray(array.view(RAW_BYTES) if array.dtype in NARROW else array, order="C")
+
+
 class Command(ModelRunner):
     """Runs `myrt {model} {inputs} {outputs}`, split as a shell would split it but run by none.
 
@@ -64,7 +70,9 @@ class Command(ModelRunner):
             feed = model.feed(arrays)
             with tempfile.TemporaryDirectory(prefix="exactop-") as folder:
                 results = self._run(model, [feed[name] for name in inputs], len(outputs), Path(folder))
-            return [results[outputs.index(value.name)] for value in model.outputs] + results[len(outputs) :]
+            return [as_saved(results[outputs.index(y.name)], y.dtype) for y in model.outputs] + results[
+                len(outputs) :
+            ]
 
         return run
 
@@ -77,7 +85,7 @@ class Command(ModelRunner):
         paths["inputs"].mkdir()
         paths["outputs"].mkdir()
         for at, array in enumerate(arrays):
-            np.save(paths["inputs"] / f"input_{at}.npy", np.asarray(array, order="C"))
+            np.save(paths["inputs"] / f"input_{at}.npy", _savable(array))
         words = [_FIELD.sub(lambda field: str(paths[field[1]]), word) for word in self.words]
         done = subprocess.run(
             words, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE

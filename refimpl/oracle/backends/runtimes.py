@@ -11,18 +11,20 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx.inliner
-from onnx import TensorProto
+from onnx import TensorProto, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from refimpl.errors import Error, Unsupported, brief
 from refimpl.graph import Array
-from refimpl.graph.dtypes import as_dtype
+from refimpl.graph.dtypes import NARROW, as_dtype
 from refimpl.graph.shapes import as_int
 from refimpl.graph.signatures import as_choice
 from refimpl.libraries import library
+from refimpl.onnx.tensors import dtype_of, to_array, type_code
 from refimpl.oracle.backends.protocol import Model, ModelRunner, Run, refusals
 
 _BFLOAT16 = as_dtype("bfloat16")
+_NOT_NUMPYS = (_BFLOAT16, *NARROW)
 _CPU = "CPUExecutionProvider"
 _NO_FALLBACK = "session.disable_cpu_ep_fallback"
 _TELEMETRY = "openvino_telemetry"
@@ -103,7 +105,7 @@ class OnnxRuntime(ModelRunner):
 
     def _run(self, session: Any, model: Model, arrays: Sequence[Array]) -> list[Array]:
         names = [value.name for value in model.outputs]
-        if all(value.dtype != _BFLOAT16 for value in model.inputs + model.outputs):
+        if all(value.dtype not in _NOT_NUMPYS for value in model.inputs + model.outputs):
             return list(session.run(names, model.feed(arrays)))
         dense = [np.asarray(array, order="C") for array in arrays]
         values = session.run_with_ort_values(names, model.feed(list(map(self._value, dense))))
@@ -111,16 +113,19 @@ class OnnxRuntime(ModelRunner):
 
     def _value(self, array: Array) -> Any:
         make = self._ort.OrtValue
-        if array.dtype != _BFLOAT16:
+        if array.dtype not in _NOT_NUMPYS:
             return make.ortvalue_from_numpy(array)
-        return make.ortvalue_from_numpy_with_onnx_type(array.view(np.uint16), TensorProto.BFLOAT16)
+        value = make.ortvalue_from_shape_and_type(list(array.shape), type_code(array.dtype))
+        if data := numpy_helper.from_array(array).raw_data:  # which is packed as ONNX Runtime packs it
+            ctypes.memmove(value.data_ptr(), data, min(len(data), value.tensor_size_in_bytes()))
+        return value
 
     def _array(self, value: Any) -> Array:
-        if value.element_type() != TensorProto.BFLOAT16:
+        if dtype_of(code := value.element_type()) not in _NOT_NUMPYS:
             return np.array(value.numpy())
         size = value.tensor_size_in_bytes()
         data = ctypes.string_at(value.data_ptr(), size) if size else b""
-        return np.frombuffer(data, _BFLOAT16).reshape(value.shape())
+        return to_array(TensorProto(data_type=code, dims=value.shape(), raw_data=data))
 
 
 class OnnxRuntimeByDevice(OnnxRuntime):

@@ -13,6 +13,7 @@ import onnx
 
 from refimpl.errors import Error
 from refimpl.files import write_file
+from refimpl.graph.dtypes import NARROW
 from refimpl.oracle.backends import GROUP, Command, Model
 from refimpl.oracle.folders import MODEL, case_files, save_case
 from refimpl.oracle.fuzz.failures import Failure
@@ -67,13 +68,15 @@ _ONNXRUNTIME = """
     assert provider in session.get_providers(), "the provider did not start"
 """
 _PLAINLY = "results = session.run(None, inputs)"
-_WITH_BFLOAT16 = """
+_AS_BYTES = """
     import ctypes
 
-    wrap, code = ort.OrtValue.ortvalue_from_numpy_with_onnx_type, onnx.helper.np_dtype_to_tensor_dtype
-    feed = {name: wrap(x.view(f"u{x.itemsize}"), code(x.dtype)) for name, x in inputs.items()}
+    feed = {}
+    for t in (onnx.numpy_helper.from_array(x, name) for name, x in inputs.items()):
+        feed[t.name] = ort.OrtValue.ortvalue_from_shape_and_type(list(t.dims), t.data_type)
+        ctypes.memmove(feed[t.name].data_ptr(), t.raw_data, len(t.raw_data))
     results = [
-        np.ndarray(y.shape(), onnx.helper.tensor_dtype_to_np_dtype(y.element_type()), data)
+        onnx.numpy_helper.to_array(onnx.helper.make_tensor("", y.element_type(), y.shape(), data, True))
         for y in session.run_with_ort_values(None, feed)
         for data in [ctypes.string_at(y.data_ptr(), y.tensor_size_in_bytes())]
     ]
@@ -128,7 +131,7 @@ _COMMAND = """
 
     with tempfile.TemporaryDirectory() as ins, tempfile.TemporaryDirectory() as outs:
         for at, x in enumerate(inputs.values()):
-            np.save(f"{ins}/input_{at}.npy", x)
+            np.save(f"{ins}/input_{at}.npy", x.view("V1") if x.dtype.name == "float8_e5m2" else x)
         fields = {"{model}": path, "{inputs}": ins, "{outputs}": outs}
         words = [re.sub("|".join(fields), lambda field: fields[field[0]], word) for word in backend]
         subprocess.run(words, check=True)
@@ -144,7 +147,7 @@ _PROGRAM = """
 """
 
 
-def _runner(plan: FuzzPlan, reads_onnx: bool, bfloat16: bool) -> tuple[Any, dict[str, Any], list[str]]:
+def _runner(plan: FuzzPlan, reads_onnx: bool, as_bytes: bool) -> tuple[Any, dict[str, Any], list[str]]:
     """What the script calls `backend` and `options`, and the text that runs it."""
     backend, options = plan.backend, dict(plan.options)
     if isinstance(backend, Command):
@@ -152,7 +155,7 @@ def _runner(plan: FuzzPlan, reads_onnx: bool, bfloat16: bool) -> tuple[Any, dict
     if not isinstance(backend, str):  # a dataclass, which its fields build again
         return f"{type(backend).__module__}:{type(backend).__name__}", vars(backend) | options, [_PROGRAM]
     adapters = {
-        "onnxruntime": [_ONNXRUNTIME, _WITH_BFLOAT16 if bfloat16 else _PLAINLY],
+        "onnxruntime": [_ONNXRUNTIME, _AS_BYTES if as_bytes else _PLAINLY],
         "onnx.reference": [_ONNX_REFERENCE],
         "openvino": [_OPENVINO],
         "tvm": [_TVM],
@@ -166,8 +169,8 @@ def _runner(plan: FuzzPlan, reads_onnx: bool, bfloat16: bool) -> tuple[Any, dict
     )
 
 
-def script(failure: Failure, plan: FuzzPlan, reads_onnx: bool, bfloat16: bool) -> str:
-    backend, options, parts = _runner(plan, reads_onnx, bfloat16)
+def script(failure: Failure, plan: FuzzPlan, reads_onnx: bool, as_bytes: bool) -> str:
+    backend, options, parts = _runner(plan, reads_onnx, as_bytes)
     allowed = [
         (finding.output, each.index, *(each.exact if end is None else end for end in (each.low, each.high)))
         for finding in failure.report.findings
@@ -191,9 +194,9 @@ def save(
         files = case_files(program, inputs)
     except Error:  # it failed before it was given inputs, and those drawn are not valid
         files = {MODEL: model.SerializeToString()}
-    bfloat16 = any(value.dtype.name == "bfloat16" for value in (*program.inputs, *program.outputs))
+    as_bytes = any(x.dtype in (*NARROW, "bfloat16") for x in (*program.inputs, *program.outputs))
     # The script goes into the digest, so that a folder has one backend.
-    files["reproduce.py"] = script(failure, plan, reads_onnx, bfloat16).encode()
+    files["reproduce.py"] = script(failure, plan, reads_onnx, as_bytes).encode()
     folder = save_case(parent, "_".join(failure.ops), files)
     report = replace(failure.report, reproduce=shlex.join(["exactop", "check", str(folder), *flags]))
     shown = [f"{name} = {array!r}" for name, array in inputs.items()]

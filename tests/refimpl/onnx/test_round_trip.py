@@ -67,7 +67,7 @@ def test_samples_mean_the_same_to_others(op):
 def test_every_dtype_of_a_signature_can_be_saved(op):
     node = next(sample_programs(op)).nodes[-1]
     main = node.inputs[op == "where"].dtype
-    for dtype in (each for each in SIGNATURES[op].dtypes if each in ORDINARY):
+    for dtype in SIGNATURES[op].dtypes:
         inputs = [
             placeholder(f"x{at}", each.shape, dtype if each.dtype == main else each.dtype)
             for at, each in enumerate(node.inputs)
