@@ -104,7 +104,8 @@ def _read_numpy(path: Path) -> list[tuple[str, Array]]:
         if file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX:
             return [("", _read_npy(file))]
         file.seek(0)
-        archive = np.load(file, allow_pickle=False).zip
+        loaded = np.load(file, allow_pickle=False)  # which closes the archive when it is dropped
+        archive = loaded.zip
         if others := [name for name in archive.namelist() if not name.endswith(".npy")]:
             raise Error(f"it holds {others[0]!r}, which is no array. Save the arrays with numpy.savez.")
         require(sum(member.file_size for member in archive.infolist()), "unpacking it")

@@ -9,7 +9,8 @@ from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 import refimpl
 from refimpl import Error, Program, constant, ops, placeholder
 from refimpl.graph import SIGNATURES, rebuild
-from refimpl.graph.dtypes import FLOATS, INTEGERS, ORDINARY
+from refimpl.graph.dtypes import ALL, FLOATS, INTEGERS, ORDINARY
+from refimpl.graph.formats import width
 from refimpl.onnx.tables import EXPORTS
 from refimpl.onnx.text import to_text
 from refimpl.ops.samples import sample_programs
@@ -72,7 +73,9 @@ def test_every_dtype_of_a_signature_can_be_saved(op):
             placeholder(f"x{at}", each.shape, dtype if each.dtype == main else each.dtype)
             for at, each in enumerate(node.inputs)
         ]
-        changes = {"dtype": f"int{8 * dtype.itemsize}"} if op == "bitcast" else {}
+        changes = (
+            {"dtype": next(x for x in ALL[1:] if width(x) == width(dtype)).name} if op == "bitcast" else {}
+        )
         program = Program(op, inputs, {"y": rebuild(node, inputs, **changes)[0]})
         proto = refimpl.to_onnx(program)
         onnx.checker.check_model(proto, full_check=True)
