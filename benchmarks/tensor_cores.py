@@ -17,9 +17,6 @@ import numpy as np
 import refimpl
 from refimpl import ops
 from refimpl.exact.tensor_cores import GPUS
-from refimpl.graph.allowances import NarrowFactors
-from refimpl.graph.dtypes import FLOATS
-from refimpl.graph.values import allow
 
 DTYPES = {
     "fp16": "float16",
@@ -32,11 +29,9 @@ DTYPES = {
 
 def rejected(a, b, c, d, profile):
     """How many results `compare` does not pass."""
-    held = a.dtype in FLOATS  # a program has no float8 tensors, so its product is told the type
-    arrays = {"a": a, "b": b, "c": c} if held else {"a": np.float32(a), "b": np.float32(b), "c": c}
+    arrays = {"a": a, "b": b, "c": c}
     x, y, z = inputs = [refimpl.placeholder(name, each.shape, each.dtype) for name, each in arrays.items()]
-    product = ops.astype(x, "float32") @ ops.astype(y, "float32")
-    product = product if held else allow(product, NarrowFactors(a.dtype.name))
+    product = ops.matmul(x, y, dtype="float32")
     program = refimpl.Program("rows", inputs, {"d": product + z})
     report = refimpl.compare(program, arrays, {"d": d}, profile)
     return 0 if report.ok else sum(finding.count for finding in report.findings) or d.size

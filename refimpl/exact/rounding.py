@@ -101,13 +101,13 @@ def convert(x: Array, dtype: DType, saturate: bool = False, rounding: str = "nea
         if dtype in FORMATS:
             return round_to(x, dtype, saturate, rounding)
         return np.asarray(x != 0) if dtype.kind == "b" else _saturated(x, dtype)
-    x = ordinary(x)
+    x = as_bytes(x)
     if dtype in FORMATS and dtype != FLOAT64:
         return round_to(_rounded_to_odd(x) if x.itemsize == 8 else wide(x), dtype, saturate, rounding)
     return (x.astype(np.int8) if dtype in NARROW_INTEGERS else x).astype(dtype)
 
 
-def ordinary(x: Array) -> Array:
+def as_bytes(x: Array) -> Array:
     """Narrow integers as int8, which numpy can compute with. Any other array as it is."""
     return x.astype(np.int8) if x.dtype in NARROW_INTEGERS else x
 

@@ -59,7 +59,10 @@ class InFloat32(Allowance):
 
 @dataclass(frozen=True)
 class NarrowFactors(Allowance):
-    """The factors of a float32 sum of products were widened from a type that tensor cores take."""
+    """The factors of a float32 sum of products were widened from a type that tensor cores take.
+
+    The oracle sees such casts by itself. This is for a part of a program that has left them behind.
+    """
 
     dtype: str
 

@@ -10,6 +10,7 @@ import numpy as np
 from refimpl.exact import sums
 from refimpl.exact.rounding import FORMATS
 from refimpl.graph import Array, DType, Node, Shape
+from refimpl.graph.formats import integer_range
 from refimpl.ops.faults import Fault
 from refimpl.ops.faults.sums import of_sum
 from refimpl.ops.models import Model, Summation
@@ -99,10 +100,10 @@ def beyond(y: Array, dtype: DType) -> Array:
 def extreme(dtype: DType, *, greatest: bool) -> Any:
     """The greatest or the least value of a dtype."""
     if dtype in FORMATS:
-        return dtype.type(np.inf if greatest else -np.inf)
-    if dtype.kind == "b":
-        return np.bool_(greatest)
-    return dtype.type(np.iinfo(dtype).max if greatest else np.iinfo(dtype).min)
+        to = FORMATS[dtype]
+        most = np.inf if to.has_infinity else to.greatest
+        return dtype.type(most if greatest else -most if to.signed else to.least)
+    return np.bool_(greatest) if dtype.kind == "b" else dtype.type(integer_range(dtype)[greatest])
 
 
 def is_nan(x: Array) -> Array:

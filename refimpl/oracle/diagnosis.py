@@ -11,13 +11,13 @@ from refimpl.exact.rounding import FORMATS, convert, wide
 from refimpl.exact.sums import Dot, Kernel
 from refimpl.graph import Array, Node, Program, Value
 from refimpl.graph.custom import expanded
-from refimpl.graph.dtypes import HALVES
+from refimpl.graph.dtypes import HALVES, NARROW
 from refimpl.ops.evaluation import evaluate_node, record_of
 from refimpl.ops.faults.arithmetic import Substitute, substitutes
 from refimpl.ops.models import Summation
 from refimpl.oracle.bounds.propagation import Expectation
 from refimpl.oracle.bounds.relaxations import sum_size
-from refimpl.oracle.bounds.unrounded import cost, is_smooth, only_moves, unrounded, widened
+from refimpl.oracle.bounds.unrounded import cost, is_smooth, only_moves, quantises, unrounded, widened
 from refimpl.oracle.profiles import Profile
 
 _SECONDS = 2.0  # for all the runs, as `cost` counts them
@@ -50,7 +50,8 @@ def diagnose(
     with np.errstate(all="ignore"):
         if (right := _run(program, inputs, Substitute(""), (), fused=False)) is None:
             return None
-        for each in substitutes(max((length for length, _ in sums.values()), default=0)):
+        longest = max((length for length, _ in sums.values()), default=0)
+        for each in substitutes(longest, any(map(quantises, program.nodes))):
             nodes = [node for node, (_, factors) in sums.items() if _applies(each, node, factors)]
             if each.relaxation in profile.relaxations or not (
                 nodes or each.rounding is not Substitute.rounding
@@ -108,6 +109,11 @@ def _run(
             return None
         if is_smooth(node) and not (fused and y.dtype in HALVES and node.op != "astype"):
             results = [wide(substitute.rounding(wide(results[0]), y.dtype))]
+        elif quantises(node) and (to := FORMATS[y.dtype]).signed:
+            x = wide(arrays[0])
+            results = [
+                np.where(np.abs(x) < to.greatest, wide(substitute.rounding(x, y.dtype)), wide(results[0]))
+            ]
         values.update(zip(node.outputs, results, strict=True))
     return {
         y.name: wide(substitute.rounding(wide(values[y]), y.dtype) if y.dtype in FORMATS else values[y])
@@ -134,7 +140,7 @@ def _substituted(substitute: Substitute, node: Node, values: Values) -> Sequence
 def _stored(value: Value) -> Value | None:
     """The 8-bit tensor that a factor is decoded from. A constant may have been decoded already."""
     if value.dtype.itemsize == 1:
-        return value
+        return None if value.dtype in NARROW else value
     if (node := value.node) is None:
         return value if value.data is not None and np.all(value.data == value.data.astype(np.int8)) else None
     centred = node.op == "subtract" and node.inputs[0].shape == value.shape

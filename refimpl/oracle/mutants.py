@@ -12,6 +12,7 @@ import numpy as np
 from refimpl.errors import Error
 from refimpl.exact.rounding import FORMATS, round_to, wide
 from refimpl.graph import Array, Node, Program, Value
+from refimpl.graph.dtypes import FLOATS, NARROW
 from refimpl.ops.evaluation import record_of
 from refimpl.ops.faults import Fault, Site
 from refimpl.oracle.bounds.propagation import Expectation
@@ -82,7 +83,9 @@ def mutants_of(program: Program, profile: Profile) -> list[Mutant]:
     for nodes in kinds.values():
         for node in dict.fromkeys([nodes[0], nodes[-1]]):
             faults = record_of(node.op).faults
-            if faults and any(value.dtype in FORMATS for value in (node.inputs[0], node.outputs[0])):
+            if faults and any(
+                value.dtype in (*FORMATS, *NARROW) for value in (node.inputs[0], node.outputs[0])
+            ):
                 alike = max(len(nodes) - 2, 0) if node is nodes[0] else 0
                 allowed = profile.relaxations
                 found += [
@@ -141,7 +144,7 @@ class Survey:
         if mutant.gross and x.dtype in FORMATS:
             return float(np.max(np.abs(wide(x)), where=np.isfinite(x), initial=0.0))
         found = strength(x, self._changed(mutant))
-        unit = FORMATS[mutant.value.dtype].unit if mutant.value.dtype in FORMATS else 0.0
+        unit = FORMATS[mutant.value.dtype].unit if mutant.value.dtype in FLOATS else 0.0
         return found if found > max(2 * unit, _NOISE) else 0.0
 
     def exposes(self, mutant: Mutant, expected: Mapping[str, Expectation]) -> bool:

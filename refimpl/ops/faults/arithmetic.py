@@ -15,7 +15,7 @@ from refimpl.exact.rounding import FORMATS, round_to, wide
 from refimpl.exact.sums import Dot, Kernel, Map
 from refimpl.exact.tensor_cores import FLOAT32, in_tf32
 from refimpl.graph import Array, DType
-from refimpl.graph.dtypes import HALVES
+from refimpl.graph.dtypes import HALVES, NARROW
 
 Rounding = Callable[[Array, DType], Array]
 
@@ -46,6 +46,14 @@ def truncated(y: Array, dtype: DType) -> Array:
     """Float64 values in a float dtype, rounded toward zero."""
     spacing = FORMATS[dtype].ulp(y)
     return round_to(np.trunc(y / spacing) * spacing, dtype)
+
+
+def _ties_away(y: Array, dtype: DType) -> Array:
+    return (
+        truncated(y + np.copysign(FORMATS[dtype].ulp(y) / 2, y), dtype)
+        if dtype in NARROW
+        else round_to(y, dtype)
+    )
 
 
 def with_factors(change: Map, dot: Dot) -> Array:
@@ -87,11 +95,13 @@ def _saturated_pairs(dot: Dot) -> Array:
     return lost
 
 
-def substitutes(length: int) -> Iterator[Substitute]:
+def substitutes(length: int, quantises: bool = False) -> Iterator[Substitute]:
     """For sums of up to `length` terms. The commonest of those that look alike come first."""
     tf32 = partial(Substitute, "TF32 inputs", dtypes=(FLOAT32,), relaxation="tf32", products_only=True)
     yield from (tf32(partial(with_factors, each)) for each in (_cut_to_tf32, _rounded_to_tf32))
     yield Substitute(TRUNCATION, rounding=truncated)
+    if quantises:  # in a wider type, ties are too rare to tell
+        yield Substitute("ties rounded away from zero", rounding=_ties_away)
     yield Substitute("16-bit saturation of pair sums", _saturated_pairs, passes=length // 2, raw=True)
     for half in HALVES:
         others = tuple(each for each in (*HALVES, FLOAT32) if each != half)

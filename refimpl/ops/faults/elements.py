@@ -5,17 +5,39 @@ from functools import partial
 
 import numpy as np
 
-from refimpl.exact.rounding import FORMATS
-from refimpl.graph import Array, Node
-from refimpl.graph.dtypes import HALVES
+from refimpl.exact.rounding import FORMATS, wide
+from refimpl.graph import Array, DType, Node, Value
+from refimpl.graph.dtypes import FLOATS, HALVES, NARROW, NARROW_FLOATS
+from refimpl.graph.formats import width
 from refimpl.ops.faults import Fault, Site, coarsened, left_out, narrower_bits
+from refimpl.ops.faults.arithmetic import truncated
 
 
 def of_arithmetic(neutral: float, node: Node) -> list[Fault]:
     """An operand can be left out where the other one is a whole result."""
     places = (0, 1) if node.op in ("add", "multiply") else (1,)
     whole = [x.data is None and x.size == node.outputs[0].size for x in node.inputs]
-    return [fault for at in places if whole[1 - at] for fault in left_out(node, at, neutral)]
+    faults = [fault for at in places if whole[1 - at] for fault in left_out(node, at, neutral)]
+    return faults + [fault for at in places for fault in _of_blocks(node, at)]
+
+
+def _of_blocks(node: Node, at: int) -> list[Fault]:
+    """Of an operand that has one value for each block along an axis, as a quantised tensor's scales have."""
+    x = node.inputs[at].node
+    x = x.inputs[0].node if x and x.op == "slice" else x
+    if x is None or x.op != "reshape" or (copies := x.inputs[0].node) is None or copies.op != "broadcast_to":
+        return []
+    before, after, spread = copies.inputs[0].shape, copies.outputs[0].shape, node.inputs[at]
+    grown = [axis for axis, size in enumerate(before) if len(before) == len(after) and size != after[axis]]
+    if len(grown) != 1 or len(after) != spread.ndim + 1 or not grown[0] or after[grown[0] - 1] < 2:
+        return []
+
+    def wrong(site: Site) -> Array:
+        arrays = list(site.arrays)
+        arrays[at] = np.roll(arrays[at], after[grown[0]], grown[0] - 1)
+        return site.right(*arrays)
+
+    return [Fault(f"{spread.name!r} comes from the wrong block", wrong, None, harmless=True)]
 
 
 def _clamped(limit: float, site: Site) -> Array:
@@ -52,8 +74,46 @@ def _wrapped(bits: int, site: Site) -> Array:
     return site.right(site.arrays[0].astype(f"int{bits}").astype(site.arrays[0].dtype))
 
 
+def _flushed(dtype: DType, site: Site) -> Array:
+    return np.where(np.abs(site.y) < FORMATS[dtype].tiny, 0.0, site.y)
+
+
+def _of_encoding(node: Node) -> list[Fault]:
+    dtype = node.outputs[0].dtype
+    to = FORMATS[dtype]
+
+    def cut(site: Site) -> Array:
+        x = wide(site.arrays[0])
+        return np.where(np.abs(x) < to.greatest, wide(truncated(x, dtype)), site.y)
+
+    def unsaturated(site: Site) -> Array:
+        return site.right(*site.arrays, saturate=False)
+
+    faults = [Fault("it truncates", cut, None, harmless=True)]
+    faults += [Fault("it does not saturate", unsaturated, "large", harmless=True)] * (
+        node.attrs["saturate"] and to.has_nan
+    )
+    return [*faults, Fault("subnormal results become 0", partial(_flushed, dtype), "small", harmless=True)]
+
+
+def _of_decoding(x: Value) -> list[Fault]:
+    def swapped(site: Site) -> Array:
+        return site.y[..., np.minimum(np.arange(x.shape[-1]) ^ 1, x.shape[-1] - 1)]
+
+    faults = []
+    if width(x.dtype) < 8 and x.ndim and x.shape[-1] > 1:
+        faults.append(Fault("each two neighbours in a byte are swapped", swapped, None, harmless=True))
+    if x.dtype in FORMATS and FORMATS[x.dtype].has_zero:
+        faults.append(Fault("subnormals are read as 0", partial(_flushed, x.dtype), "small", harmless=True))
+    return faults
+
+
 def of_cast(node: Node) -> list[Fault]:
-    source = node.inputs[0].dtype
+    source, dtype = node.inputs[0].dtype, node.outputs[0].dtype
+    if source in FLOATS and dtype in NARROW_FLOATS and FORMATS[dtype].signed:
+        return _of_encoding(node)
+    if source in NARROW:
+        return _of_decoding(node.inputs[0])
     if source == np.int8:
 
         def symmetric(site: Site) -> Array:

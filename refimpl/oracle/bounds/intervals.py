@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from refimpl.exact.rounding import FORMATS, bits, round_to, wide
+from refimpl.exact.rounding import FORMATS, as_bytes, bits, round_to, wide
 from refimpl.graph import Array, DType
+from refimpl.graph.dtypes import NARROW, NARROW_FLOATS
+from refimpl.graph.formats import width
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,8 @@ class Interval:
 
     def within(self, other: "Interval") -> "Interval":
         """What both allow, where both are finite. Elsewhere it is what this one allows."""
+        if self.admits and self.low.dtype not in FORMATS:
+            return self
         usable = ~self.unknown & ~other.unknown & np.isfinite(other.low) & np.isfinite(other.high)
         usable &= (other.low <= self.high) & (self.low <= other.high)
         low = np.where(usable & (other.low > self.low), other.low, self.low)
@@ -92,9 +96,26 @@ class Interval:
 
 def ordinal(x: Array) -> Array:
     """Integers in the order of x's values. Neighbouring floats get neighbouring integers."""
+    if x.dtype in NARROW_FLOATS:
+        ranks = _ranks(x.dtype)[0]
+        return np.asarray(ranks[x.view(np.uint8) % np.int16(len(ranks))])
     if x.dtype in FORMATS:
         return _mirrored(bits(x))
-    return x.view(np.uint8) if x.dtype.kind == "b" else x
+    return x.view(np.uint8) if x.dtype.kind == "b" else as_bytes(x)
+
+
+def from_ordinal(at: Array, dtype: DType) -> Array:
+    if dtype in NARROW_FLOATS:
+        return np.asarray(_ranks(dtype)[1][at])
+    return at.astype(dtype) if dtype in NARROW else (_mirrored(at) if dtype in FORMATS else at).view(dtype)
+
+
+@functools.cache
+def _ranks(dtype: DType) -> tuple[Array, Array]:
+    """The rank of each pattern of a narrow float, and the value of each rank. NaN comes last."""
+    values = np.arange(2 ** width(dtype), dtype=np.uint8).view(dtype)
+    order = np.argsort(_mirrored(bits(np.where(values != values, np.nan, wide(values)))), stable=True)
+    return np.argsort(order).astype(np.int16), values[order]
 
 
 def _mirrored(patterns: Array) -> Array:
@@ -109,7 +130,7 @@ def hull(candidates: Sequence[Array]) -> Interval:
         return Interval.of(first)
     keys = [ordinal(each) for each in candidates]
     ends = [np.asarray(functools.reduce(pick, keys)) for pick in (np.minimum, np.maximum)]
-    low, high = ((_mirrored(end) if first.dtype in FORMATS else end).view(first.dtype) for end in ends)
+    low, high = (from_ordinal(end, first.dtype) for end in ends)
     nans = sum(each != each for each in candidates)
     return Interval(low, high).freed((nans > 0) & (nans < len(candidates)))
 

@@ -13,9 +13,10 @@ import numpy as np
 
 from refimpl.exact.rounding import wide
 from refimpl.graph import Array, Node, Program, Value
+from refimpl.graph.dtypes import NARROW
 from refimpl.ops.evaluation import record_of
 from refimpl.ops.models import Composite, Pointwise, Selection, Summation
-from refimpl.oracle.bounds.intervals import Interval
+from refimpl.oracle.bounds.intervals import Interval, from_ordinal, ordinal
 from refimpl.oracle.bounds.relaxations import sum_size
 from refimpl.oracle.bounds.runs import (
     LANE,
@@ -135,6 +136,11 @@ def with_a_jump(runs: Runs, possible: Interval, averaged: bool) -> Runs:
     down, up = possible.low < centre, possible.high > centre
     if runs.dtype.kind == "b":
         return _in_turn(runs, agree & (down | up), ~centre)
+    if runs.dtype in NARROW:
+        neighbour = ordinal(centre) + np.where(up, 1, np.where(down, -1, 0))
+        beside_zero = (down | up) & (from_ordinal(neighbour, runs.dtype) == centre)  # past the other zero
+        neighbour = neighbour + np.where(beside_zero, np.where(up, 1, -1), 0)
+        return _in_turn(runs, agree & (down | up), from_ordinal(neighbour, runs.dtype))
     one = centre.dtype.type(1)
     other = np.where(up, np.minimum(possible.high, centre + one), np.maximum(possible.low, centre - one))
     return _in_turn(runs, agree & (down | up), other)

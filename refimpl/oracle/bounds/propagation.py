@@ -1,6 +1,6 @@
 """What a whole program's outputs may be on one set of inputs, and whether that says anything."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,9 +11,11 @@ from refimpl.graph import Array, Node, Program, Value
 from refimpl.graph.allowances import Unrounded
 from refimpl.graph.budget import byte_size
 from refimpl.graph.custom import COMPUTE, expanded, require_meanings
+from refimpl.graph.dtypes import FLOATS, NARROW_FLOATS
 from refimpl.graph.lifetimes import require_run
 from refimpl.ops.evaluation import interpret, record_of
 from refimpl.ops.models import Composite, Summation
+from refimpl.oracle.bounds import codes, truncation
 from refimpl.oracle.bounds.allowances import either
 from refimpl.oracle.bounds.intervals import Interval
 from refimpl.oracle.bounds.nonlinear import averaged_results
@@ -45,7 +47,7 @@ class Expectation:
     def meaningful(self) -> bool:
         """Noisy programs, such as quantised ones, count if zeros would fail in one element of 50."""
         size = self.interval.low.size
-        if 2 * self.decided >= size or not self.statistical or self.interval.low.dtype not in FORMATS:
+        if 2 * self.decided >= size or not self.statistical or self.interval.low.dtype not in FLOATS:
             return 2 * self.decided >= size
         with np.errstate(all="ignore"):
             middle, radius = self.interval.centred()
@@ -62,7 +64,9 @@ class Expectation:
     def tells(self, right: Array, wrong: Array) -> bool:
         """Whether a result would fail if it changed as one unrounded result does from the other."""
         interval, dtype = self.interval, self.interval.low.dtype
-        if dtype not in FORMATS:
+        if dtype in NARROW_FLOATS:
+            right, wrong = round_to(wide(right), dtype), round_to(wide(wrong), dtype)
+        if dtype not in FLOATS:
             return bool(np.any(interval.rejects(wrong) & ~interval.rejects(right)))
         middle, radius = (interval.usual or interval).centred()
         change = (wide(wrong) - wide(right)) / (3 if self.rough else 1)
@@ -129,15 +133,18 @@ def expect(
 
     After one sum the worst case is tight enough, and a proof. After more than `SHALLOW` it says nothing. In
     between, the statistical bound is valid on moderate inputs, and on `typical` ones is better than none.
+    A sum on float8 tensor cores is in between by itself, as its accumulator is so short.
     """
     program = expanded(program)
     require_meanings(program)
     depth = depths(program)
+    if any((cut := truncation.of(node, profile)) and cut.is_short for node in program.nodes):
+        depth = {value: count and max(count, SHALLOW) for value, count in depth.items()}
     consumed = {x.name for node in program.nodes for x in node.inputs if not _asks_for_rounding(x, node)}
     scaled = scaled_results(program)
     shifted = {each.outputs[0].name for node in program.nodes for each in products_before(node)}
     types = {value.dtype for node in program.nodes for value in node.outputs}
-    coarsest = max((FORMATS[dtype].unit for dtype in types if dtype in FORMATS), default=0.0)
+    coarsest = max((FORMATS[dtype].unit for dtype in types if dtype in FLOATS), default=0.0)
 
     def step(node: Node) -> Step:
         name = node.outputs[0].name
@@ -174,11 +181,7 @@ def expect(
             simulation = Simulation(
                 np.random.default_rng(0), () if rough else averaged_results(part), 1 if rough else RUNS
             )
-            states: dict[str, State] = interpret(
-                part, operands, np.asarray, lambda node, xs: simulation(step(node), xs)
-            )
-            for name, state in states.items():
-                interval = as_interval(state, profile)
+            for name, interval in _simulated(part, operands, simulation, step, profile).items():
                 if name in found:
                     worst = found[name].interval
                     interval = interval.within(worst) if name in vague else worst.within(interval)
@@ -187,6 +190,30 @@ def expect(
     if rough and any(depth.get(y, 0) == SHALLOW and found[y.name].interval.free is not None for y in deep):
         return expect(program, inputs, profile, typical)  # the worst case may know what the runs do not
     return {value.name: found[value.name] for value in program.outputs}
+
+
+def _simulated(
+    program: Program,
+    inputs: Mapping[str, Array],
+    simulation: Simulation,
+    step: Callable[[Node], Step],
+    profile: Profile,
+) -> dict[str, Interval]:
+    """The outputs' statistical bounds. Those of a quantised one are what its operand's bounds round to."""
+    last = {y: codes.last_quantiser(y) for y in program.outputs if y.dtype not in FLOATS}
+    rounding, enclosed = set[Node]().union(*last.values()), dict[Value, Interval]()
+
+    def apply(node: Node, states: list[State]) -> Sequence[State]:
+        if node in rounding:
+            pairs = zip(node.inputs, states, strict=True)
+            operands = [enclosed.get(x) or as_interval(state, profile) for x, state in pairs]
+            (enclosed[node.outputs[0]],) = enclose(step(node), operands)
+        return simulation(step(node), states)
+
+    states: dict[str, State] = interpret(program, inputs, np.asarray, apply)
+    return {
+        y.name: enclosed[y] if last.get(y) else as_interval(states[y.name], profile) for y in program.outputs
+    }
 
 
 def _asks_for_rounding(value: Value, consumer: Node) -> bool:
@@ -207,6 +234,8 @@ def _is_moderate(x: Any) -> bool:
 
 def _decided(interval: Interval, share: float) -> int:
     """How many elements are known to within a share of their own size, or of the tensor's typical one."""
+    if codes.is_code(interval.low):
+        return int(np.count_nonzero(codes.settled(interval)))
     certain = ~interval.doubtful
     if interval.low.dtype not in FORMATS or certain.all():
         return int(np.count_nonzero(certain))

@@ -320,6 +320,10 @@ def is_scaled(interval: Interval) -> bool:
     return fact(_Unscaled, interval) is not None
 
 
+def unscaled(interval: Interval) -> Array:
+    return wide(own.array if (own := fact(_Unscaled, interval)) else interval.high)
+
+
 def postponed_error(
     on: Arithmetic, to: Format, operands: Sequence[Interval], layout: Callable[..., Array]
 ) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from refimpl.exact.rounding import FORMATS, wide
 from refimpl.exact.sums import Dot
 from refimpl.graph import Array, Node, Program
-from refimpl.graph.dtypes import HALVES
+from refimpl.graph.dtypes import FLOATS, HALVES
 from refimpl.ops.evaluation import record_of
 from refimpl.ops.models import Ranking, Summation
 from refimpl.oracle.bounds.intervals import Interval
@@ -54,7 +54,7 @@ def matters(relaxation: str, program: Program) -> bool:
 
 def flushed(interval: Interval) -> Interval:
     """An interval with the zero that each of its subnormals may become. So may what rounds up to normal."""
-    if interval.low.dtype not in FORMATS:
+    if interval.low.dtype not in FLOATS:
         return interval
     tiny, zero = FORMATS[interval.low.dtype].tiny, interval.low.dtype.type(0)
     above, below = (interval.low > 0) & (interval.low <= tiny), (interval.high < 0) & (interval.high >= -tiny)

@@ -10,6 +10,8 @@ import numpy as np
 
 from refimpl.exact.rounding import FORMATS, round_to, wide
 from refimpl.graph import Array, DType
+from refimpl.graph.dtypes import NARROW
+from refimpl.graph.formats import integer_range
 from refimpl.oracle.bounds.intervals import Interval, around, hull
 from refimpl.oracle.bounds.worst_case import MARGIN
 from refimpl.oracle.profiles import Profile
@@ -56,6 +58,8 @@ class Runs:
         """What a correct backend may have here. With `masks`, an infinity in every run is certain."""
         if self.dtype not in FORMATS:
             return self.ranks or self._whole()
+        if self.dtype in NARROW:  # no arithmetic rounds to it, so it is exact where the runs agree
+            return self.likely(MARGIN).with_either_zero()
         centre, deviation, to = wide(self.centre), self.deviation(pooled=True), FORMATS[self.dtype]
         margin = MARGIN if len(self.noisy) > 1 else ROUGH_MARGIN
         size = np.where(np.isfinite(centre), np.abs(centre), 0.0)
@@ -82,7 +86,9 @@ class Runs:
         if self.dtype not in FORMATS:
             return Interval.of(self.centre).freed(self.unknown is not None and self.unknown)
         low, high = self.ends(deviations, pooled=True)
-        found = Interval(round_to(wide(low), self.dtype), round_to(wide(high), self.dtype))
+        found = Interval(
+            *(round_to(wide(end), self.dtype, saturate=self.dtype in NARROW) for end in (low, high))
+        )
         return found.freed((low != low) & (self.tainted | (self.centre == self.centre)))
 
     def may_overflow(self) -> bool:
@@ -97,9 +103,9 @@ class Runs:
     def _whole(self) -> Interval:
         found = hull([self.centre, *self.noisy])
         if self.dtype.kind != "b" and (varies := found.low != found.high).any():
-            centre, reach, limits = wide(self.centre), MARGIN * self.deviation(), np.iinfo(self.dtype)
+            centre, reach, limits = wide(self.centre), MARGIN * self.deviation(), integer_range(self.dtype)
             safe = varies & (np.abs(centre) + reach < 2.0**53)
-            low, high = (np.clip(end, limits.min, limits.max) for end in (centre - reach, centre + reach))
+            low, high = (np.clip(end, *limits) for end in (centre - reach, centre + reach))
             found = Interval(
                 np.where(safe, np.ceil(low).astype(self.dtype), found.low),
                 np.where(safe, np.floor(high).astype(self.dtype), found.high),

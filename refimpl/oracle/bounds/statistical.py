@@ -11,7 +11,7 @@ from numpy.random import Generator
 from refimpl.exact.rounding import FORMATS, wide
 from refimpl.graph import Array, DType, Node, Value
 from refimpl.graph.allowances import Between, EitherBranch, SharedTies
-from refimpl.graph.dtypes import HALVES
+from refimpl.graph.dtypes import FLOATS, HALVES
 from refimpl.ops.evaluation import evaluate_node, record_of
 from refimpl.ops.models import Ranking, Selection, jitter
 from refimpl.oracle.bounds import subgradients
@@ -158,7 +158,7 @@ def _differs(step: Step) -> bool:
 
 
 def _flushed(x: Array, dtype: DType) -> Array:
-    return np.where(np.abs(x) < FORMATS[dtype].tiny, x.dtype.type(0), x) if dtype in FORMATS else x
+    return np.where(np.abs(x) < FORMATS[dtype].tiny, x.dtype.type(0), x) if dtype in FLOATS else x
 
 
 def _as_selector(node: Node, at: int, state: State) -> State:

@@ -9,6 +9,7 @@ from refimpl.exact import sums
 from refimpl.exact.rounding import FLOAT64, FORMATS, round_to, wide
 from refimpl.exact.sums import Dot
 from refimpl.graph import Array, Node
+from refimpl.graph.dtypes import FLOATS, NARROW_FLOATS
 from refimpl.ops.evaluation import evaluate_node, record_of
 from refimpl.ops.models import Composite, Pointwise, Ranking, Selection, Summation
 
@@ -17,7 +18,12 @@ def is_smooth(node: Node) -> bool:
     """Whether its result is a float that moves little when its float operands move little."""
     model = record_of(node.op).model
     smooth = model.continuous if isinstance(model, Pointwise) else not isinstance(model, Ranking)
-    return smooth and node.outputs[0].dtype in FORMATS
+    return smooth and node.outputs[0].dtype in FORMATS and not quantises(node)
+
+
+def quantises(node: Node) -> bool:
+    """Whether it is a cast to a narrow float. That is there for its rounding, which no kernel may skip."""
+    return node.op == "astype" and node.outputs[0].dtype in NARROW_FLOATS
 
 
 def is_inexact(node: Node) -> bool:
@@ -32,7 +38,7 @@ def only_moves(node: Node) -> bool:
     model = record_of(node.op).model
     if isinstance(model, Selection):
         return model.reach is None and set(model.selectors) == set(range(1, len(node.inputs)))
-    return node.op == "astype" and node.outputs[0].dtype in FORMATS
+    return node.op == "astype" and node.outputs[0].dtype in FLOATS
 
 
 def widened(arrays: Sequence[Array]) -> list[Array]:

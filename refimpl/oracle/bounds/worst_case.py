@@ -22,12 +22,14 @@ from refimpl.graph.allowances import (
     Unrounded,
 )
 from refimpl.graph.dtypes import HALVES
+from refimpl.graph.formats import integer_range
 from refimpl.ops.evaluation import evaluate_node, record_of
 from refimpl.ops.models import Arithmetic, Composite, Pointwise, Ranking, Selection, Summation
 from refimpl.ops.ordering import order
 from refimpl.oracle.bounds import (
     accumulators,
     allowances,
+    codes,
     formulas,
     regrouping,
     relaxations,
@@ -37,6 +39,7 @@ from refimpl.oracle.bounds import (
 )
 from refimpl.oracle.bounds.intervals import Interval, around, hull
 from refimpl.oracle.bounds.truncation import Truncation
+from refimpl.oracle.bounds.unrounded import only_moves
 from refimpl.oracle.profiles import Profile
 
 MARGIN = 10  # where errors are judged statistically, how many times their deviation a backend may be off by
@@ -165,6 +168,7 @@ def _enclose(step: Step, given: Sequence[Interval]) -> list[Interval]:
     ]
     chosen = None if step.profile.every_edge else subgradients.choices(step.node, operands)
     chosen = chosen or (updates.rearranged(step.node, operands[0]) if operands else None)
+    chosen = chosen or codes.enumerated(step.node, operands)
     match record.model:
         case _ if chosen:
             results = [chosen]
@@ -237,10 +241,10 @@ def _selection(step: Step, model: Selection, operands: Sequence[Interval]) -> In
     return interval.with_either_zero() if tied else interval
 
 
-def _corners(interval: Interval, turn: float | None = None) -> list[Array]:
+def _corners(interval: Interval, turn: float | None, monotonic: bool) -> list[Array]:
     """The ends of an interval and, where it holds them, the two zeros and a turning point."""
     if interval.low is interval.high or interval.low.dtype not in FORMATS:
-        return [interval.low]
+        return [interval.low, interval.high][: 1 + (monotonic and interval.low is not interval.high)]
     across = np.signbit(interval.low) & ~np.signbit(interval.high) & (interval.low <= interval.high)
     zeros = [
         np.where(across, interval.low.dtype.type(zero), interval.low) for zero in (-0.0, 0.0) if across.any()
@@ -255,9 +259,11 @@ def _corners(interval: Interval, turn: float | None = None) -> list[Array]:
 
 def _pointwise(step: Step, model: Pointwise, operands: Sequence[Interval]) -> Interval:
     turn = model.turn(**step.node.attrs) if model.turn else None
-    corners = list(itertools.product(*(_corners(operand, turn) for operand in operands)))
+    monotonic = codes.is_monotonic(step.node, operands)
+    corners = list(itertools.product(*(_corners(operand, turn, monotonic) for operand in operands)))
     fused = step.unrounded
     ulps = {"library": step.profile.ulps, "quotient": step.profile.quotient_ulps}.get(model.accuracy, 0)
+    ulps *= not _only_shifts(step.node)
     regrouped = _regrouped(step, operands)
     if step.dtype in FORMATS and model.accuracy != "exact" and (ulps or fused or np.any(regrouped)):
         interval = _approximate(step, model, corners, ulps, fused, regrouped).freed(np.isinf(regrouped))
@@ -277,11 +283,20 @@ def _pointwise(step: Step, model: Pointwise, operands: Sequence[Interval]) -> In
         )
     for operand in operands:
         if not operand.is_point:
-            interval = interval.freed(operand.unknown if operand.low.dtype in FORMATS else operand.doubtful)
+            carried = monotonic or operand.low.dtype in FORMATS
+            interval = interval.freed(operand.unknown if carried else operand.doubtful)
     signless = model.either_zero or regrouping.distributes(step.node, operands)
     if step.node.op == "bitcast" and allowances.is_computed(step.node.inputs[0]):
         interval = interval.freed(operands[0].low != operands[0].low)
     return interval.with_either_zero() if signless else interval
+
+
+def _only_shifts(node: Node) -> bool:
+    """Whether it divides by a scale whose type holds only powers of two, which no method approximates."""
+    divisor = node.inputs[-1]
+    while node.op == "divide" and divisor.node and only_moves(divisor.node):
+        divisor = divisor.node.inputs[0]
+    return node.op == "divide" and divisor.dtype in FORMATS and not FORMATS[divisor.dtype].fraction_bits
 
 
 def _regrouped(step: Step, operands: Sequence[Interval]) -> Any:
@@ -400,8 +415,19 @@ def _summation(step: Step, model: Summation, operands: Sequence[Interval]) -> In
         return any(mask.any() for mask in masks) and np.isnan(layout(sums.estimate, *marked))
 
     if step.dtype not in FORMATS:
-        interval = Interval.of(step.exact([operand.low for operand in operands]))
-        return interval.freed(spoiled([operand.doubtful for operand in operands]))
+        y = step.exact([operand.low for operand in operands])
+        if not any((each.low < each.high).any() for each in operands):
+            return Interval.of(y).freed(spoiled([operand.doubtful for operand in operands]))
+        sizes = [np.abs(wide(each.low)) for each in operands]
+        spans = [wide(each.high) - wide(each.low) for each in operands]
+        top = layout(sums.magnitude, *map(np.add, sizes, spans))
+        reach, (least, most) = top - layout(sums.magnitude, *sizes), integer_range(step.dtype)
+        safe = (top < min(most, 2**50)) & (wide(y) - reach >= least)  # nothing wraps
+        reach = np.where(safe, np.ceil(reach), 0).astype(step.dtype)
+        lost = ~safe & spoiled([operand.doubtful for operand in operands])
+        return Interval(np.asarray(y - reach), np.asarray(y + reach)).freed(
+            lost | spoiled([x.unknown for x in operands])
+        )
 
     on = step.arithmetic
     middles, radii = zip(*(operand.centred() for operand in operands), strict=True)
@@ -419,6 +445,9 @@ def _summation(step: Step, model: Summation, operands: Sequence[Interval]) -> In
         )  # the sum may be stored, and so may two scales' product
         mixed = mixed + scales * rounding * finite * (on.stored is not None)
         mixed = mixed + regrouping.postponed_error(on, FORMATS[step.dtype], operands, layout)
+        if step.cut and step.cut.unscaled_tiny:
+            unscaled = list(map(regrouping.unscaled, operands))
+            mixed = mixed + step.cut.subnormal_error(layout, middles, unscaled)
     rescaled = step.folded or postponed
     if rescaled and step.may("tf32"):  # so the factors that are cut to TF32 are other numbers than ours
         mixed = mixed + 2 * ROUNDING * relaxations.TF32_STEP * layout(sums.magnitude, *middles)

@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from refimpl.exact.rounding import FORMATS
-from refimpl.graph import Node, Program, Value
+from refimpl.graph import DType, Node, Program, Value
 from refimpl.graph.allowances import AnyUpdate, NoNegativeIndex
+from refimpl.graph.dtypes import FLOAT8S, NARROW_INTEGERS
+from refimpl.graph.formats import integer_range
 from refimpl.ops.evaluation import record_of
 from refimpl.ops.models import Composite, Selection, Summation
 from refimpl.ops.records import Range
@@ -33,12 +35,14 @@ class Domain:
     binary: bool = False  # it is a mask that a huge number multiplies, so it holds ones and zeros
     sentinels: frozenset[int] = frozenset()  # it is tested for these, which need not keep to the limits
     places: bool = False  # it says where updates go, and the result is open where it repeats
+    bits_of: DType | None = None  # the float8 type that its bytes are read as
 
     def __and__(self, other: "Domain") -> "Domain":
         limits, typical = _both(self.limits, other.limits), _both(self.typical, other.typical)
         flags = self.mask or other.mask, self.angle or other.angle, self.length or other.length
         binary, places = self.binary or other.binary, self.places or other.places
-        return Domain(limits, typical, *flags, binary, self.sentinels | other.sentinels, places)
+        bits_of = other.bits_of if self.bits_of is None else self.bits_of
+        return Domain(limits, typical, *flags, binary, self.sentinels | other.sentinels, places, bits_of)
 
 
 def _both(a: Range, b: Range) -> Range:
@@ -66,6 +70,8 @@ def domains(program: Program, gentle: bool = False) -> dict[Value, Domain]:
                 domain = Domain(mask=after.mask and at not in sizes)
             elif isinstance(model, Selection) or node.op == "astype" or _clamps_an_index(node, after):
                 domain = after
+            elif node.op == "bitcast" and node.outputs[0].dtype in FLOAT8S and value.dtype.kind in "iu":
+                domain = Domain(bits_of=node.outputs[0].dtype)
             elif node.op in ("equal", "not_equal") and value.dtype.kind in "iu":
                 constants = (x.data for x in node.inputs if x.data is not None and x.size == 1)
                 domain = Domain(mask=after.mask, sentinels=frozenset(x.item() for x in constants))
@@ -134,13 +140,17 @@ def _clamps_an_index(node: Node, after: Domain) -> bool:
     return node.op in ("maximum", "minimum") and after.limits != ANYWHERE
 
 
+def _is_integer(value: Value) -> bool:
+    return value.dtype.kind in "iu" or value.dtype in NARROW_INTEGERS
+
+
 def _codes(program: Program) -> set[Value]:
     """The integers that stand for quantised numbers: bytes, and words that are unpacked into floats."""
     decoded, found = set[Value](), set[Value]()
     for node in reversed(program.nodes):
-        if node.outputs[0].dtype in FORMATS or not decoded.isdisjoint(node.outputs):
+        if node.outputs[0].dtype in (*FORMATS, *NARROW_INTEGERS) or not decoded.isdisjoint(node.outputs):
             selectors = getattr(record_of(node.op).model, "selectors", ())
-            data = [x for at, x in enumerate(node.inputs) if x.dtype.kind in "iu" and at not in selectors]
+            data = [x for at, x in enumerate(node.inputs) if _is_integer(x) and at not in selectors]
             decoded.update(data)
             packed = node.op.startswith("bitwise") or (
                 node.op == "bitcast" and node.outputs[0].dtype not in FORMATS
@@ -164,9 +174,9 @@ def _counted_against(node: Node, value: Value) -> Range | None:
 
 
 def _of_input(value: Value, domain: Domain, is_code: bool) -> Domain:
-    if value.dtype.kind not in "iu" or domain.typical != ANYWHERE or domain.mask:
+    if not _is_integer(value) or domain.typical != ANYWHERE or domain.mask or domain.bits_of is not None:
         return domain
     if domain.angle:
         return replace(domain, typical=POSITIONS)
-    limits = np.iinfo(value.dtype)
-    return replace(domain, typical=(limits.min, limits.max)) if is_code else domain
+    is_code = is_code or value.dtype in NARROW_INTEGERS
+    return replace(domain, typical=integer_range(value.dtype)) if is_code else domain

@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from refimpl.errors import Error
-from refimpl.exact.rounding import FORMATS, wide
+from refimpl.exact.rounding import FORMATS, as_bytes, wide
 from refimpl.float_mode import standard_mode
 from refimpl.graph import Array, Program, Shape, Value
 from refimpl.graph.arguments import checked_input
 from refimpl.graph.budget import byte_size, require
 from refimpl.graph.custom import expanded
+from refimpl.graph.dtypes import FLOATS, NARROW_INTEGERS
+from refimpl.graph.formats import integer_range
 from refimpl.graph.shapes import as_int
 from refimpl.ops.evaluation import record_of
 from refimpl.ops.faults import Need
@@ -66,6 +68,19 @@ def _drawn(slot: Slot, family: Family) -> Array:
         length = slot.shape[-1] if slot.shape else 1
         kept = slot.random.integers((length + 1) // 2, length + 1, (*slot.shape[:-1], 1))
         return (np.arange(length) < kept).astype(slot.dtype).reshape(slot.shape)
+    if slot.domain.bits_of is not None and slot.dtype.itemsize == 1:
+        floats = Slot(
+            Value(slot.value.name, slot.shape, slot.domain.bits_of),
+            Domain(),
+            slot.position,
+            slot.random,
+            False,
+        )
+        return _valid(slot, fitted(floats, family(floats)).view(slot.dtype))
+    if slot.dtype in NARROW_INTEGERS:  # they are drawn as bytes, which wrap
+        held = np.dtype(np.int8 if integer_range(slot.dtype)[0] else np.uint8)
+        whole = replace(slot, value=Value(slot.value.name, slot.shape, held))
+        return _valid(slot, fitted(whole, family(whole)).astype(slot.dtype))
     return _valid(slot, fitted(slot, family(slot)))
 
 
@@ -75,7 +90,10 @@ def _valid(slot: Slot, array: Array, sentinels: Collection[int] = ()) -> Array:
     if slot.gentle and slot.dtype.kind in "iu":
         array = array + ((array == 0) | (array == extreme(slot.dtype, greatest=False)))
     if slot.domain.limits != ANYWHERE and array.size:
-        exact, valid = wide(array) if slot.dtype in FORMATS else array, between(slot, slot.domain.limits)
+        exact, valid = (
+            wide(array) if slot.dtype in FORMATS else as_bytes(array),
+            between(slot, slot.domain.limits),
+        )
         if slot.dtype not in FORMATS:  # the two ends themselves are the likeliest to be mishandled
             ends = np.array(whole_limits(slot, slot.domain.limits), slot.dtype)
             valid = np.where(slot.random.random(slot.shape) < 0.25, slot.pick(ends), valid)
@@ -169,7 +187,9 @@ class Drawing:
         free = {
             x.value
             for x in self.slots
-            if x.dtype in FORMATS and x.domain.limits == ANYWHERE and not x.is_switch
+            if (x.dtype in FLOATS or (x.dtype in FORMATS and not FORMATS[x.dtype].signed))
+            and x.domain.limits == ANYWHERE
+            and not x.is_switch
         }
         return weights(self.program, free)
 
@@ -201,7 +221,9 @@ class Drawing:
         for variation in variations:
             base = self._base()
             with np.errstate(all="ignore"):
-                before = {x: wide(base[x]) if x.dtype in FORMATS else base[x] for x in variation.edits}
+                before = {
+                    x: wide(base[x]) if x.dtype in FORMATS else as_bytes(base[x]) for x in variation.edits
+                }
                 real = {x: np.asarray(edit(before[x])) for x, edit in variation.edits.items()}
                 edited = {x: _valid(x, fitted(x, values), x.domain.sentinels) for x, values in real.items()}
             if not any(x.dtype == np.float16 and _overflows(values) for x, values in real.items()):
@@ -226,7 +248,11 @@ class Drawing:
 
     def poisoned(self, trial: Trial, unread: Mapping[Value, Array]) -> Iterator[Trial]:
         """The same inputs with NaN in what the program never reads, as an unused part of a cache may hold."""
-        slots = [x for x in self.slots if x.value in unread and x.domain.limits == ANYWHERE]
+        slots = [
+            x
+            for x in self.slots
+            if x.value in unread and x.domain.limits == ANYWHERE and FORMATS[x.dtype].has_nan
+        ]
         if edited := {
             x.value.name: np.where(unread[x.value], x.dtype.type("nan"), trial.inputs[x.value.name])
             for x in slots

@@ -6,6 +6,8 @@ import numpy as np
 
 from refimpl.exact.rounding import FORMATS, round_to, wide
 from refimpl.graph import Array, DType
+from refimpl.graph.dtypes import NARROW
+from refimpl.oracle.inputs.narrow import patterns
 
 
 @functools.cache
@@ -28,9 +30,13 @@ def edge_values(dtype: DType) -> Array:
         ]
         sizes += [0.5 / to.unit + 1, 88.5, 104, 128, 256, 65520, 2.0**31, 2.0**32, 2.0**63, 2.0**64]
         chief = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1, -1, to.greatest]
+        if dtype in NARROW:
+            return np.concatenate([round_to(wide(chief), dtype, not to.has_infinity), patterns(dtype)])
         return round_to(wide(chief + sizes + [-size for size in sizes]), dtype)
     if dtype.kind == "b":
         return np.array([False, True] * 4)
+    if dtype in NARROW:
+        return np.tile(patterns(dtype), 2)
     limits = np.iinfo(dtype)
     chief = [
         limits.min,

@@ -12,11 +12,13 @@ from numpy.random import Generator
 from refimpl.errors import Error
 from refimpl.exact.rounding import FORMATS, round_to, wide
 from refimpl.graph import Array, DType, Node, Program, Shape, Value
-from refimpl.graph.dtypes import HALVES
+from refimpl.graph.dtypes import HALVES, NARROW, NARROW_FLOATS, NARROW_INTEGERS
+from refimpl.graph.formats import integer_range, width
 from refimpl.ops.evaluation import record_of
 from refimpl.ops.models import Composite, Pointwise, Ranking, Selection, Summation
 from refimpl.ops.records import Range, extreme
 from refimpl.oracle.bounds.relaxations import sum_size
+from refimpl.oracle.inputs import narrow
 from refimpl.oracle.inputs.domains import ANYWHERE, Domain
 from refimpl.oracle.inputs.edges import edge_values
 
@@ -71,6 +73,7 @@ def ordinary(slot: Slot) -> Any:
         if math.isfinite(low) and math.isfinite(high):
             return random.uniform(low, high, slot.shape)
         x = random.standard_normal(slot.shape)
+        x = x * FORMATS[slot.dtype].greatest / 2.5 if width(slot.dtype) < 8 else x  # so every value is met
         return low + np.abs(x) if math.isfinite(low) else high - np.abs(x) if math.isfinite(high) else x
     if math.isfinite(low) and math.isfinite(high):
         return (_distinct if slot.domain.places else between)(slot, (low, high))
@@ -95,7 +98,7 @@ def _integers(most: int, slot: Slot) -> Any:
 
 def _large_integers(terms: int, factors: int, slot: Slot) -> Any:
     """As large as they can be with every order of summation exact, so that a narrow accumulator is not."""
-    if slot.dtype in HALVES or slot.dtype not in FORMATS:
+    if slot.dtype.itemsize < 4 or slot.dtype not in FORMATS:
         return _integers(15, slot)
     return _integers(max(1, int((2 ** FORMATS[slot.dtype].precision / (terms + 1)) ** (1 / factors))), slot)
 
@@ -129,9 +132,8 @@ def _sweep(whole: bool, slot: Slot) -> Any:
     if slot.dtype.kind == "b":
         return ordinary(slot)
     if slot.dtype not in FORMATS:
-        width = 8 * slot.dtype.itemsize
         patterns = np.frombuffer(slot.random.bytes(slot.value.size * slot.dtype.itemsize), slot.dtype)
-        shifts = slot.random.integers(0, 1 if whole else width, slot.shape).astype(slot.dtype)
+        shifts = slot.random.integers(0, 1 if whole else width(slot.dtype), slot.shape).astype(slot.dtype)
         return patterns.reshape(slot.shape) >> shifts
     to = FORMATS[slot.dtype]
     low, high = (to.emin - to.precision, to.emax + 1) if whole else (-10, 7)
@@ -161,7 +163,7 @@ def _beside(points: Array, slot: Slot) -> Array:
     at = fitted(slot, points)
     if slot.dtype not in FORMATS:
         return slot.pick(np.concatenate([at, at + (at > 0), at ^ at.dtype.type(1)]))
-    sides = [np.nextafter(at, slot.dtype.type(side)) for side in (-np.inf, np.inf)]
+    sides = [np.nextafter(at, extreme(slot.dtype, greatest=side)) for side in (False, True)]
     return slot.pick(np.concatenate([at, *sides]))
 
 
@@ -172,8 +174,15 @@ def _ties(to: DType, slot: Slot) -> Any:
     halfway = 1 + FORMATS[to].unit * np.array([1, 3])
     x = np.array(_beside(np.concatenate([halfway, -halfway]), slot))
     x.flat[:1] = halfway[0]
-    x.view(f"i{x.itemsize}").flat[1:2] = 2 ** (8 * x.itemsize - 1) - 1
+    x.view(f"i{x.itemsize}").flat[1:2] = 2 ** (width(x.dtype) - 1) - 1
     return x
+
+
+def _quantised(sizes: Array, operand: Value, slot: Slot) -> Any:
+    """Points of a narrow type's range, and the numbers next to them. Smaller inputs are scales, and are 1."""
+    if slot.dtype not in FORMATS or slot.value.size < operand.size:
+        return np.ones(slot.shape) if slot.dtype in FORMATS else ordinary(slot)
+    return _beside(np.concatenate([sizes, -sizes]), slot)
 
 
 def _scattered(slot: Slot) -> Any:
@@ -201,7 +210,7 @@ def _ramp(rising: bool, slot: Slot) -> Any:
     """Values in order along every axis, so that the extremes lie at the ends."""
     x = np.sort(fitted(slot, ordinary(slot)), axis=None)
     if slot.domain.typical == ANYWHERE:
-        x[:1], x[-1:] = 0 if slot.dtype.kind in "bu" else -120, 120
+        x[:1], x[-1:] = fitted(slot, [0 if slot.dtype.kind in "bu" else -120, 120])
     return (x if rising else x[::-1]).reshape(slot.shape)
 
 
@@ -240,6 +249,9 @@ def _aimed(node: Node) -> dict[str, Family]:
         return {"integers that just do not wrap": functools.partial(_unwrapped, dtype, *size)}
     if node.op == "batch_norm":
         return {"variance near epsilon": functools.partial(_small_variances, node.attrs["epsilon"])}
+    if node.op == "astype" and dtype in NARROW_FLOATS:
+        aims = {f"ties in {dtype.name}": narrow.ties(dtype), f"the ends of {dtype.name}": narrow.ends(dtype)}
+        return {label: functools.partial(_quantised, sizes, node.inputs[0]) for label, sizes in aims.items()}
     if node.op == "astype" and source in FORMATS and dtype in FORMATS and dtype.itemsize < source.itemsize:
         return {f"ties in {dtype.name}": functools.partial(_ties, dtype)}
     if isinstance(model, Pointwise) and not model.continuous and (points := _thresholds(node)):
@@ -297,14 +309,14 @@ def between(slot: Slot, limits: Range) -> Array:
     low, high = limits
     if slot.dtype in FORMATS:
         to = FORMATS[slot.dtype]
-        low, high = max(low, -to.greatest), min(high, to.greatest)
+        low, high = max(low, -to.greatest if to.signed else to.least), min(high, to.greatest)
         share = slot.random.random(slot.shape)
-        x = round_to(wide(low * (1 - share) + high * share), slot.dtype)
-        x = np.where(wide(x) < low, np.nextafter(x, slot.dtype.type(np.inf)), x)
-        return np.where(wide(x) > high, np.nextafter(x, slot.dtype.type(-np.inf)), x)
-    return np.asarray(
-        slot.random.integers(*whole_limits(slot, limits), slot.shape, slot.dtype, endpoint=True)
-    )
+        x = round_to(wide(low * (1 - share) + high * share), slot.dtype, slot.dtype in NARROW)
+        x = np.where(wide(x) < low, np.nextafter(x, extreme(slot.dtype, greatest=True)), x)
+        return np.where(wide(x) > high, np.nextafter(x, extreme(slot.dtype, greatest=False)), x)
+    held = np.dtype(np.int8) if slot.dtype in NARROW else slot.dtype
+    drawn = slot.random.integers(*whole_limits(slot, limits), slot.shape, held, endpoint=True)
+    return np.asarray(drawn).astype(slot.dtype, copy=False)
 
 
 def whole_limits(slot: Slot, limits: Range) -> tuple[int, int]:
@@ -320,6 +332,10 @@ def fitted(slot: Slot, values: Any) -> Array:
     array = np.asarray(values)
     if array.dtype == slot.dtype:  # a NaN keeps its payload
         return array
+    if slot.dtype in NARROW_FLOATS:
+        return narrow.nearest(wide(array), slot.dtype)
+    if slot.dtype in NARROW_INTEGERS:
+        return np.asarray(np.clip(wide(array), *integer_range(slot.dtype))).astype(np.int8).astype(slot.dtype)
     if slot.dtype in HALVES:  # drawn values may as well be rounded twice, which is quicker
         return array.astype(np.float32).astype(slot.dtype)
     return round_to(wide(array), slot.dtype) if slot.dtype in FORMATS else array.astype(slot.dtype)

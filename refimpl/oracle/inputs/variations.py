@@ -13,8 +13,9 @@ from numpy.random import Generator
 
 from refimpl.exact.rounding import FORMATS
 from refimpl.graph import Shape, Value
+from refimpl.graph.dtypes import NARROW_FLOATS
 from refimpl.ops.faults import Need
-from refimpl.oracle.inputs import edits
+from refimpl.oracle.inputs import edits, narrow
 from refimpl.oracle.inputs.edits import Edit, plus, times
 from refimpl.oracle.inputs.generators import Slot, whole_limits
 
@@ -73,6 +74,18 @@ class Variations:
             yield Variation("rows with offsets", _each(rows, edits.rows_with_offsets))
         yield from self._masks()
         yield from self.for_integers()
+        yield from self._narrow()
+
+    def _narrow(self) -> Iterator[Variation]:
+        """Quantised data fills its type. The greatest values have one sign, and so make the greatest sums."""
+        parts = {x: narrow.parts(x.dtype) for x in self._floats if x.dtype in NARROW_FLOATS}
+        for label in dict.fromkeys(label for each in parts.values() for label in each):
+            each = {
+                x: partial(narrow.drawn_from, own[label], "greatest" not in label, self._random)
+                for x, own in parts.items()
+                if label in own
+            }
+            yield Variation(f"{label} of the narrow inputs", each, fine=True)
 
     def for_integers(self) -> Iterator[Variation]:
         whole = [x for x in self._slots if x.dtype.kind in "iu" and not x.domain.mask]
