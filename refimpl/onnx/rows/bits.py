@@ -43,7 +43,7 @@ def _layout(dtype: DType) -> tuple[int, int, int, int]:
 
 def _nan_pattern(to: Format) -> int:
     """Of a format with no infinity: that of -0 if it lacks one, and else all ones but for the sign."""
-    return 2 ** (to.bits - to.signed) - (to.has_negative_zero or not to.signed)
+    return (1 << (to.bits - to.signed)) - (to.has_negative_zero or not to.signed)
 
 
 def _encoded(given: Value) -> Value:

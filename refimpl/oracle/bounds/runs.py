@@ -86,9 +86,8 @@ class Runs:
         if self.dtype not in FORMATS:
             return Interval.of(self.centre).freed(self.unknown is not None and self.unknown)
         low, high = self.ends(deviations, pooled=True)
-        found = Interval(
-            *(round_to(wide(end), self.dtype, saturate=self.dtype in NARROW) for end in (low, high))
-        )
+        below, above = (round_to(wide(end), self.dtype, self.dtype in NARROW) for end in (low, high))
+        found = Interval(below, above)
         return found.freed((low != low) & (self.tainted | (self.centre == self.centre)))
 
     def may_overflow(self) -> bool:
