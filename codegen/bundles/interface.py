@@ -1,21 +1,19 @@
 """What a bundle's header says of a program: its tensors, and the statuses that a call may give."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
-from codegen.ir.expr import Buffer
 from codegen.ir.module import Module
-from codegen.ir.types import Type
 from codegen.printers.names import Names, identifier
 from codegen.runtime.gpu.runner import TENSOR_ALIGNMENT
-from codegen.runtime.library import c_type
-from refimpl.graph import Program
+from refimpl.graph import Array, Program, Value
+from refimpl.graph.dtypes import type_text
 from refimpl.graph.formats import width
 
-_STANDARD_TYPE = re.compile(r"bool|float|double|u?int(8|16|32|64)_t")
+_STANDARD_TYPES = {"bool": "bool", "float32": "float", "float64": "double"}
+_STANDARD_TYPES |= {
+    f"{kind}{bits}": f"{kind}{bits}_t" for kind in ("int", "uint") for bits in (8, 16, 32, 64)
+}
 _OWN_PARAMETERS = ("weights", "workspace_bytes", "detail", "I", "complex", "imaginary", "noreturn")
 
 
@@ -23,19 +21,20 @@ _OWN_PARAMETERS = ("weights", "workspace_bytes", "detail", "I", "complex", "imag
 class Port:
     """An input or an output."""
 
-    buffer: Buffer
+    value: Value
+    bytes: int  # as the entry takes it
     role: str  # "input" or "output"
     local: str  # its name in a definition, where the user's could hide a function
     parameter: str  # its name in the header
     macro: str  # what the names of its sizes begin with
     alignment: int
-    pinned: bytes | None  # the only value that it may have
+    pinned: Array | None  # the only value that it may have
 
     @property
     def element(self) -> str:
         """A type that C lacks travels as its bits."""
-        type = Type(self.buffer.dtype)
-        return c_type(type) if _STANDARD_TYPE.fullmatch(c_type(type)) else f"uint{max(type.bits, 8)}_t"
+        dtype = self.value.dtype
+        return _STANDARD_TYPES.get(dtype.name, f"uint{8 * dtype.itemsize}_t")
 
     @property
     def pointer(self) -> str:
@@ -43,38 +42,39 @@ class Port:
 
     @property
     def type(self) -> str:
-        return f"{self.buffer.dtype}[{', '.join(map(str, self.buffer.shape))}]"
+        return type_text(self.value.dtype, self.value.shape)
 
     @property
     def storage(self) -> str:
         """How elements are stored, where their C type does not tell."""
-        if self.buffer.dtype == "bool":
+        if self.value.dtype.name == "bool":
             return " Each byte is 0 or 1."
-        if (bits := width(np.dtype(self.buffer.dtype))) < 8:
-            return f" Elements take {bits} bits each with no gaps, from the low bits of the first byte."
-        return " Each element is given as its bits." * (self.element != c_type(Type(self.buffer.dtype)))
+        if self.bytes < self.value.size:
+            return f" A byte holds {8 // width(self.value.dtype)} elements, the first in its low bits."
+        return " Each element is given as its bits." * (self.value.dtype.name not in _STANDARD_TYPES)
 
 
 def ports(program: Program, module: Module, prefix: str, on_gpu: bool) -> Iterator[Port]:
     names, macros = Names(), dict[str, int]()
     for word in (*_OWN_PARAMETERS, f"{prefix}_weights"):
         names.reserve(word)
-    for role, buffers in (("input", module.inputs), ("output", module.outputs)):
-        for at, buffer in enumerate(buffers):
-            macro = stem = f"{prefix}_{role}_{identifier(buffer.name).rstrip('_')}".upper()
+    sides = {"input": (program.inputs, module.inputs), "output": (program.outputs, module.outputs)}
+    for role, (values, buffers) in sides.items():
+        for at, (value, buffer) in enumerate(zip(values, buffers, strict=True)):
+            macro = stem = f"{prefix}_{role}_{identifier(value.name).rstrip('_')}".upper()
             while macro in macros:  # in capitals, `x` and `X` are one name
                 macros[stem] += 1
                 macro = f"{stem}_{macros[stem]}"
             macros[macro] = 1
-            pinned = program.pinned.get(buffer.name) if role == "input" else None
             yield Port(
-                buffer,
+                value,
+                buffer.bytes,
                 role,
                 f"{role}{at}",
-                names.declare((role, at), buffer.name),
+                names.declare((role, at), value.name),
                 macro,
-                TENSOR_ALIGNMENT if on_gpu else max(Type(buffer.dtype).bits // 8, 1),
-                None if pinned is None else pinned.tobytes(),
+                TENSOR_ALIGNMENT if on_gpu else value.dtype.itemsize,
+                program.pinned.get(value.name) if role == "input" else None,
             )
 
 
