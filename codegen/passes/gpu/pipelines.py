@@ -95,7 +95,9 @@ def _pipelined(loop: For, changing: set[Buffer], used: int) -> Block | None:
 
     first, ahead = index.counter("stage", loop.var.owner, stages - 1), stages - 1
     trip = Var("next", loop.var.owner, loop.var.type, (loop.var.span[0] + ahead, loop.var.span[1]))
-    then = (Declare(trip, loop.var + ahead), *fetch(trip, (trip - loop.start) % stages))
+    then = fetch(trip, (trip - loop.start) % stages)
+    if trip.span[0] < trip.span[1]:  # or else it has become a number wherever it was used
+        then = (Declare(trip, loop.var + ahead), *then)
     body = (
         Comment("Wait for this trip's tiles, and until every warp has done with the last trip's"),
         Call("wait_for_copies", (index.number(stages - 2),)),

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import codegen
+import refimpl
 from tests.codegen.bundles.building import (
     as_a_function,
     assert_refused,
@@ -91,3 +92,12 @@ def test_it_runs_on_a_gpu(tmp_path):
     build("make", "CUDA_ARCH=native", cwd=tmp_path)
     assert_right(as_a_function(tmp_path, lookup()), lookup(), IDS)
     assert_refused(call("./run", *files_for(tmp_path, lookup(), [IDS * 9]), cwd=tmp_path), 1, "but got 63")
+
+
+@pytest.mark.slow
+def test_a_short_product_on_tensor_cores_builds_without_warnings(tmp_path):
+    x = refimpl.placeholder("x", (128, 128), "float16")
+    y = x @ refimpl.constant(np.ones((128, 128), "float16"))
+    codegen.bundle(refimpl.Program("main", [x], {"y": y}), tmp_path, "cuda")
+    assert "mma" in (tmp_path / "kernels.cu").read_text()
+    make(tmp_path, WARNINGS)
