@@ -12,6 +12,10 @@ class Unsupported(Error):
     """A valid program that a backend, a target or the importer cannot handle."""
 
 
+class TooLarge(Unsupported):
+    """A job that is past a limit on its size."""
+
+
 class Crashed(Error):
     """Work in another process failed. The message says how."""
 

@@ -30,7 +30,7 @@ def command(
         raise click.BadParameter(
             f"it must be above 0 and at most 3600, not {seconds}.", param_hint="--seconds"
         )
-    program, given = model.load()
+    program, given = model.load(drawing=True)
     start = time.perf_counter()
     steps = tuning.steps(program, target)
     kernel = codegen.compile(program, target, steps, cpu=tuning.cpu, threads=tuning.threads)

@@ -29,10 +29,11 @@ class ModelCase:
     files: Sequence[Path] = ()
     data_set: Path | None = None  # of a case folder, if the files are that
     overrides: options.Overrides = field(default_factory=options.Overrides)
+    draws: options.Draws | None = None
 
     def load(self, dims: Mapping[str, int]) -> tuple[Program, dict[str, Array]]:
         if isinstance(self.model, Path):
-            return options.load_model(self.model, dims, self.files, self.overrides)
+            return options.load_model(self.model, dims, self.files, self.overrides, self.draws)
         return self.model, {}
 
     def save(self, parent: Path, program: Program, *sets: Mapping[str, Array]) -> Path:

@@ -106,13 +106,22 @@ def command(
     program.onnxtxt and perhaps an inputs.npz. A folder of case folders stands for them all. Inputs that are
     not given are drawn, in several families. A failure is saved as a case folder.
     """
+    from codegen.targets import TARGETS
+    from refimpl.onnx.partial import PartialProgram
+    from refimpl.oracle.reloading import for_inputs
     from refimpl.oracle.reports import FAULTS
 
     if not (models or ops or export):
         raise click.UsageError("give a model, a case folder or --ops.")
     if export and (backends or commands or candidate):
         raise refimpl.Error("--export runs no backend. Export first, and then check that folder.")
-    cases = [replace(case, overrides=overrides) for path in models for case in in_path(path, inputs)]
+    theirs = bool(commands) or any(
+        name not in TARGETS for name in backends
+    )  # which may have ops that we lack
+    draws = options.Draws(ranges, seed, partly=theirs and not candidate)
+    cases = [
+        replace(case, overrides=overrides, draws=draws) for path in models for case in in_path(path, inputs)
+    ]
     cases += of_ops(ops or ["all"] * (not models))
     fixed = {name: size for name, size in dims.items() if isinstance(size, int)}
     limits = {name: size for name, size in dims.items() if isinstance(size, range)}
@@ -185,6 +194,7 @@ def command(
                 report = job(worker)
                 report = replace(report, notes=(*report.notes, *doubts), reproduce=None)
                 judged = make(**report.sizes) if report.sizes else program
+                judged = for_inputs(judged, report.inputs or {})
                 own = isinstance(choice.backend, workers.Own)
                 local = tuning.backend(choice.label, judged) if own else None
                 if report.verdict in FAULTS:
@@ -202,7 +212,8 @@ def command(
                         report = replace(report, notes=(*report.notes, _NEEDS_EARLIER_CALLS))
                     words = ["exactop", "check", *again, *choice.words, *flags]
                     report = replace(report, reproduce=shlex.join(words))
-                resources = _resources(local, judged) if local and (report.sizes or not limits) else ()
+                shown = local and (report.sizes or not limits) and not isinstance(judged, PartialProgram)
+                resources = _resources(local, judged) if local and shown else ()
                 counted = None
                 if counters and local and choice.label == _COUNTED and report.ok:
                     counted = _count(local, judged, given, ranges, seed)
@@ -255,9 +266,10 @@ def _export(
 
 def _doubts(case: ModelCase, program: refimpl.Program, inputs: Mapping[str, Array]) -> list[str]:
     """The reference is the judge. This says so where a folder's own outputs are at odds with it."""
+    from refimpl.onnx.partial import PartialProgram
     from refimpl.oracle.folders import stored_outputs
 
-    if case.data_set is None or len(inputs) < len(program.inputs):
+    if case.data_set is None or isinstance(program, PartialProgram) or len(inputs) < len(program.inputs):
         return []
     try:
         stored = stored_outputs(case.data_set, program)

@@ -101,6 +101,15 @@ class Overrides:
 
 
 @dataclass(frozen=True)
+class Draws:
+    """How a load makes up the examples that its sizes need. `partly` lets it pass over ops that we lack."""
+
+    ranges: Ranges
+    seed: int
+    partly: bool = False
+
+
+@dataclass(frozen=True)
 class GivenModel:
     """A model's file, and all that the command line says of its sizes and inputs."""
 
@@ -111,8 +120,10 @@ class GivenModel:
     ranges: Ranges = field(default_factory=dict)
     seed: int = 0
 
-    def load(self) -> tuple[Program, dict[str, Array]]:
-        program, given = load_model(self.model, self.dims, self.inputs, self.overrides)
+    def load(self, drawing: bool = False) -> tuple[Program, dict[str, Array]]:
+        """With `drawing`, an input that a size is computed from need not be given."""
+        draw = Draws(self.ranges, self.seed) if drawing else None
+        program, given = load_model(self.model, self.dims, self.inputs, self.overrides, draw)
         check_ranges(self.ranges, program, given)
         return program, given
 
@@ -240,12 +251,17 @@ def timeout(default: float, of: str) -> Decorator:
 
 
 def load_model(
-    model: Path, dims: Mapping[str, int], files: Sequence[Path], changes: Overrides
+    model: Path,
+    dims: Mapping[str, int],
+    files: Sequence[Path],
+    changes: Overrides,
+    draws: Draws | None = None,
 ) -> tuple[Program, dict[str, Array]]:
     """The program, and the checked arrays of those of its inputs that the files hold."""
     from refimpl.graph.arguments import checked_input
     from refimpl.onnx import inputs_for, load
     from refimpl.onnx.binding import read_inputs
+    from refimpl.onnx.loading import load_drawing
 
     if model.suffix == ".py":
         from refimpl.pytorch.tasks import Task
@@ -260,7 +276,12 @@ def load_model(
         )
     else:
         given = inputs_for(model, files)
-        program = load(model, dims=dims, inputs=given)
+        if draws:
+            from refimpl.oracle.inputs.drawing import drawer
+
+            program = load_drawing(model, dims, given, drawer(draws.ranges, draws.seed), draws.partly)
+        else:
+            program = load(model, dims=dims, inputs=given)
     known = [value for value in program.inputs if value.name in given]
     return program, {value.name: checked_input(program, value, given[value.name]) for value in known}
 

@@ -40,7 +40,7 @@ def command(
     from refimpl.oracle.inputs import draw
 
     outputs = click.get_current_context().with_resource(writing(output))
-    program, given = model.load()
+    program, given = model.load(drawing=True)
     outputs.check()
     run = tuning.backend(backend, program).prepare(program)
     arrays = draw(program, given, model.ranges, model.seed)

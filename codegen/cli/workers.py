@@ -63,6 +63,11 @@ class Own(options.Tuning):
 
         return getattr(resolve(self.name), "profile", None)
 
+    @property
+    def keeps_sizes(self) -> bool:
+        """A user's schedule is written for the loops of one program."""
+        return self.schedule not in ("tuned", "plain")
+
     def prepare(self, program: Program) -> Any:
         return self.backend(self.name, program).prepare(program)
 
@@ -82,7 +87,7 @@ class UnderEmulation:
         return resolve(self._name, self._settings)
 
     def __getattr__(self, trait: str) -> Any:
-        if trait not in ("profile", "fixed", "versions"):
+        if trait not in ("profile", "fixed", "keeps_sizes", "versions"):
             raise AttributeError(trait)
         return getattr(self._backend, trait)
 

@@ -34,6 +34,11 @@ class Compiled:
                 )
         return target.profile(program)
 
+    @property
+    def keeps_sizes(self) -> bool:
+        """Whether it holds a text or a schedule that fits only one program."""
+        return self.source is not None or not isinstance(self.schedule, str)
+
     def prepare(self, program: Program) -> Kernel:
         target = target_named(self.target)
         try:

@@ -11,6 +11,7 @@ from onnx import defs
 from codegen.lower import STRATEGIES
 from refimpl.graph import SIGNATURES, Signature, dtypes
 from refimpl.onnx.exporter import OPSET, to_onnx
+from refimpl.onnx.noise import RANDOM
 from refimpl.onnx.rows.refused import REFUSED
 from refimpl.onnx.schemas import find_schema
 from refimpl.onnx.tables import IMPORTS
@@ -135,12 +136,15 @@ def _onnx_ops() -> str:
     kinds: dict[str, list[str]] = {
         "Imported as one op or as a composition": [],
         "Inlined from ONNX's function body, and so exact step by step": [],
+        "Random, and so made from an extra input": [],
         "Not implemented": [],
     }
-    imported, inlined, missing = kinds.values()
+    imported, inlined, random, missing = kinds.values()
     for name in sorted({each.name for each in defs.get_all_schemas() if not each.domain}):
         if name in REFUSED:
             kinds.setdefault(f"Out of scope, as {REFUSED[name]}", []).append(name)
+        elif name in RANDOM:
+            random.append(name)
         elif schema := find_schema(name, LISTED_OPSET):
             (imported if name in IMPORTS else inlined if schema.has_body else missing).append(name)
     lists = (textwrap.fill(f"**{kind}:** {', '.join(names)}.", 118) for kind, names in kinds.items() if names)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from refimpl.errors import Error
 from refimpl.graph import Array, Program
+from refimpl.graph.size_checks import SizeRule
 
 HEADER_NAME = "exactop.h"
 EXTRAS = ("constants", "workspace", "threads", "fault")
@@ -41,7 +42,10 @@ class Unit:
     def fault(self, number: int, value: int) -> Error:
         """The error for the two numbers that a kernel left in `fault`."""
         if 0 < number <= len(self.faults):
-            return Error(f"{self.faults[number - 1]}, but one is {value}.")
+            rule = self.faults[number - 1]
+            return (
+                rule.broken_at(value) if isinstance(rule, SizeRule) else Error(f"{rule}, but one is {value}.")
+            )
         return Error(f"{self.entry!r} reported fault {number} with the value {value}.")
 
 

@@ -58,6 +58,7 @@ def grad(program: Program) -> Program:
         [*program.inputs, *cotangents.values()],
         dict(zip(names, gradients, strict=True)),
         pinned=program.pinned,
+        examples=program.examples,
     )
 
 

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Protocol
 
-from refimpl.errors import Error, Unsupported
+from refimpl.errors import Error, TooLarge
 from refimpl.graph.dtypes import DType
 
 VARIABLE = "EXACTOP_MEMORY"
@@ -61,7 +61,7 @@ def require(size: int, job: str, tensors: Sequence[Sized] = ()) -> None:
     """Refuses a job that needs more than the budget. The message names the largest of its `tensors`."""
     if size > (most := budget()):
         cause = f" Its largest tensor is {max(tensors, key=byte_size)!r}." if tensors else ""
-        raise Unsupported(
+        raise TooLarge(
             f"{job} needs about {size_text(size)} of memory, past the budget of {size_text(most)}.{cause} "
             f"Use smaller shapes, or raise the budget with {VARIABLE}, as in {VARIABLE}=64G."
         )

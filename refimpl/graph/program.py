@@ -20,8 +20,8 @@ class Program:
 
     `in_place` names the inputs that a backend may overwrite, as a kernel that works in place does.
 
-    `pinned` gives the value of each input that decided a shape, and `source` gives the ONNX model that
-    the program was loaded from. The importer sets both.
+    `pinned` gives the value of each input that is a shape, and `examples` that of each input from which a
+    size was computed. `source` gives the ONNX model that the program was loaded from. The importer sets them.
     """
 
     task: Any = None  # the task file that it came from, which says how to build a solution
@@ -34,10 +34,12 @@ class Program:
         *,
         in_place: Iterable[str] = (),
         pinned: Mapping[str, Array] | None = None,
+        examples: Mapping[str, Array] | None = None,
         source: Callable[[], Any] | None = None,
     ) -> None:
         self.name = as_name(name, "a program's name")
         self.pinned = dict(pinned or {})
+        self.examples = dict(examples or {})
         self.source = source
         with prefixed(f"program {name!r}"):
             self.inputs = _placeholders(inputs)

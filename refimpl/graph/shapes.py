@@ -5,7 +5,7 @@ import operator
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
-from refimpl.errors import Error, Unsupported
+from refimpl.errors import Error, TooLarge
 from refimpl.graph.budget import keep
 from refimpl.graph.dtypes import Shape
 
@@ -56,7 +56,7 @@ def as_shape(given: Ints) -> Shape:
 def check_table(elements: float) -> None:
     """Comes before a tensor is computed while the graph is built."""
     if elements > MAX_TABLE:
-        raise Unsupported(f"it needs {elements} elements computed ahead of the run, past the limit of 2^24")
+        raise TooLarge(f"it needs {elements} elements computed ahead of the run, past the limit of 2^24")
     keep(8 * math.ceil(max(elements, 0)))
 
 

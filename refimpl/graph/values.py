@@ -17,6 +17,7 @@ from refimpl.errors import Error, prefixed
 from refimpl.float_mode import standard_mode
 from refimpl.graph.allowances import Allowance, ExactAttributes
 from refimpl.graph.budget import require
+from refimpl.graph.distributions import Distribution
 from refimpl.graph.dtypes import Array, DType, Shape, as_dtype, type_text
 from refimpl.graph.shapes import Ints, as_int, as_shape
 from refimpl.graph.table import SIGNATURES
@@ -60,6 +61,7 @@ class Value:
     node: Node | None = None
     data: Array | None = None
     _written: float | None = None  # the Python number that a constant was rounded from
+    distribution: Distribution | None = None  # of a placeholder that stands for a random op
 
     __array_ufunc__ = None  # so that `array + value` comes here
 

@@ -1,5 +1,6 @@
 """Model files: reading them, writing them, and keeping a model without a second copy of its weights."""
 
+import copy
 import math
 import os
 import sys
@@ -18,6 +19,7 @@ from refimpl.graph.budget import keep
 from refimpl.graph.formats import width
 from refimpl.graph.shapes import as_shape
 from refimpl.graph.values import printable
+from refimpl.onnx.noise import Replacements, replace_random
 from refimpl.onnx.streaming import read_apart
 from refimpl.onnx.tensors import DTYPES, to_array
 
@@ -102,6 +104,7 @@ class ModelSource:
 
     def __init__(self, model: ModelProto, path: Path | None, apart: dict[int, bytes]) -> None:
         self._arrays: list[Array] = []
+        self.noise: Replacements = {}
         self.files = {path} if path else set()  # that it was read from
         for position, tensor in enumerate(_tensors(model)):
             with prefixed(f"tensor {tensor.name!r}"):
@@ -137,8 +140,20 @@ class ModelSource:
         held = self._held(tensor)
         return to_array(tensor) if held is None else held
 
-    def __call__(self) -> ModelProto:
+    def as_written(self) -> ModelProto:
+        """The model for another load, with its random ops, and without its large tensors."""
         model: ModelProto = ModelProto.FromString(self._rest)
+        return model
+
+    def with_noise(self, noise: Replacements) -> "ModelSource":
+        """The same, but the whole model takes this noise as inputs."""
+        other = copy.copy(self)
+        other.noise = noise
+        return other
+
+    def __call__(self) -> ModelProto:
+        model = self.as_written()
+        replace_random(model, self.noise)
         for tensor in _tensors(model):
             if (held := self._held(tensor)) is not None:
                 tensor.ClearField("external_data")

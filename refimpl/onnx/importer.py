@@ -1,8 +1,7 @@
 """From ONNX's nodes to ours: by a row of the tables, or by inlining a function."""
 
-import contextlib
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from onnx import AttributeProto, FunctionProto, NodeProto, helper
@@ -11,9 +10,12 @@ from refimpl.errors import Error, Unsupported
 from refimpl.graph import SIGNATURES, Array, Value, constant
 from refimpl.graph.allowances import ExactAttributes, InFloat32, Unrounded
 from refimpl.graph.dtypes import BOOL, FLOATS, HALVES
+from refimpl.graph.size_checks import SIZE_CHECK, size_check
 from refimpl.graph.values import allow, as_name, described, nodes_between
 from refimpl.onnx.files import ModelSource
 from refimpl.onnx.folding import Folder, is_fixed
+from refimpl.onnx.noise import NoiseInputs, may_be_random
+from refimpl.onnx.problems import Problems
 from refimpl.onnx.rows.quantization import allow_late_scales
 from refimpl.onnx.rows.refused import REFUSED
 from refimpl.onnx.schemas import Schema, find_schema
@@ -27,7 +29,7 @@ from refimpl.onnx.structure import (
     outer_names,
     reads,
 )
-from refimpl.onnx.tables import DOMAIN, Import, Results, import_row
+from refimpl.onnx.tables import COMPUTED, DOMAIN, Import, Results, import_row
 
 OLDEST_OPSET = 7  # an older model loads only if each of its ops still had the same version in this one
 
@@ -35,43 +37,15 @@ OLDEST_OPSET = 7  # an older model loads only if each of its ops still had the s
 FAILED = Value("<failed>", (), BOOL)
 
 Operands: TypeAlias = Sequence[Value | None]
-
-
-class Problems:
-    """What went wrong so far. All that is unsupported is reported together, and else the first fault."""
-
-    def __init__(self) -> None:
-        self._unsupported: dict[tuple[str, str], list[str]] = {}
-        self._faults: list[str] = []
-        self._open: list[tuple[str, str]] = []
-
-    @contextlib.contextmanager
-    def noted(self, kind: str, where: str) -> Iterator[None]:
-        """Records an error of the block, and carries on after it."""
-        self._open.append((kind, where))
-        try:
-            yield
-        except Unsupported as error:
-            kinds = " in ".join(each for each, _ in reversed(self._open))
-            self._unsupported.setdefault((kinds, str(error).rstrip(".")), []).append(self._open[0][1])
-        except Error as error:
-            self._faults.append(": ".join([*(each for _, each in self._open), str(error)]))
-        finally:
-            self._open.pop()
-
-    def report(self) -> None:
-        lines = []
-        for (kind, reason), places in sorted(self._unsupported.items()):
-            others = len(set(places)) - 1
-            lines.append(f"\n  {kind}: {reason} (at {places[0]}{f' and {others} more' if others else ''})")
-        if lines:
-            raise Unsupported(f"it uses what exactop does not support:{''.join(lines)}")
-        if self._faults:
-            raise Error(self._faults[0])
+# Given one of the graph's own nodes and its results, of which some failed, it may give others.
+StandIn: TypeAlias = Callable[[NodeProto, list[Value]], list[Value]]
 
 
 class OnnxImporter:
-    def __init__(self, source: ModelSource, functions: Functions, fold: Folder, problems: Problems) -> None:
+    def __init__(
+        self, source: ModelSource, functions: Functions, fold: Folder, problems: Problems, noise: NoiseInputs
+    ) -> None:
+        self._noise = noise
         self._source, self._functions, self._fold, self._problems = source, functions, fold, problems
         self._decoded: set[Value] = set()  # the constants that are products of integers and scales
 
@@ -83,6 +57,7 @@ class OnnxImporter:
         opset: int,
         *,
         named: bool,
+        stand_in: StandIn | None = None,
     ) -> list[Value]:
         """The outputs of a graph or a function's body. Only the graph's own values keep their names."""
         values = {**given, "": None}
@@ -100,6 +75,7 @@ class OnnxImporter:
                         results[at] = _named(built[at], name) if named and name else built[at]
                     elif name in read:
                         raise Unsupported(f"its output number {at + 1} is not supported")
+            results = stand_in(node, results) if stand_in else results
             values.update((name, value) for name, value in zip(node.output, results, strict=True) if name)
         if absent := [name for name in outputs if values[name] is None]:
             raise Error(f"output {absent[0]!r} is an input that was left out.")
@@ -108,7 +84,7 @@ class OnnxImporter:
     def _node(self, node: NodeProto, operands: Operands, opset: int) -> Sequence[Value]:
         failed = [FAILED] * len(node.output) if FAILED in operands else None
         op = str(node.op_type).partition("__")[0]  # a number follows if an op has several bodies
-        if node.domain == DOMAIN and op in SIGNATURES:
+        if node.domain == DOMAIN and (op in SIGNATURES or op == SIZE_CHECK):
             return failed or _listed(self._own(op, node, operands))
         if function := callee(node, self._functions):
             return self._inline(function, node, operands, opset)
@@ -123,6 +99,10 @@ class OnnxImporter:
             raise Unsupported(
                 f"its meaning before opset {OLDEST_OPSET} is not supported. Use onnx.version_converter"
             )
+        if may_be_random(node):
+            schema.check(node)
+            if failed or (drawn := self._random(schema, node, operands, opset)):
+                return failed or drawn
         row = import_row(node.op_type, opset)
         if row is None and not schema.has_body:
             raise Unsupported("this op is not implemented")
@@ -147,10 +127,33 @@ class OnnxImporter:
         given |= {each.name: constant(self._source.array(each)) for each in graph.initializer}
         return self.run(graph.node, given, [each.name for each in graph.output], opset, named=False)
 
+    def _random(self, schema: Schema, node: NodeProto, operands: Operands, opset: int) -> list[Value]:
+        """The results, from a new input of noise. There are none for a Dropout that is not training."""
+        if node.op_type == "Dropout":
+            assert operands[2] is not None
+            if not _converted(self._fold(operands[2], "its training_mode"), bool, "training_mode"):
+                return []
+        if not self._noise.has_place_for(node):
+            raise Unsupported("in a loop, it would need new noise for each step")
+        attributes = {**schema.defaults, **{each.name: each for each in node.attribute}}
+        attrs = {name: self._attribute(each) for name, each in attributes.items()}
+        found = self._noise.replacement(node, operands, attrs)
+        if found.noise not in self._fold.inputs:
+            self._fold.add_noise(found.noise)
+        given = dict(zip(node.input, operands, strict=True)) | {found.noise.name: found.noise}
+        results = iter(self.run(found.nodes, given, list(filter(None, node.output)), opset, named=False))
+        return [next(results) if name else FAILED for name in node.output]
+
     def _row(self, row: Import, schema: Schema, node: NodeProto, operands: Operands) -> Results:
+        if node.op_type in COMPUTED and not all(
+            value is None or schema.inputs[at] not in row.keywords or self._fold.is_settled(value)
+            for at, value in enumerate(operands)
+        ):
+            row = COMPUTED[node.op_type]
         settings: dict[str, Any] = (
             {"outputs": _output_count(node, schema)} if "outputs" in row.keywords else {}
         )
+        settings |= {"fold": self._fold} if "fold" in row.keywords else {}
         for name, attribute in {**schema.defaults, **{each.name: each for each in node.attribute}}.items():
             if name in row.keywords:
                 settings[name] = self._attribute(attribute)
@@ -164,7 +167,9 @@ class OnnxImporter:
             elif value is not None:
                 if not schema.allows(at, value.dtype):
                     raise Error(f"{described(value)}, which ONNX does not allow as its input {name!r}.")
-                settings[name] = _converted(self._fold(value), row.keywords[name], name)
+                settings[name] = _converted(
+                    self._fold(value, f"its input {name!r}"), row.keywords[name], name
+                )
         while positional and positional[-1] is None:
             positional.pop()
         results = row.build(*positional, **settings)
@@ -177,15 +182,14 @@ class OnnxImporter:
         return results
 
     def _own(self, op: str, node: NodeProto, operands: Operands) -> Results:
-        signature = SIGNATURES[op]
-        arguments = [operands] if signature.variadic else operands
+        build: Callable[..., Results] = SIGNATURES[op].build if op in SIGNATURES else size_check
+        arguments = [operands] if op in SIGNATURES and SIGNATURES[op].variadic else operands
         attrs = {each.name: self._attribute(each) for each in node.attribute}
         try:
-            inspect.signature(signature.build).bind(*arguments, **attrs)
+            inspect.signature(build).bind(*arguments, **attrs)
         except TypeError as error:
             raise Error(f"it does not fit exactop's {op}: {error}.") from None
-        results: Results = signature.build(*arguments, **attrs)
-        return results
+        return build(*arguments, **attrs)
 
     def _inline(
         self, function: FunctionProto, call: NodeProto, operands: Operands, opset: int

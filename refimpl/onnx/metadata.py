@@ -12,6 +12,7 @@ from onnx import ModelProto
 from refimpl.errors import Error
 from refimpl.graph import Array, Program, Value
 from refimpl.graph.allowances import Allowance, ExactAttributes
+from refimpl.graph.distributions import Distribution
 from refimpl.graph.values import allow, rounded_attributes
 
 
@@ -25,6 +26,7 @@ def write_metadata(program: Program, model: ModelProto) -> None:
     ]
     entries = {
         "pinned": pins,
+        "noise": {x.name: asdict(x.distribution) for x in program.inputs if x.distribution},
         "in_place": program.in_place,
         "allowances": allowances,
         # The results of the nodes that do not have `ExactAttributes`.
@@ -47,6 +49,11 @@ def _entry(model: ModelProto, key: str) -> Iterator[Any]:
 def read_in_place(model: ModelProto) -> list[str]:
     with _entry(model, "exactop.in_place") as names:
         return list(names)
+
+
+def read_noise(model: ModelProto) -> dict[str, Distribution]:
+    with _entry(model, "exactop.noise") as inputs:
+        return {name: Distribution(**fields) for name, fields in dict(inputs).items()}
 
 
 def read_pins(model: ModelProto, inputs: Sequence[Value]) -> dict[str, Array]:

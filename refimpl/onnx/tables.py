@@ -34,6 +34,7 @@ class Import:
 
 
 IMPORTS = Registry[str, Registry[int, Import]]("row")  # by ONNX op, then by first opset
+COMPUTED = Registry[str, Import]("row for computed operands")  # by ONNX op
 EXPORTS = Registry[str, Callable[..., Onnx | Results]]("row")  # by our op
 
 Importer = TypeVar("Importer", bound=Callable[..., Results])
@@ -44,7 +45,9 @@ def _rows(op_type: str) -> Registry[int, Import]:
     return IMPORTS.setdefault(op_type, Registry(f"row of {op_type}"))
 
 
-def imports(op_type: str, *, since: int = 1, ignoring: Sequence[str] = ()) -> Callable[[Importer], Importer]:
+def imports(
+    op_type: str, *, since: int = 1, ignoring: Sequence[str] = (), computed: bool = False
+) -> Callable[[Importer], Importer]:
     """Registers a function as the meaning of an ONNX op, from opset `since` until a later row takes over.
 
     Its keyword-only parameters are known at load. Each takes the attribute of that name, with the default
@@ -56,6 +59,10 @@ def imports(op_type: str, *, since: int = 1, ignoring: Sequence[str] = ()) -> Ca
 
     The other inputs come by position, as values, with None for a gap. A node that sets an attribute which
     is neither a parameter nor in `ignoring` is refused, and so is the use of an output that is not returned.
+
+    A row whose result has a size that depends on data takes the `Folder` as `fold`, and asks it for that
+    size. A `computed` row takes over where an input that the usual row needs at load is computed from the
+    model's inputs. Without one, the program checks that whole input when it runs.
     """
 
     def register(build: Importer) -> Importer:
@@ -63,7 +70,11 @@ def imports(op_type: str, *, since: int = 1, ignoring: Sequence[str] = ()) -> Ca
         keywords = {each.name: each.annotation for each in parameters if each.kind is each.KEYWORD_ONLY}
         for each in (each for each in parameters if each.kind is each.VAR_KEYWORD):
             keywords |= get_args(each.annotation)[0].__annotations__
-        _rows(op_type).add(since, Import(build, keywords, ignoring))
+        row = Import(build, keywords, ignoring)
+        if computed:
+            COMPUTED.add(op_type, row)
+        else:
+            _rows(op_type).add(since, row)
         return build
 
     return register

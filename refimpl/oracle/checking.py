@@ -3,7 +3,7 @@
 import functools
 import keyword
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,14 @@ import numpy as np
 from onnx import ModelProto
 
 from refimpl.errors import Error, brief
+from refimpl.files import FilePath
 from refimpl.float_mode import OwnMode, standard_mode
-from refimpl.graph import Program
+from refimpl.graph import Array, Program
 from refimpl.graph.arguments import checked_inputs
+from refimpl.graph.size_checks import checks_of, unchecked
 from refimpl.libraries import as_array
+from refimpl.onnx.loading import is_reloadable, load_drawing, reloaded
+from refimpl.onnx.partial import PartialProgram
 from refimpl.ops.records import Range
 from refimpl.oracle import tracing
 from refimpl.oracle.backends.calls import Placement, UserLoop
@@ -24,13 +28,16 @@ from refimpl.oracle.backends.protocol import Backend
 from refimpl.oracle.backends.session import Session
 from refimpl.oracle.bounds.propagation import Expectation, is_deep, rejected, require_memory
 from refimpl.oracle.bounds.relaxations import matters
+from refimpl.oracle.bounds.sizes import SizeGate, open_size
 from refimpl.oracle.diagnosis import diagnose
 from refimpl.oracle.inputs import Trial
-from refimpl.oracle.inputs.drawing import Drawing
-from refimpl.oracle.inputs.search import Search
+from refimpl.oracle.inputs.drawing import Drawing, drawer
+from refimpl.oracle.inputs.search import FixedSearch, Search
 from refimpl.oracle.judge import Judge
 from refimpl.oracle.layouts import given_views, in_other_layouts
+from refimpl.oracle.observing import PartialCheck, at_its_own_sizes, left_open
 from refimpl.oracle.profiles import RELAXATIONS, Profile, as_profile, profile_of
+from refimpl.oracle.reloading import OtherInputs, fitting, for_inputs
 from refimpl.oracle.reports import Report, sizes_text, with_notes
 from refimpl.oracle.running import Outcome, run_trials
 from refimpl.oracle.sizes import Limits, Sizes
@@ -64,7 +71,7 @@ def _arrays(inputs: Any) -> Any:
 @standard_mode()
 def check(
     backend: Any,
-    program: Program | Callable[..., Program],
+    program: Program | Callable[..., Program] | FilePath | ModelProto,
     *,
     inputs: Mapping[str, Any] | None = None,
     ranges: Mapping[str, Range] | None = None,
@@ -77,6 +84,7 @@ def check(
     explain: bool = True,
     sizes: Limits | None = None,
     layouts: bool = False,
+    dims: Mapping[str, int] | None = None,
 ) -> Report:
     """Runs a backend on several sets of inputs, and judges its results. It stops at the first failure.
 
@@ -93,7 +101,15 @@ def check(
     With `sizes`, such as {"m": (1, 40), "n": (1, 3000)}, `program` is a function that makes one from `m` and
     `n`. It is checked at the edges of tiles within those limits, and a failure is shrunk to its least sizes.
     `layouts` also passes the inputs as transposed, sliced, broadcast and misaligned views.
+
+    `program` may be an ONNX model, which is loaded with `dims`. Its nodes whose ops we lack are then taken
+    from the backend and named in the report, and all the others are judged.
     """
+    is_model = isinstance(program, str | os.PathLike | ModelProto) and sizes is None
+    if dims is not None and not is_model:
+        raise Error("dims= is for a model's path or ModelProto. A Program has its sizes already.")
+    if is_model and isinstance(program, str | os.PathLike | ModelProto):
+        program = load_drawing(program, dims, _arrays(inputs), drawer(ranges, seed), partly=True)
     if sizes is None and callable(program):
         raise Error("check(backend, program) needs a Program, not a function. Call it, or give sizes=.")
     if sizes is None:
@@ -123,6 +139,8 @@ def check(
     else:
         again = f"make_program({_arguments(report.sizes)})" if report.sizes else "program"
         again += ", inputs=report.inputs" * (report.inputs is not None)
+    if is_model:
+        again = again.replace("program", "model", 1) + f", dims={dims!r}" * bool(dims)
     return replace(
         report,
         versions={**report.versions, **getattr(resolved, "versions", {})},
@@ -150,17 +168,57 @@ class _Check:
     layouts: bool
 
     def __call__(self, program: Program, search: Searcher, explain: bool = False) -> Outcome:
-        session = Session(self.backend, program, self.candidate, self.mode)
-        allowed = self.profile or profile_of(self.backend, program)
-        drawing = functools.partial(
-            Drawing, program, self.inputs, self.ranges, self.seed, gentle=not allowed.every_edge
+        if isinstance(program, PartialProgram):
+            allowed = self._profile(program)
+            session = Session(self.backend, program, self.candidate, self.mode)
+            drawing = functools.partial(self._drawing, profile=allowed)
+            seed = int(self.seed) if drawing(program).slots else None
+            return Outcome(PartialCheck(session, Judge(program, allowed, seed), drawing).run(program))
+        if not is_reloadable(program):
+            return self._at_its_sizes(program, search, explain)
+        keeps_sizes, allowed = getattr(self.backend, "keeps_sizes", False), self._profile(program)
+        if not keeps_sizes:
+            program = for_inputs(program, self.inputs or {})
+        free = self._drawing(program, allowed, held=False)
+        loose = [x.value.name for x in free.slots if x.value.name in program.examples]
+        if outside := [x for x in loose if not _within(program.examples[x], (self.ranges or {}).get(x))]:
+            drawn = next(free.families()).inputs
+            program = reloaded(program, {**(self.inputs or {}), **{name: drawn[name] for name in outside}})
+            free = self._drawing(program, allowed, held=False)
+        first = self._at_its_sizes(program, search, explain)
+        if search is not Search or not loose or first.report.verdict not in _NO_FAULT:
+            return first
+
+        def check_load(other: Program, trials: list[Trial] | None) -> Outcome:
+            one = replace(self, inputs=fitting(other, self.inputs or {}), layouts=False)
+            return one._at_its_sizes(
+                other, functools.partial(FixedSearch, trials) if trials else Search, explain, trials
+            )
+
+        fixed = getattr(self.backend, "fixed", False)
+        return OtherInputs(program, free, allowed, keeps_sizes, fixed, int(self.seed)).after(
+            first, check_load
         )
+
+    def _profile(self, program: Program) -> Profile:
+        return self.profile or profile_of(self.backend, program)
+
+    def _drawing(self, program: Program, profile: Profile, held: bool = True) -> Drawing:
+        return Drawing(program, self.inputs, self.ranges, self.seed, not profile.every_edge, held)
+
+    def _at_its_sizes(
+        self, program: Program, search: Searcher, explain: bool, chosen: Sequence[Trial] | None = None
+    ) -> Outcome:
+        """`chosen` are the search's trials, where those were drawn elsewhere."""
+        session, gate = Session(self.backend, program, self.candidate, self.mode), SizeGate(program)
+        allowed = self._profile(program)
+        drawing = functools.partial(self._drawing, program, allowed)
         drawn = drawing()  # which checks the arguments
         views = given_views(program, self.inputs or {})
         own = {name: Placement.of(array) for name, array in views.items()}
 
         def judge(under: Profile) -> Judge:
-            return Judge(session.program, under, int(self.seed) if drawn.slots else None)
+            return Judge(session.program, under, int(self.seed) if drawn.slots or chosen else None, gate=gate)
 
         def caller(placements: Mapping[str, Placement]) -> UserLoop:
             return UserLoop(run, [y.name for y in program.outputs], {**own, **placements}, program.in_place)
@@ -176,19 +234,38 @@ class _Check:
             outcome = judged(allowed, drawn)
             report = outcome.report
             by_node = self.by_node if search is Search else bool(self.by_node)
-            if outcome.wrong and explain:
+            if (size := _open(report, program, allowed, chosen or drawn.families())) is not None:
+                tally = replace(judge(allowed), tried=list(report.tried))
+                outcome = Outcome(report := at_its_own_sizes(session, program, tally, *size))
+            elif outcome.wrong and explain:
                 report = _explained(outcome, judge(allowed), lambda under: judged(under, drawing()).report.ok)
                 report = _traced(report, session, outcome.wrong[1], allowed)
             elif report.verdict in _NO_FAULT and _needs_nodes(session, allowed, by_node, report):
                 report = _by_node(report, session, next(drawing().families()), allowed)
             if self.layouts and report.verdict in _NO_FAULT:
                 report = in_other_layouts(report, judge(allowed), caller, drawing())
-        if session.program is not program:
+        if session.composed:
             report = with_notes(report, "ops that ONNX lacks were run and judged as their function bodies")
         if report.inputs is not None:
             kept = {name: array for name, array in views.items() if name not in (report.layouts or ())}
             report = replace(report, inputs={**report.inputs, **kept})
         return replace(outcome, report=report)
+
+
+def _within(array: Array, limits: Range | None) -> bool:
+    return limits is None or bool(np.all((limits[0] <= array) & (array <= limits[1])))
+
+
+def _open(
+    report: Report, program: Program, profile: Profile, trials: Iterable[Trial]
+) -> tuple[Trial, str] | None:
+    """The trial and the size, if right backends differ on one, and that may be why this is no pass."""
+    if report.verdict in ("pass", "timeout") or not report.tried or not checks_of(program):
+        return None
+    first = None if report.inputs is not None else next(iter(trials))
+    trial = first or Trial(report.tried[-1], dict(report.inputs or {}), "probe")
+    size = open_size(program, trial.inputs, profile)
+    return None if size is None else (trial, size)
 
 
 def _looser(profile: Profile, program: Program) -> Iterator[tuple[Profile, str]]:
@@ -275,6 +352,7 @@ def compare(
 ) -> Report:
     """Judges results that you already have. `inputs` and `outputs` map names to arrays."""
     _checked(program, "compare(program, inputs, outputs)")
+    program = for_inputs(program, _arrays(inputs))
     names = [value.name for value in program.outputs]
     if not isinstance(outputs, Mapping) or set(outputs) != set(names):
         got = list(outputs) if isinstance(outputs, Mapping) else f"a {type(outputs).__name__}"
@@ -283,13 +361,16 @@ def compare(
 
     def judged(under: Profile) -> Outcome:
         call = UserLoop(lambda *_: results, names, {}, ())
-        return run_trials(Judge(program, under), call, Search(Drawing(program, given), under), repeat=False)
+        judge = Judge(unchecked(program), under, gate=gate)
+        return run_trials(judge, call, Search(Drawing(program, given), under), repeat=False)
 
-    allowed = as_profile(profile)
+    allowed, gate = as_profile(profile), SizeGate(program)
     outcome = judged(allowed)
+    if outcome.report.verdict == "wrong" and (size := open_size(program, given, allowed)):
+        return Judge(program, allowed, tried=["as given"]).report("inconclusive", left_open(size))
     if outcome.wrong is None:
         return outcome.report
-    report = _explained(outcome, Judge(program, allowed), lambda under: judged(under).report.ok)
+    report = _explained(outcome, Judge(unchecked(program), allowed), lambda under: judged(under).report.ok)
     return replace(report, reproduce=f"refimpl.compare(program, report.inputs, outputs, {allowed.name!r})")
 
 

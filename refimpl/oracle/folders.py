@@ -13,9 +13,10 @@ from onnx import numpy_helper
 from refimpl.errors import Error
 from refimpl.files import listing
 from refimpl.graph import Array, Program
-from refimpl.graph.arguments import checked_inputs
+from refimpl.graph.arguments import checked_input
 from refimpl.graph.dtypes import as_saved
 from refimpl.onnx.binding import read_outputs
+from refimpl.onnx.partial import PartialProgram
 from refimpl.ops.evaluation import evaluate
 from refimpl.ops.records import Range
 from refimpl.oracle.backends import Model
@@ -59,10 +60,10 @@ def case_files(program: Program, *sets: Mapping[str, Array]) -> dict[str, bytes]
     model = Model.of(program).proto()
     files = {MODEL: model.SerializeToString()}
     for number, inputs in enumerate(sets):
-        results = evaluate(program, inputs)
+        results = {} if isinstance(program, PartialProgram) else evaluate(program, inputs)
         for kind, arrays in [
-            ("input", list(checked_inputs(program, inputs).items())),
-            ("output", [(info.name, results[info.name]) for info in model.graph.output]),
+            ("input", [(x.name, checked_input(program, x, inputs[x.name])) for x in program.inputs]),
+            ("output", [(info.name, results[info.name]) for info in model.graph.output if results]),
         ]:
             for at, (name, array) in enumerate(arrays):
                 tensor = numpy_helper.from_array(array, name)

@@ -1,7 +1,7 @@
 """The tally of one check: each set of results against its expectations, and the report at the end."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -34,11 +34,14 @@ class Judge:
     unspecified: dict[str, Finding] = field(default_factory=dict)  # the first such difference in each output
     elements: int = 0
     undecided: int = 0
+    gate: Callable[[Mapping[str, Array]], None] | None = None  # it refuses inputs that give other sizes
 
     def expect(
         self, trial: Trial, profile: Profile | None = None, rough: bool = False
     ) -> dict[str, Expectation]:
         profile = profile or self.profile
+        if self.gate:
+            self.gate(trial.inputs)
         expected = expect(self.program, trial.inputs, profile, trial.kind != "edge", rough)
         if profile.every_edge or self._balance is None:
             return expected

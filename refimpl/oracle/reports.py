@@ -193,6 +193,7 @@ class Report:
     sizes: dict[str, int] | None = field(default=None, hash=False)  # the least that fail, of those given
     layouts: dict[str, str] | None = field(default=None, hash=False)  # by input, if only a view of it fails
     arithmetic: str | None = None  # one with which the spec gives the same wrong results
+    unjudged: tuple[str, ...] = ()  # the nodes whose ops we lack, and whose results were taken on trust
 
     @property
     def ok(self) -> bool:

@@ -33,7 +33,7 @@ def run_trials(judge: Judge, call: UserLoop, search: Search, repeat: bool = True
             expected = judge.expect(trial, rough=trial.rough)
         except Unsupported:
             raise
-        except Error as error:  # an index, computed from drawn values, that is out of range
+        except Error as error:  # drawn values give an index that is out of range, or other sizes
             refusal = refusal or error
             continue
         judge.tried.append(trial.label)

@@ -6,16 +6,17 @@ import numpy as np
 
 from refimpl.errors import Error
 from refimpl.exact.rounding import FORMATS
-from refimpl.graph import Array, Value, constant
+from refimpl.graph import Array, Value, constant, reductions
 from refimpl.graph.allowances import Doubt
 from refimpl.graph.dtypes import FLOATS, HALVES, INT64
 from refimpl.graph.elementwise import astype, equal
-from refimpl.graph.movement import broadcast_to
+from refimpl.graph.movement import broadcast_to, take
 from refimpl.graph.padding import diagonals
 from refimpl.graph.shapes import check_table
+from refimpl.graph.size_checks import SIZE_CHECK
 from refimpl.graph.values import allow
 from refimpl.onnx.rows.elementwise import cast
-from refimpl.onnx.tables import imports
+from refimpl.onnx.tables import exports, imports
 from refimpl.onnx.tensors import dtype_of
 
 
@@ -46,6 +47,13 @@ def _constant_of_shape(*, input: list[int], value: Array | None = None) -> Value
     if value is not None and value.size != 1:
         raise Error(f"its value must hold one number, not {value.size}.")
     return broadcast_to(np.float32(0) if value is None else value.reshape(()), input)
+
+
+@exports(SIZE_CHECK)
+def _write_size_check(before: Value, size: Value, expected: Value, *, what: str) -> Value:
+    """Other runtimes meet an index that is out of range."""
+    differences = reductions.sum(astype(~equal(size, expected), "int32"))
+    return before & take(np.array([True]), differences)
 
 
 @imports("Shape")

@@ -6,7 +6,6 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from refimpl.errors import Unsupported
 from refimpl.exact.rounding import FORMATS
 from refimpl.graph import Value, reductions
 from refimpl.graph import elementwise as ew
@@ -16,7 +15,6 @@ from refimpl.graph.formats import integer_range
 from refimpl.graph.movement import broadcast_to, concat, full, identity
 from refimpl.graph.signatures import as_choice
 from refimpl.graph.values import allow
-from refimpl.onnx.rows.refused import TRAINING
 from refimpl.onnx.tables import Onnx, exports, imports, same
 from refimpl.onnx.tensors import dtype_of, type_code
 
@@ -287,6 +285,5 @@ def _dropout_with_open_mask(x: Value) -> tuple[Value, Value]:
 
 @imports("Dropout", since=12, ignoring=["seed"])
 def _dropout(x: Value, ratio: Value | None = None, *, training_mode: bool = False) -> tuple[Value, Value]:
-    if training_mode:
-        raise Unsupported(TRAINING)
+    """In training it is a random op, and does not come here."""
     return identity(x), full(x.shape, True, "bool")

@@ -6,8 +6,8 @@ _KINDS = {
     "SequenceInsert SequenceLength SequenceMap SplitToSequence",
     "optionals": "Optional OptionalGetElement OptionalHasElement",
     "ops of run-time control flow": "If Loop Scan",
-    "random ops": "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike",
-    "shapes that depend on data": "Compress ImageDecoder NonMaxSuppression NonZero Unique",
+    "image codecs": "ImageDecoder",
+    "searches among boxes": "NonMaxSuppression",
 }
 REFUSED = {op_type: kind for kind, op_types in _KINDS.items() for op_type in op_types.split()}
 

@@ -27,6 +27,7 @@ _MOVED = {"codegen.harness.cli.workers:Own": "codegen.cli.workers:Own"}
 class _FixedBackend:
     function: Run
     profile: Any
+    keeps_sizes: bool  # it is a kernel that was built for one program's sizes
     fixed = True  # it computes one program, whichever it is prepared for
 
     def prepare(self, program: Program) -> Run:
@@ -96,7 +97,11 @@ def _built(found: Any, options: dict[str, Any]) -> Backend:
             f"not a {type(found).__name__}."
         )
     _check(found, options)
-    return _FixedBackend(functools.partial(found, **options), getattr(found, "profile", None))
+    return _FixedBackend(
+        functools.partial(found, **options),
+        getattr(found, "profile", None),
+        isinstance(getattr(found, "program", None), Program),
+    )
 
 
 def _check(function: Callable[..., Any], options: Mapping[str, Any]) -> None:

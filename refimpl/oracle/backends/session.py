@@ -1,21 +1,28 @@
 """A backend with the program that it is to run, and may be asked to run again with more outputs."""
 
+import contextlib
+import copy
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, helper
+from onnx import ModelProto, ValueInfoProto, helper, shape_inference
 
-from refimpl.errors import Error, prefixed
+from refimpl.errors import Error, Unsupported, prefixed
 from refimpl.float_mode import OwnMode
-from refimpl.graph import Array, Program, Value
+from refimpl.graph import Array, Node, Program, Value
+from refimpl.graph.dtypes import ORDINARY
+from refimpl.graph.size_checks import unchecked
 from refimpl.onnx import load
-from refimpl.onnx.files import TEXT_SUFFIX, read_model
+from refimpl.onnx.files import TEXT_SUFFIX, ModelSource, read_model
+from refimpl.onnx.noise import replace_random
 from refimpl.onnx.schemas import type_of
 from refimpl.onnx.tables import DOMAIN
+from refimpl.onnx.tensors import DTYPES
 from refimpl.oracle.backends.protocol import (
     ASKED_FOR_MODEL,
     Backend,
@@ -25,6 +32,8 @@ from refimpl.oracle.backends.protocol import (
     refusals,
     results_of,
 )
+
+_NAMES = {dtype.name for dtype in ORDINARY}
 
 
 class Session:
@@ -50,24 +59,39 @@ class Session:
         if isinstance(candidate, Path) and candidate.suffix.lower() == TEXT_SUFFIX:  # no runtime reads that
             with prefixed(f"the candidate {candidate}"):
                 candidate = read_model(candidate)[0]
-        self.program, self._candidate = program, candidate
+        self._loaded, self._candidate = program, candidate
+        self.program = unchecked(program)
+        self.composed = False  # whether `program` has the bodies of our functions in place of our ops
 
     @functools.cached_property
     def _given(self) -> Model | Program:
-        program = self.program
+        program = self._loaded
         if getattr(self._backend, "reads_onnx", False):
             own = Model.of(program)
-            self.program = _composed(program, own.proto())
-            return own if self._candidate is None else Model.of(program, self._candidate)
+            self._compose(own.proto())
+            return own if self._candidate is None else Model.of(program, self._with_noise(self._candidate))
         return program if self._candidate is None else _like(program, self._candidate)
+
+    def _with_noise(self, candidate: Path | ModelProto) -> Path | ModelProto:
+        """A candidate takes the noise of each random node that it shares with the program's model."""
+        source = self._loaded.source
+        if not isinstance(source, ModelSource) or not source.noise:
+            return candidate
+        model = onnx.load(candidate) if isinstance(candidate, Path) else copy.deepcopy(candidate)
+        replace_random(model, source.noise)
+        return model
 
     def prepare(self) -> Run:
         ASKED_FOR_MODEL.set(False)
         run = self._prepared(given := self._given)
         if isinstance(given, Program) and ASKED_FOR_MODEL.get() and not self._runs_model:
             self._runs_model = True
-            self.program = _composed(self.program, Model.of(self.program).proto())
+            self._compose(Model.of(self._loaded).proto())
         return run
+
+    def _compose(self, model: ModelProto) -> None:
+        if (composed := _composed(self._loaded, model)) is not self._loaded:
+            self.program, self.composed = unchecked(composed), True
 
     def _prepared(self, given: Model | Program) -> Run:
         with refusals("the backend"), self._mode:
@@ -115,6 +139,67 @@ class Session:
             raise Error("its results are not of the number, shapes and dtypes that were asked for.")
         return {value.name: np.array(each, value.dtype) for value, each in zip(wanted, results, strict=True)}
 
+    def showing(
+        self, program: Program, names: Collection[str] | None = None
+    ) -> Callable[[Mapping[str, Array]], dict[str, Array]]:
+        """A run of the model that gives its outputs and these results, by default all, in any shapes."""
+        if self.fixed or self._candidate is not None:
+            raise Unsupported("only a backend that is given the model itself can show what its nodes give")
+        model = Model.of(program).proto()
+        wanted = _shown(model, names)
+        own = {info.name for info in model.graph.input}
+        inputs = detached([value for value in program.inputs if value.name in own])
+        if getattr(self._backend, "reads_onnx", False):
+            run = self._prepared(Model(model, inputs, wanted))
+        else:
+            results = Node.make("unknown", inputs, {}, [(y.name, y.shape, y.dtype) for y in wanted]).outputs
+            source = functools.partial(copy.deepcopy, model)
+            ASKED_FOR_MODEL.set(False)
+            try:
+                run = self._prepared(
+                    Program(program.name, inputs, {y.name: y for y in results}, source=source)
+                )
+            except Exception:
+                if ASKED_FOR_MODEL.get():
+                    raise
+            if not ASKED_FOR_MODEL.get():
+                raise Unsupported("only a backend that reads ONNX can show what its nodes give")
+
+        def show(arrays: Mapping[str, Array]) -> dict[str, Array]:
+            got = zip(wanted, run(*(arrays[value.name].copy() for value in inputs)), strict=True)
+            return {y.name: np.array(x, x.dtype.newbyteorder("=")) for y, x in got if x.dtype.name in _NAMES}
+
+        return show
+
+
+def _shown(model: ModelProto, names: Collection[str] | None) -> tuple[Value, ...]:
+    """Makes outputs of those results that may be tensors of numbers. Their shapes are left open."""
+    graph = model.graph
+    bare = helper.make_model(
+        helper.make_graph(graph.node, graph.name, graph.input, graph.output, value_info=graph.value_info),
+        opset_imports=model.opset_import,
+        functions=model.functions,
+    )
+    bare.graph.input.extend(
+        helper.make_tensor_value_info(x.name, x.data_type, x.dims) for x in graph.initializer
+    )
+    with contextlib.suppress(shape_inference.InferenceError, onnx.checker.ValidationError):
+        bare = shape_inference.infer_shapes(bare)
+    types = {info.name: info.type for info in (*bare.graph.value_info, *bare.graph.output)}
+    listed = {info.name for info in graph.output}
+    computed = (name for node in graph.node if node.op_type != "Constant" for name in node.output if name)
+    wanted = []
+    del graph.output[:]
+    for name in (name for name in computed if names is None or name in names or name in listed):
+        kind = types[name].WhichOneof("value") if name in types else None
+        code = types[name].tensor_type.elem_type if kind else 0
+        if kind in (None, "tensor_type") and (not code or (code in DTYPES and DTYPES[code].name in _NAMES)):
+            graph.output.append(
+                helper.make_tensor_value_info(name, code, None) if code else ValueInfoProto(name=name)
+            )
+            wanted.append(Value(name, (), DTYPES.get(code, np.dtype("float32"))))
+    return tuple(wanted)
+
 
 def _results(program: Program) -> dict[str, Value]:
     return {value.name: value for node in program.nodes for value in node.outputs}
@@ -136,7 +221,7 @@ def _exposing(original: ModelProto, values: Sequence[Value]) -> ModelProto:
 def _like(program: Program, model: Path | ModelProto) -> Program:
     """A model as a program with the sizes of another, and its order of inputs and outputs."""
     examples = {value.name: np.broadcast_to(value.dtype.type(0), value.shape) for value in program.inputs}
-    loaded = load(model, inputs=examples | program.pinned)
+    loaded = load(model, inputs=examples | program.pinned | program.examples)
     inputs, outputs = ({value.name: value for value in each} for each in (loaded.inputs, loaded.outputs))
     if missing := [value.name for value in program.outputs if value.name not in outputs]:
         raise Error(f"the candidate has no output {missing[0]!r}. It has {', '.join(map(repr, outputs))}.")
@@ -145,6 +230,7 @@ def _like(program: Program, model: Path | ModelProto) -> Program:
         [inputs[value.name] for value in program.inputs],
         {value.name: outputs[value.name] for value in program.outputs},
         pinned=program.pinned,
+        examples=program.examples,
         source=loaded.source,
     )
 

@@ -193,6 +193,7 @@ class WithTensors:
         self._tensors = torch_tensors(device or "cpu") if name == "torch" else _jax_tensors()
         self.profile = getattr(backend, "profile", None)
         self.fixed = getattr(backend, "fixed", False)
+        self.keeps_sizes = getattr(backend, "keeps_sizes", False)
         self.versions = {**getattr(backend, "versions", {}), **self._tensors.versions}
 
     def prepare(self, program: Program) -> Run:

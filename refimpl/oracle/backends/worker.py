@@ -20,7 +20,13 @@ from refimpl.oracle.backends.protocol import ASKED_FOR_MODEL, Model, Run, refusa
 from refimpl.processes import Child, end_with_parent, interpreter
 
 _START = 120.0  # the least time limit for starting, which imports the backend's library
-_TRAITS = {"profile": None, "reads_onnx": False, "fixed": False, "versions": dict[str, str]()}
+_TRAITS = {
+    "profile": None,
+    "reads_onnx": False,
+    "fixed": False,
+    "keeps_sizes": False,
+    "versions": dict[str, str](),
+}
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,7 @@ class Worker:
     profile: Any
     reads_onnx: bool
     fixed: bool
+    keeps_sizes: bool
     versions: dict[str, str]
     _current: tuple[str, Any] | None  # the request that the process is prepared for
     _resolved: bool  # whether the process that answers now has the backend

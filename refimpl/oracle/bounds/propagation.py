@@ -13,6 +13,7 @@ from refimpl.graph.budget import byte_size
 from refimpl.graph.custom import COMPUTE, expanded, require_meanings
 from refimpl.graph.dtypes import FLOATS, NARROW_FLOATS
 from refimpl.graph.lifetimes import require_run
+from refimpl.graph.size_checks import unchecked
 from refimpl.ops.evaluation import interpret, record_of
 from refimpl.ops.models import Composite, Summation
 from refimpl.oracle.bounds import codes, truncation
@@ -135,7 +136,7 @@ def expect(
     between, the statistical bound is valid on moderate inputs, and on `typical` ones is better than none.
     A sum on float8 tensor cores is in between by itself, as its accumulator is so short.
     """
-    program = expanded(program)
+    program = unchecked(expanded(program))
     require_meanings(program)
     depth = depths(program)
     if any((cut := truncation.of(node, profile)) and cut.is_short for node in program.nodes):

@@ -14,6 +14,7 @@ from refimpl.graph import SIGNATURES, Node, Program, Value
 from refimpl.graph.dtypes import ORDINARY, DTypes, as_dtype
 from refimpl.onnx.exporter import OPSET
 from refimpl.onnx.importer import OLDEST_OPSET
+from refimpl.onnx.noise import RANDOM
 from refimpl.onnx.rows.refused import REFUSED
 from refimpl.onnx.schemas import find_schema
 from refimpl.onnx.tables import IMPORTS
@@ -79,8 +80,9 @@ class Subject:
 
 @functools.cache
 def _readable() -> frozenset[str]:
-    """The ONNX ops that the importer reads, by a row or by their function body."""
-    names = {each.name for each in defs.get_all_schemas() if not each.domain}.difference(REFUSED)
+    """The ONNX ops that the importer reads, by a row or by their function body, with no noise or examples."""
+    names = {each.name for each in defs.get_all_schemas() if not each.domain}.difference(REFUSED, RANDOM)
+    names -= {op for op, rows in IMPORTS.items() if any("fold" in row.keywords for row in rows.values())}
     return frozenset(
         op for op in names if op in IMPORTS or ((schema := find_schema(op, NEWEST_OPSET)) and schema.has_body)
     )

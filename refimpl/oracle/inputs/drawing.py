@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import numbers
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,6 +20,8 @@ from refimpl.graph.custom import expanded
 from refimpl.graph.dtypes import FLOATS, NARROW_INTEGERS
 from refimpl.graph.formats import integer_range
 from refimpl.graph.shapes import as_int
+from refimpl.graph.size_checks import unchecked
+from refimpl.onnx.folding import Draw
 from refimpl.ops.evaluation import record_of
 from refimpl.ops.faults import Need
 from refimpl.ops.models import Pointwise, Ranking
@@ -116,7 +118,10 @@ def _checked_range(name: str, given: Any) -> Range:
 
 
 class Drawing:
-    """All the sets of inputs that a check may choose from. Given and pinned inputs are the same in each."""
+    """All the sets of inputs that a check may choose from. Given and pinned inputs are the same in each.
+
+    If `held`, so are those from which a size was computed, and the sizes stay as they were loaded.
+    """
 
     def __init__(
         self,
@@ -125,8 +130,10 @@ class Drawing:
         ranges: Mapping[str, Range] | None = None,
         seed: int = 0,
         gentle: bool = False,
+        held: bool = True,
     ) -> None:
-        self.spec = expanded(program)
+        given, self._examples = program, program.examples
+        self.spec = unchecked(expanded(program))
         self.program = program = recognised(self.spec)  # which decides the inputs, and has the mutants
         by_name = {value.name: value for value in program.inputs}
         for what, mapping in [("inputs", inputs), ("ranges", ranges)]:
@@ -138,7 +145,7 @@ class Drawing:
                     raise Error(f"{what} names {name!r}, but program {program.name!r} takes {legal}.")
         self._given = {
             name: checked_input(program, by_name[name], x)
-            for name, x in {**program.pinned, **(inputs or {})}.items()
+            for name, x in {**program.pinned, **(self._examples if held else {}), **(inputs or {})}.items()
         }
         self._random = np.random.default_rng(as_int(seed, "the seed", least=0))
         traps = any(
@@ -147,7 +154,10 @@ class Drawing:
         self._gains: dict[Value, float] | None = None
         self._kept: dict[Slot, Array] = {}
         self.slots: list[Slot] = []
-        for value, domain in domains(program, gentle).items():
+        whole = program if held or not self._examples else recognised(expanded(given))
+        for value, domain in domains(whole, gentle).items():
+            if value.distribution:
+                domain = Domain(value.distribution.limits, value.distribution.limits)
             if ranges and value.name in ranges:
                 limits = _checked_range(value.name, ranges[value.name])
                 inside = frozenset(n for n in domain.sentinels if limits[0] <= n <= limits[1])
@@ -181,6 +191,27 @@ class Drawing:
                 part = f", part {turn + 1}" if turn else ""
                 drawn = {slot: stack[turn, ...] for slot, stack in stacks.items()}
                 yield self._trial(label + part, drawn, kind)
+
+    def thinned(self, names: Collection[str]) -> Iterator[Trial]:
+        """Ordinary values with zeros in some inputs, of which floats would otherwise have none."""
+        for label, share in [("half of the elements zero", 0.5), ("only zeros", 1.0)]:
+            drawn = {x: _drawn(x, ordinary) for x in self.slots}
+            for x in (x for x in self.slots if x.value.name in names and not x.value.distribution):
+                zeros = self._random.random(x.shape) < share
+                drawn[x] = _valid(replace(x, gentle=False), np.where(zeros, x.dtype.type(0), drawn[x]))
+            yield self._trial(label, drawn, "probe")
+
+    def shuffled(self, names: Collection[str]) -> Iterator[Trial]:
+        """The examples of some inputs in other orders, which often give the same sizes."""
+        orders: dict[str, Callable[[Array], Any]] = {
+            "reversed": np.flip,
+            "shuffled": self._random.permutation,
+        }
+        for label, order in orders.items():
+            drawn = {x: _drawn(x, ordinary) for x in self.slots}
+            for x in (x for x in self.slots if x.value.name in names):
+                drawn[x] = _valid(x, np.array(order(self._examples[x.value.name].ravel())).reshape(x.shape))
+            yield self._trial(f"the examples {label}", drawn, "probe")
 
     @functools.cached_property
     def _weights(self) -> dict[Value, Value]:
@@ -320,3 +351,13 @@ def draw(
 ) -> dict[str, Array]:
     """One ordinary, valid array for each input, in order. Those in `inputs` are kept."""
     return next(trials(program, inputs, ranges, seed)).inputs
+
+
+def drawer(ranges: Mapping[str, Range] | None, seed: int) -> Draw:
+    """For a load, which then draws the examples that its sizes need and that it is not given."""
+
+    def drawn(part: Program, given: Mapping[str, Array]) -> dict[str, Array]:
+        own = {x.name: ranges[x.name] for x in part.inputs if ranges and x.name in ranges}
+        return draw(part, given, own, seed)
+
+    return drawn

@@ -69,6 +69,8 @@ COVERAGE = 64
 
 def ordinary(slot: Slot) -> Any:
     (low, high), random = slot.domain.typical, slot.random
+    if slot.value.distribution:
+        return slot.value.distribution.sample(random, slot.shape, slot.dtype)
     if slot.dtype in FORMATS:
         if math.isfinite(low) and math.isfinite(high):
             return random.uniform(low, high, slot.shape)

@@ -22,7 +22,7 @@ from refimpl.oracle.profiles import Profile
 from refimpl.oracle.reports import BlindSpot
 
 # What judging one set of inputs costs, in unrounded runs of the program: fully, and by a rough bound.
-_FULL, _ROUGH = 20, 4
+FULL, _ROUGH = 20, 4
 _SHORT = 0.015  # the seconds, as `cost` counts them, that a short search may spend on more families
 _BLOCK = 2.6  # the seconds for a block of ordinary size
 _STRONGER = 2  # a mutant gets another trial when it changes its value this many times more than before
@@ -33,7 +33,7 @@ _MAGNITUDES: tuple[Need, ...] = ("large", "small", "one-sided", "offsets", "huge
 _AT_EDGES: tuple[Need, ...] = ("ends", "one-sided")  # they show a lost tail, and one padded with zeros
 
 
-def _seconds_allowed(run: float) -> float:
+def seconds_allowed(run: float) -> float:
     """For a search, from those of one run. Both are as `cost` counts them, so no clock affects a verdict."""
     return max(min(1000 * run, _BLOCK), min(100 * run, 10.0), 50 * run)
 
@@ -46,7 +46,7 @@ class Search:
         require_meanings(self._program)
         nodes = self._program.nodes
         self._run, self._deep = sum(map(cost, drawing.spec.nodes)), is_deep(drawing.spec)
-        self._left = self._allowed = _seconds_allowed(self._run)
+        self._left = self._allowed = seconds_allowed(self._run)
         self._fits = 16 * sum(value.size for node in nodes for value in node.outputs) < budget()
         self._fused = max(depths(self._program).values(), default=0) > 0 and sum(map(is_inexact, nodes)) > 1
         self._explores = self._fused or (len(nodes) > 2 and any(map(is_nonlinear, nodes)))  # new regimes
@@ -65,7 +65,7 @@ class Search:
             yield self._taken(first)
         elif not self._fused:  # an op by itself is cheap, so it gets every family whatever its size
             yield from (self._taken(trial, paid=False) for trial in itertools.chain([first], families))
-            for trial in itertools.islice(drawing.peaks(), max(int(_BLOCK / (_FULL * self._run or 1)), 4)):
+            for trial in itertools.islice(drawing.peaks(), max(int(_BLOCK / (FULL * self._run or 1)), 4)):
                 self._left = self._allowed  # there are many, so they have an allowance of their own
                 yield self._taken(trial)
             yield from self._while_affordable(drawing.for_integers())
@@ -141,7 +141,7 @@ class Search:
         self._survey = survey or (self._surveyed(trial) if wanted else None)
         if self._survey and self._explores and trial.kind != "edge":
             self._regimes |= self._regimes_of(self._survey)
-        self._spend(self._run * (_ROUGH if trial.rough else _FULL) * paid)
+        self._spend(self._run * (_ROUGH if trial.rough else FULL) * paid)
         return trial
 
     @functools.cached_property
@@ -240,7 +240,7 @@ class ShortSearch(Search):
             if fair:
                 yield trial
         self._left = _SHORT * (not self._deep)
-        for trial in itertools.takewhile(lambda _: self._left > self._run * _FULL, families):
+        for trial in itertools.takewhile(lambda _: self._left > self._run * FULL, families):
             yield self._taken(trial, learn=False)
 
 

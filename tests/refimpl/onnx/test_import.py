@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 import refimpl
 from codegen.harness.op_reference import LISTED_OPSET
 from refimpl import Error
+from refimpl.onnx.noise import RANDOM as RANDOM_OPS
 from refimpl.onnx.rows.refused import REFUSED
 from refimpl.onnx.schemas import find_schema
 from refimpl.onnx.tables import IMPORTS, import_row
@@ -168,14 +169,14 @@ def test_every_row_names_a_real_op_and_its_real_settings():
         }
         assert schemas and op_type not in REFUSED
         for row in rows.values():
-            assert {*row.keywords, *row.ignored} <= {*names, "outputs"}, op_type
+            assert {*row.keywords, *row.ignored} <= {*names, "outputs", "fold"}, op_type
     assert set(REFUSED) <= {each.name for each in history}
 
 
 def test_every_version_of_every_op_is_read_whole_or_refused_by_name():
     unread = set()
     for each in onnx.defs.get_all_schemas_with_history():
-        if each.domain or each.name in REFUSED or each.since_version > LISTED_OPSET:
+        if each.domain or each.name in (*REFUSED, *RANDOM_OPS) or each.since_version > LISTED_OPSET:
             continue
         schema = find_schema(each.name, opset := max(each.since_version, 7))
         if row := import_row(each.name, opset):
@@ -215,7 +216,7 @@ def test_functions_that_took_integers_in_older_opsets():
 def test_a_branch_that_the_shapes_decide_is_inlined(size, shape):
     """As PyTorch exports `squeeze(0)` of an open dimension."""
     inner = "If <then_branch = c () => (q) { q = local.Slope <by = 0.5> (late) }, else_branch = d () => (r) {"
-    inner += " r = NonZero (x) }> (yes)"
+    inner += " r = ImageDecoder (x) }> (yes)"
     nodes = f"""
         s = Shape <end = 1> (x)  unit = Equal (s, one)
         y = If <then_branch = a () => (p) <int64[1] zero = {{0}}> {{ p = Squeeze (late, zero) }},

@@ -163,25 +163,24 @@ def test_a_bad_model_gets_one_message(nodes, message):
 def test_all_that_is_unsupported_is_listed_at_once():
     branch = "b () => (float[2] o) { o = Relu (x) }"
     nodes = f"""
-        a = NonZero (x)  b = RandomUniformLike (a)  c = RandomUniformLike (x)  d = local.F (c)
+        a = ImageDecoder (x)  b = StringNormalizer (a)  c = StringNormalizer (x)  d = local.F (c)
         e = If <then_branch = {branch}, else_branch = {branch}> (flag)  f = Cast <to = 8> (x)
-        g = Dropout (x, "", yes)  h = vendor.Fused (x)  i = Invented (open)  y = SequenceLength (list)
+        h = vendor.Fused (x)  i = Invented (open)  y = SequenceLength (list)
         j = Constant <value_string = "s"> ()
     """
     inputs = "float[2] x, bool flag, float[n] open, seq(float[2]) list"
     functions = function("F (p) => (q) { q = StringConcat (p, p) }")
     proto = model(f"({inputs}) => (y) <bool yes = {{1}}> {{ {nodes} }}", 21, functions)
-    with pytest.raises(Unsupported, match="NonZero"):  # which matters more than the open dimension
+    with pytest.raises(Unsupported, match="ImageDecoder"):  # which matters more than the open dimension
         refimpl.load(proto)
     with pytest.raises(Unsupported) as caught:
         refimpl.load(proto, dims={"n": 1})
     for expected in [
-        "NonZero: shapes that depend on data",
-        "RandomUniformLike: random ops are out of scope (at RandomUniformLike 'c' and 1 more)",
+        "ImageDecoder: image codecs",
+        "StringNormalizer: string ops are out of scope (at StringNormalizer 'c' and 1 more)",
         "StringConcat in local.F: string ops",
         "If: ops of run-time control flow",
         "Cast: tensors of type string",
-        "Dropout: training",
         "vendor.Fused: ",
         "Invented: opset 21 has no such op",
         "SequenceLength: sequences",

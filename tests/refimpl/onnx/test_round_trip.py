@@ -30,7 +30,7 @@ def as_others_see_it(proto):
 
 
 def test_every_op_has_an_export_row():
-    assert sorted(EXPORTS) == sorted(OPS)
+    assert sorted(EXPORTS) == sorted([*OPS, "size_check"])
 
 
 @pytest.mark.parametrize("op", OPS)

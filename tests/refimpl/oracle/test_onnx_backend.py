@@ -55,9 +55,9 @@ def test_nodes_names_and_refusals(backend):
     x = np.zeros((1, 2, 2), "f4")
     assert backend.run_node(node, [x])["y"].tolist() == (x + 0.5).tolist()
     assert backend.run_node(node, x, opset_version=11)[0].tolist() == (x + 0.25).tolist()
-    hits = model("(float[2] x) => (y) { y = NonZero (x) }")
+    hits = model("(float[2] x) => (y) { y = ImageDecoder (x) }")
     assert backend.is_compatible(FOLD) and not backend.is_compatible(hits)
-    with pytest.raises(refimpl.Unsupported, match="NonZero"):
+    with pytest.raises(refimpl.Unsupported, match="ImageDecoder"):
         backend.prepare(hits)
     with pytest.raises(refimpl.Unsupported, match="device 'TPU'"):
         backend.prepare(FOLD, "TPU")
