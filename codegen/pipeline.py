@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from codegen.ir import codes
 from codegen.ir.expr import Buffer
 from codegen.ir.module import Function, Module, Workspace
 from codegen.ir.stmt import Block
@@ -128,7 +129,7 @@ class Lowered:
         sources = (self.plan.tensors.fixed[self._source(each).name] for each in self.module.constants)
         if wanted := {value.name: value for value in sources if value.data is None}:
             values.update(zip(wanted, run(Program(self.plan.program.name, [], wanted)), strict=True))
-        constants = tuple(self._constant(buffer, values) for buffer in self.module.constants)
+        constants = tuple(codes.packed(self._constant(buffer, values)) for buffer in self.module.constants)
         temporaries = tuple(map(self._temporaries, range(len(self.module.launches))))
         return Unit(self.plan.program, text, header, entry, constants, tuple(self.plan.faults), temporaries)
 
@@ -152,6 +153,6 @@ class Lowered:
             return values[buffer.name]
         source = copy.reads[0].buffer
         data = self._constant(source, values)
-        packed = aligned_empty(buffer.shape, data.dtype, buffer.bytes)
+        packed = aligned_empty(buffer.shape, data.dtype, buffer.size * data.itemsize)
         packing.pack(copy, data, packed)
         return packed

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from codegen.ir import codes
 from codegen.ir.module import Module
 from codegen.printers.names import Names, identifier
 from codegen.runtime.gpu.runner import TENSOR_ALIGNMENT
@@ -35,6 +36,11 @@ class Port:
         """A type that C lacks travels as its bits."""
         dtype = self.value.dtype
         return _STANDARD_TYPES.get(dtype.name, f"uint{8 * dtype.itemsize}_t")
+
+    @property
+    def pinned_packed(self) -> Array:
+        assert self.pinned is not None
+        return codes.packed(self.pinned)
 
     @property
     def pointer(self) -> str:

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from codegen.foreign.signatures import Argument, Tensor
+from codegen.ir import codes
+from codegen.ir.types import Type
 from codegen.runtime.kernel import Runner
+from codegen.runtime.unit import handed_bytes, is_packed
 from refimpl.errors import Error, counted
 from refimpl.float_mode import standard_mode
 from refimpl.graph import Array, DType, Program, Value
-from refimpl.graph.budget import byte_size
 from refimpl.graph.dtypes import FLOATS, type_text
 
 # A zone is as large as its tensor, within these bytes.
@@ -29,11 +31,14 @@ def _poison(dtype: DType, number: int) -> int:
 
 
 def zone_bytes(value: Value) -> int:
-    return min(max(byte_size(value), _LEAST_ZONE), _GREATEST_ZONE) // _ALIGNMENT * _ALIGNMENT
+    return min(max(handed_bytes(value), _LEAST_ZONE), _GREATEST_ZONE) // _ALIGNMENT * _ALIGNMENT
 
 
 class _Guarded:
-    """A poisoned tensor in a region of memory, with the same poison before and after it."""
+    """A poisoned tensor in a region of memory, with the same poison before and after it.
+
+    A packed one is watched, and counted, by its bytes.
+    """
 
     def __init__(self, tensor: Tensor, region: Array, number: int) -> None:
         self.value = value = tensor.value
@@ -41,19 +46,21 @@ class _Guarded:
         self.poison, self.zone = _poison(value.dtype, number), zone_bytes(value) // value.dtype.itemsize
         self.whole = region.view(f"u{value.dtype.itemsize}")
         self.whole.fill(self.poison)
-        self.bits = self.whole[self.zone : self.zone + value.size]
-        self.array = self.bits.view(value.dtype).reshape(value.shape)
+        self.bits = self.whole[self.zone : self.zone + handed_bytes(value) // value.dtype.itemsize]
+        self.array = self.bits if is_packed(value) else self.bits.view(value.dtype).reshape(value.shape)
+
+    def counted(self, count: int) -> str:
+        return counted(count, "byte" if is_packed(self.value) else "element")
 
     def overrun(self) -> str | None:
         touched = self.whole != self.poison
-        touched[self.zone : self.zone + self.value.size] = False
+        touched[self.zone : self.zone + self.bits.size] = False
         places = np.flatnonzero(touched) - self.zone
         if not places.size:
             return None
         side = "before the start" if places[-1] < 0 else "past the end" if places[0] >= 0 else "on both sides"
         where = f"index {places[0]}" if places.size == 1 else f"indices {places[0]} to {places[-1]}"
-        count = counted(places.size, "element")
-        return f"out of bounds: it wrote {count} {side} of {self.name}, at flat {where}"
+        return f"out of bounds: it wrote {self.counted(places.size)} {side} of {self.name}, at flat {where}"
 
     def unwritten(self) -> Array:
         return np.asarray(self.bits == self.poison)
@@ -66,7 +73,8 @@ class _Guarded:
         return np.asarray(self.bits == self.poison | quiet)
 
     def first(self, places: Array) -> str:
-        index = np.unravel_index(int(np.argmax(places)), self.value.shape)
+        per_byte = Type(self.value.dtype.name).per_byte
+        index = np.unravel_index(per_byte * int(np.argmax(places)), self.value.shape)
         return f"the first is {self.value.name}[{', '.join(map(str, index))}]"
 
 
@@ -95,7 +103,7 @@ class GuardedRunner(Runner):
 
     def _start(self) -> None:
         values = [each.value for each in self._tensors]
-        self._regions = self._open([(byte_size(v) + 2 * zone_bytes(v), zone_bytes(v)) for v in values])
+        self._regions = self._open([(handed_bytes(v) + 2 * zone_bytes(v), zone_bytes(v)) for v in values])
         self._process, self._turn = os.getpid(), threading.RLock()
         self._holds: object = None  # the call whose inputs the memory has
 
@@ -115,7 +123,7 @@ class GuardedRunner(Runner):
             if any(places.any() for places in found.values()):
                 again = self._attempt(tensors[:count], 1)  # a result may equal one poison, but not two
                 self._refuse(
-                    _SYMPTOMS[find].format(counted(int(places.sum()), "element"), again[each].name)
+                    _SYMPTOMS[find].format(again[each].counted(int(places.sum())), again[each].name)
                     + f": {again[each].first(places)}"
                     for (each, find), first in found.items()
                     if (places := first & find(again[each])).any()
@@ -146,7 +154,9 @@ class GuardedRunner(Runner):
         given, loaded = dict(zip(self.program.inputs, arrays, strict=True)), {}
         for at, (tensor, region) in enumerate(zip(self._tensors, self._regions, strict=True)):
             guarded = _Guarded(tensor, region, 2 * at + attempt)
-            array = None if tensor.before is None else given.get(tensor.before, tensor.before.data)
+            array = None if tensor.before is None else given.get(tensor.before)
+            if tensor.before is not None and tensor.before.data is not None:
+                array = codes.packed(tensor.before.data)
             if array is not None:
                 guarded.array[...] = array.reshape(guarded.array.shape)
             loaded[tensor] = guarded, array
@@ -162,8 +172,7 @@ class GuardedRunner(Runner):
                 continue
             if (changed := each.bits != np.ravel(array).view(each.bits.dtype)).any():
                 faults.append(
-                    f"it changed {counted(int(changed.sum()), 'element')} of {each.name}: "
-                    f"{each.first(changed)}"
+                    f"it changed {each.counted(int(changed.sum()))} of {each.name}: {each.first(changed)}"
                 )
         self._refuse(filter(None, faults))
         return {tensor: each for tensor, (each, _) in loaded.items() if tensor.after is not None}

@@ -10,9 +10,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from codegen.c_reader.prototypes import Parameter
+from codegen.ir.types import Type
 from refimpl.errors import Error, counted
 from refimpl.graph import Program, Value
-from refimpl.graph.dtypes import as_dtype, type_text
+from refimpl.graph.dtypes import NARROW, as_dtype, type_text
 
 EXTRAS = ("workspace", "threads", "fault")  # of our own calling convention
 _STORED_AS = {
@@ -21,7 +22,9 @@ _STORED_AS = {
     "uint8": ("char",),
     "float16": ("uint16", "int16", "a structure"),
     "bfloat16": ("uint16", "int16", "a structure"),
+    **{dtype.name: ("uint8", "int8", "char", "a structure") for dtype in NARROW},
 }
+_WORDS = {f"{sign}int{bits}": bits // 8 for sign in ("", "u") for bits in (16, 32, 64)}  # of packed elements
 # The types that are passed by value, as the prototype's reader names them. Each has its name in C.
 _INTEGERS = {
     "bool": ("_Bool", 1, False),
@@ -181,7 +184,7 @@ def _declared(parameter: Parameter | Opaque, item: Any) -> Argument:
         return (_untyped if parameter.is_scalar else _structure)(parameter.size, item)
     if isinstance(item, Tensor):
         one = item.after is None and item.value.size == 1 and parameter.element == item.value.dtype.name
-        if one and not parameter.sizes:
+        if one and not parameter.sizes and parameter.element in _BY_VALUE:
             return Argument(item, _BY_VALUE[parameter.element])
         if misfit := _misfit(parameter, item):
             raise Error(misfit)
@@ -241,17 +244,23 @@ def _misfit(parameter: Parameter, tensor: Tensor) -> str | None:
     value, sizes = tensor.value, parameter.sizes
     if not sizes or not parameter.is_flat:
         return "it must be a pointer to the elements, or an array of them"
-    if parameter.element not in (value.dtype.name, "void", *_STORED_AS.get(value.dtype.name, ())):
-        return f"its elements are {parameter.element}"
+    type, element = Type(value.dtype.name), parameter.element
+    fitting = (type.dtype, "void", *_STORED_AS.get(type.dtype, ()), *(_WORDS if type.packs else ()))
+    holds_bits = type.dtype in ("uint8", "int8") and element.startswith(("float4", "float6", "float8"))
+    if element not in fitting and not holds_bits:
+        way = f", and the tensor has {type.per_byte} to a byte. Take it as uint8_t" * type.packs
+        return f"its elements are {element}{way}"
     if parameter.is_const and tensor.after is not None:
         return "an output cannot be const. If the inputs do not come first, give their order in args"
     # Each level of the array must span whole axes of the tensor.
     spans = {math.prod(value.shape[axis:]) for axis in range(len(value.shape) + 1)}
-    span = 1
+    span = type.per_byte * _WORDS.get(element, 1) if type.packs else 1
     for level, size in reversed(list(enumerate(sizes))):
         if size is None:
             break
         span *= size
+        if level == 0 and type.packs:  # its last byte may be partly filled
+            return None if 0 <= span - value.size < type.per_byte else "the sizes differ"
         if span not in spans or (level == 0 and span != value.size):
             return "the sizes differ"
     return None

@@ -19,7 +19,7 @@ from codegen.ir.expr import (
     Var,
 )
 from codegen.ir.primitives import COMPARISONS, PRIMITIVES
-from codegen.ir.types import BOOL, FLOAT32, INDEX, Type
+from codegen.ir.types import BOOL, FLOAT32, INDEX, INT32, INT64, Type
 
 Rule = Callable[[Expr], Expr]
 
@@ -100,24 +100,46 @@ def cast(value: Expr, type: Type) -> Expr:
         return value
     if isinstance(value, Prim) and value.op == "as_index":
         return cast(value.args[0], type)
-    if value.type.is_half and type != FLOAT32:
-        return cast(cast(value, FLOAT32), type)
+    if value.type.working not in (value.type, type):
+        return cast(widened(value), type)
     if type == BOOL:
         return prim("not_equal", value, 0)
     if value.type == BOOL:
         return select(value, const(1, type), const(0, type))
     if value.type == INDEX and type.is_half:
-        return cast(cast(value, Type("int64")), type)
+        return cast(cast(value, INT64), type)
+    if type.is_narrow and value.type != type.working:
+        return cast(narrowable(value, type), type)
     if isinstance(value, Const):
-        widened = value.type.is_float and type.is_float and type.bits > value.type.bits
-        if widened or (value.type == INDEX and abs(value.value) < 2**24 and type.bits >= 32):
+        is_wider = value.type.is_float and type.is_float and type.bits > value.type.bits
+        is_wider |= value.type.is_narrow
+        if is_wider or (value.type == INDEX and abs(value.value) < 2**24 and type.bits >= 32):
             return const(value.value, type)
     return Prim("cast", (value,), type)
 
 
 def widened(value: Expr) -> Expr:
     """A value in the type that its arithmetic is done in."""
-    return cast(value, FLOAT32) if value.type.is_half else value
+    return cast(value, value.type.working)
+
+
+def narrowable(value: Expr, type: Type) -> Expr:
+    """A value in a narrow type's working type, from where it converts as it would have directly."""
+    value = cast(value, INT64) if value.type == INDEX else widened(value)
+    if not type.is_float:
+        whole = cast(value, INT32)
+        return (
+            prim("minimum", prim("maximum", whole, type.least), type.greatest)
+            if value.type.is_float
+            else whole
+        )
+    # An integer that float32 would round is too large for most formats anyway.
+    rounds_twice = (
+        value.type.bits > 32
+        if value.type.is_float
+        else value.type.bits >= 32 and type.format.greatest > 2**24
+    )
+    return prim("to_odd", value) if rounds_twice else cast(value, FLOAT32)
 
 
 def as_index(value: Expr, low: int, high: int) -> Expr:

@@ -79,8 +79,17 @@ class Buffer:
         return math.prod(self.shape)
 
     @property
+    def per_byte(self) -> int:
+        """How many elements share a byte. They do only where no kernel writes, so stores never clash."""
+        return Type(self.dtype).per_byte if self.scope in ("input", "constant") else 1
+
+    @property
+    def is_packed(self) -> bool:
+        return self.per_byte > 1
+
+    @property
     def bytes(self) -> int:
-        return self.size * Type(self.dtype).bits // 8
+        return -(-self.size // self.per_byte) * Type(self.dtype).bits // 8
 
     @property
     def strides(self) -> tuple[int, ...]:
@@ -196,7 +205,7 @@ class Load(Expr):
 
 @dataclass(frozen=True, eq=False)
 class Address(Expr):
-    """A pointer into a buffer, as an argument of a helper."""
+    """A pointer into a buffer, as an argument of a helper. In a packed buffer it counts bytes."""
 
     buffer: Buffer
     indices: tuple[Expr, ...]

@@ -27,4 +27,6 @@ def is_wide(access: Load, lane: Var) -> bool:
     position = index.flat(access.buffer, access.indices)
     if index.stride(position, lane) != 1 or (position - lane) % (lane.span[1] + 1) is not index.number(0):
         return False
+    if access.buffer.is_packed:
+        return not access.guard and lane.span[1] + 1 >= access.buffer.per_byte
     return all(is_uniform(test, lane) for test in access.guard)

@@ -84,6 +84,8 @@ define("wrap_index", "integer integer", _same)  # a position that may count from
 define("cast", "value", None)
 define("bits sort_key", "float", lambda type: Type(f"uint{type.bits}", type.lanes))
 define("as_float", "integer", None)
+define("to_odd", "value", lambda type: Type("float32", type.lanes))  # which can be rounded again as if once
+define("pack", "value*", lambda type: Type("uint8", type.lanes))  # a byte's elements, the lowest first
 define("select when", "truth value value", _same)  # "when" evaluates only the chosen arm
 
 define("floordiv mod", "index index", lambda _: INDEX)  # by a constant
@@ -94,6 +96,7 @@ define("splat", "any", None)
 define("ramp", "index index", None)  # the first lane and the step
 define("lanes_between", "index index", None)  # a mask of the lanes from the first, and before the second
 define("load load_even", "address", None)
+define("unpack", "address", None)  # neighbours in a packed buffer, in their working type
 define("load_strided", "address index", None)
 # Of the lanes in a range: the offset, any stride, the range's two ends, and what the other lanes get.
 define("load_part load_even_part", "address index index index value", _same)

@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from codegen.ir.build import cast, const, prim, select
+from codegen.ir.build import cast, const, narrowable, prim, select
 from codegen.ir.expr import Const, Expr, Prim
-from codegen.ir.types import BOOL, INT32, Type
+from codegen.ir.types import BOOL, FLOAT32, INT32, Type
 from codegen.lower.lowering import At, Lowering, lowers, type_of
 from refimpl.graph import Node
+from refimpl.graph.formats import Format
 
 
 def elementwise(op: str, formula: Callable[..., Expr]) -> None:
@@ -66,14 +67,40 @@ def _where(to: Lowering) -> None:
     to.map(to.result, lambda at: select(*(to.raw(each, at) for each in to.inputs)))
 
 
-@lowers("astype", "identity", "broadcast_to")
+@lowers("identity", "broadcast_to")
 def _copy(to: Lowering) -> None:
     to.map(to.result, lambda at: to.raw(to.inputs[0], at))
 
 
+def _to_power(x: Expr, format: Format, up: bool) -> Expr:
+    """The power of two above or below a float32. What is out of the format's range stays so."""
+    unsigned = Type("uint32")
+    step = select(x < 2.0**-126, const(2**22, unsigned), 2**23)  # the last place of the exponent, in the bits
+    bits = prim("bits", x) + (step - 1) if up else prim("bits", x)
+    power = Prim("as_float", (bits & prim("negative", step),), FLOAT32)
+    return select((x >= format.least) & (x <= format.greatest), power, x)
+
+
+@lowers("astype")
+def _astype(to: Lowering) -> None:
+    type, rounding = type_of(to.result), to.attrs.get("rounding", "nearest")
+
+    def element(at: At) -> Expr:
+        x = to.raw(to.inputs[0], at)
+        if not (type.is_narrow and type.is_float):
+            return x
+        x, format = narrowable(x, type), type.format
+        if to.attrs["saturate"] and format.has_nan:  # the other formats always saturate
+            lowest = -format.greatest if format.signed else format.least
+            x = prim("smaller", format.greatest, prim("larger", lowest, x))
+        return x if rounding == "nearest" else _to_power(x, format, rounding == "up")
+
+    to.map(to.result, element)
+
+
 def _narrows_floats(node: Node) -> bool:
     source, target = type_of(node.inputs[0]), type_of(node.outputs[0])
-    return source.is_float and not target.is_float and target != BOOL and target.bits < 32
+    return source.is_float and not target.is_float and target != BOOL and 8 <= target.width < 32
 
 
 @lowers("astype", strategy="stepwise", applies=_narrows_floats, on_cpu=1)
@@ -96,6 +123,8 @@ def _bitcast(to: Lowering) -> None:
     def element(at: At) -> Expr:
         x = to.raw(to.inputs[0], at)
         bits = prim("bits", x) if x.type.is_float else x
+        if type.packs and type.is_float:  # a negative integer has more bits set than are its own
+            bits = cast(bits, Type(f"uint{type.width}"))
         return Prim("as_float", (cast(bits, unsigned),), type) if type.is_float else bits
 
     to.map(to.result, element)

@@ -14,7 +14,7 @@ from codegen.ir.expr import Buffer, Const, Expr, Guard, Var
 from codegen.ir.module import FAULT
 from codegen.ir.stages import Loop, Reduction, Stage
 from codegen.ir.stmt import Store
-from codegen.ir.types import FLOAT32, INT64, Type, position_type
+from codegen.ir.types import INT64, Type, position_type
 from codegen.ir.writer import Writer
 from codegen.lower.tensors import Tensors
 from refimpl.graph import Node, Value
@@ -83,7 +83,7 @@ def type_of(tensor: Tensor) -> Type:
 
 
 def working_type(tensor: Tensor) -> Type:
-    return FLOAT32 if type_of(tensor).is_half else type_of(tensor)
+    return type_of(tensor).working
 
 
 @dataclass

@@ -2,27 +2,35 @@
 
 from collections.abc import Sequence
 
-from codegen.ir import build, index
+from codegen.ir import build, codes, index
 from codegen.ir.expr import Buffer, Expr
+from codegen.ir.stages import Loop, Stage
+from codegen.ir.stmt import Store
 from codegen.ir.types import Type
 from refimpl.graph import Node, Program, Value
 from refimpl.graph.allowances import Between
 
 
 class Tensors:
-    """A value is a buffer, but for two kinds: a lone constant is a literal, and a reshape is a view."""
+    """A value is a buffer, but for two kinds: a lone constant is a literal, and a reshape is a view.
+
+    An output whose elements share bytes is a temporary, and one more stage packs it. Each byte then has one
+    writer, whatever the op and its schedule.
+    """
 
     def __init__(self, program: Program) -> None:
-        self.outputs = tuple(_buffer(value, "output") for value in program.outputs)
+        values = (*program.inputs, *program.constants, *(y for node in program.nodes for y in node.outputs))
+        self._names = {value.name for value in (*values, *program.outputs)}
+        self.outputs = tuple(map(self._output, program.outputs))
         self.inputs = tuple(_buffer(value, "input") for value in program.inputs)
-        self._buffers = dict(zip(program.outputs + program.inputs, self.outputs + self.inputs, strict=True))
+        pairs = zip(program.outputs + program.inputs, self.outputs + self.inputs, strict=True)
+        self._buffers = {value: buffer for value, buffer in pairs if buffer.name == value.name}
         self._buffers |= {value: _buffer(value, "constant") for value in program.constants}
         self._viewed: dict[Value, Value] = {}
         for node in program.nodes:
             if node.op in ("reshape", "identity") and node.outputs[0] not in self._buffers:
                 self._viewed[node.outputs[0]] = self.source(node.inputs[0])
             self._buffers |= {each: _buffer(each) for each in node.outputs if each not in self._buffers}
-        self._names = {buffer.name for buffer in self._buffers.values()}
         self.fixed = {value.name: value for value in program.constants}  # the values that no input affects
         for node in program.nodes:
             if all(each.name in self.fixed for each in node.inputs):
@@ -31,6 +39,15 @@ class Tensors:
         for node in reversed(program.nodes):
             if not self._needed.isdisjoint(node.outputs):
                 self._needed.update(_read_by(node))
+
+    def _output(self, value: Value) -> Buffer:
+        type, name = Type(value.dtype.name), f"{value.name}_packed"
+        if not type.packs:
+            return _buffer(value, "output")
+        while name in self._names:
+            name += "_"
+        self._names.add(name)
+        return Buffer(name, "uint8", (codes.stored_bytes(type, value.size),), "output")
 
     def is_computed(self, node: Node) -> bool:
         return node.outputs[0] not in self._viewed and not self._needed.isdisjoint(node.outputs)
@@ -48,10 +65,32 @@ class Tensors:
     def read(self, value: Value, indices: Sequence[Expr]) -> Expr:
         source = self.source(value)
         if source.data is not None and source.size == 1:
-            return build.const(source.data.item(), Type(source.dtype.name))
+            return build.const(codes.number(source.data), Type(source.dtype.name))
         if source.shape != value.shape:
             indices = index.reshaped(indices, value.shape, source.shape)
         return build.load(self._buffers[source], indices)
+
+    def final_copy(self, value: Value, output: Buffer) -> Stage | None:
+        """The stage that fills an output, if no op does: it packs a value, or copies an input."""
+        type = Type(value.dtype.name)
+        if not value.size or (value.node and not type.packs):
+            return None
+        names = ["i"] if type.packs else [f"i{axis}" for axis in range(value.ndim)]
+        loops = tuple(Loop.over(x, output.name, size) for x, size in zip(names, output.shape, strict=True))
+        at = tuple(loop.at for loop in loops)
+        if not type.packs:
+            return Stage(output.name, loops, (Store(output, at, self.read(value, at)),))
+
+        def element(position: Expr) -> Expr:
+            read = self.read(value, index.reshaped([position], [value.size], value.shape))
+            inside = index.open_tests([value.size - 1 - position])
+            return (
+                build.const(0, type) if inside is None else build.guarded(read, inside, build.const(0, type))
+            )
+
+        byte = build.prim("pack", *(element(type.per_byte * at[0] + place) for place in range(type.per_byte)))
+        note = f"Pack {value.name}, {type.per_byte} elements to a byte"
+        return Stage(output.name, loops, (Store(output, at, byte),), notes=(note,))
 
 
 def _read_by(node: Node) -> Sequence[Value]:

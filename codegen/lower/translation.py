@@ -7,7 +7,7 @@ is on tensors, so that it has the same meaning and the same rounding.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from codegen.ir import build, index
+from codegen.ir import build, codes, index
 from codegen.ir.expr import Buffer, Const, Expr, Guard, Load, Prim, Span, Var
 from codegen.ir.primitives import COMPARISONS
 from codegen.ir.stages import Loop
@@ -151,7 +151,7 @@ class Translation:
         if node is None:
             assert value.data is not None
             is_index = value.dtype.name == "int64" and abs(value.data.item()) < _INDEX_LIMIT
-            return build.const(value.data.item(), INDEX if is_index else type_of(value))
+            return build.const(codes.number(value.data), INDEX if is_index else type_of(value))
         if node.op == COUNTER:
             if self.loops.get(value) not in self._open:
                 raise Error(f"the index {value.name!r} is used outside the function that it was given to.")

@@ -2,7 +2,7 @@
 
 from codegen.ir import build
 from codegen.ir.combiners import Fold
-from codegen.ir.expr import Buffer, Expr, Load, Named, Var
+from codegen.ir.expr import Buffer, Expr, Load, Named, Prim, Var
 from codegen.ir.stages import Stage
 from codegen.ir.stmt import Block, Comment
 from codegen.ir.types import INDEX
@@ -35,10 +35,21 @@ def _sources(stage: Stage) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
+def of_tile(cache: Buffer) -> str:
+    return f"a tile of {cache.tensor}" + " into shared memory" * (cache.scope == "shared")
+
+
 def of_copy(cache: Buffer) -> str:
     if cache.scope == "temporary":
         return f"Pack {cache.tensor} in the order in which it is read"
-    return f"Copy a tile of {cache.tensor}" + " into shared memory" * (cache.scope == "shared")
+    return f"Copy {of_tile(cache)}"
+
+
+def of_cache(copy: Stage) -> str:
+    (cache,) = copy.outputs
+    if not isinstance(copy.stores[0].value, Prim):
+        return of_copy(cache)
+    return f"Decode {cache.tensor if cache.scope == 'temporary' or not cache.shape else of_tile(cache)}"
 
 
 def _formula(stage: Stage) -> Expr | None:
@@ -76,4 +87,4 @@ def of_guest(stage: Stage) -> Block:
     if cache is None:
         return (of_terms(stage) if stage.reduction and stage.reduction.joined else of_stage(stage),)
     is_own = cache.scope == "local" and all(read.buffer.scope == "shared" for read in stage.reads)
-    return () if is_own else (Comment(of_copy(cache)),)
+    return () if is_own else (Comment(of_cache(stage)),)

@@ -18,7 +18,7 @@ def _structure(function: Function) -> Hashable:
     table: list[Hashable] = []
 
     def buffer_of(buffer: Buffer) -> Hashable:
-        scope = "" if buffer.scope in _HANDED[:4] else buffer.scope
+        scope = buffer.per_byte if buffer.scope in _HANDED[:4] else buffer.scope
         return numbers.setdefault(buffer.key, len(numbers)), buffer.dtype, buffer.shape, buffer.order, scope
 
     def number(node: Expr) -> int:

@@ -249,7 +249,7 @@ def _speculated(term: Expr, lane: Var, guard: Guard) -> Expr:
 def notes(plan: Plan, stage: Stage) -> tuple[str, ...]:
     """The nodes that a kernel computes, or else what it copies."""
     found = tuple(dict.fromkeys(note for each in plan.family(stage) for note in each.notes))
-    return found or tuple(captions.of_copy(each) for each in stage.outputs if each.copy_of)
+    return found or tuple(captions.of_cache(stage) for each in stage.outputs if each.copy_of)
 
 
 def _padded_axes(stage: Stage) -> Axes:

@@ -4,6 +4,7 @@ import numpy as np
 
 from codegen.ir import index
 from codegen.ir.expr import Const, Load
+from codegen.ir.interpreter.scalars import constant
 from codegen.ir.stages import Stage
 from refimpl.graph import Array
 
@@ -24,4 +25,8 @@ def pack(copy: Stage, data: Array, packed: Array) -> None:
         part[...] = data.reshape(-1).take(index.evaluated(position, counters), mode="clip")
         for test in read.guard:
             assert isinstance(read.fill, Const)
-            np.copyto(part, np.array(read.fill.value, part.dtype), where=index.evaluated(test, counters) < 0)
+            np.copyto(
+                part,
+                np.array(constant(read.fill.value, read.type), part.dtype),
+                where=index.evaluated(test, counters) < 0,
+            )

@@ -39,6 +39,7 @@ class _Tiles:
         """The pointer, offset, stride, rows and columns of the tile that an access covers, if it does."""
         if (
             access.buffer.scope == "register"
+            or access.buffer.is_packed
             or not MIN_TILE_COLUMNS <= self.columns <= self.lanes <= MAX_TILE_LANES
         ):
             return None

@@ -36,6 +36,14 @@ def _converted(vector: Expr, type: Type) -> Expr:
     return vector if vector.type == type else Prim("cast", (vector,), type)
 
 
+def _cast(vector: Expr, type: Type) -> Expr:
+    """What was unpacked is in its working type already."""
+    match vector:
+        case Prim("cast", (Prim("unpack") as unpacked,)) if unpacked.type == type:
+            return unpacked
+    return Prim("cast", (vector,), type)
+
+
 class _Lanes:
     """Vectorizes under one counter. `before` collects the statements that an expression needs first."""
 
@@ -75,7 +83,7 @@ class _Lanes:
                     ramp = Prim("ramp", (value - step * self.lane, index.number(step)), self.type(type))
                     return _converted(ramp, self.type(node.type))
             case Prim("cast", (value,)):
-                return Prim("cast", (self.vector(value),), self.type(node.type))
+                return _cast(self.vector(value), self.type(node.type))
             case Prim("select", (condition, *arms)):
                 a, b = self._alike(arms)
                 return self._select(
@@ -147,12 +155,30 @@ class _Lanes:
         tests = tuple(
             dict.fromkeys(own + (() if build.in_bounds(node) and not self._may_race(node) else self.tests))
         )
+        if node.buffer.is_packed:
+            return self._unpacked(node, tests)
         found = self._memory("load", node, tests) if node.indices else None
         if found is None:
             return self._lane_by_lane(node)
         value = Prim(found[0], found[1] + (fill,) * bool(tests), type)
         uniform = index.inside(test for test in node.guard if test not in own)
         return value if isinstance(uniform, Const) else Prim("when", (uniform, value, fill), type)
+
+    def _unpacked(self, node: Load, tests: Guard) -> Expr:
+        """Lanes that fill whole bytes of a packed buffer are loaded together."""
+        (at,), per_byte, type = node.indices, node.buffer.per_byte, self.type(node.type)
+        start = at - self.lane
+        if (
+            tests
+            or node.guard
+            or self.count < per_byte
+            or self.lane in start.vars
+            or start % per_byte is not index.number(0)
+        ):
+            return self._lane_by_lane(node)
+        return Prim(
+            "cast", (Prim("unpack", (Address(node.buffer, (start // per_byte,)),), type.working),), type
+        )
 
     def _may_race(self, node: Load) -> bool:
         """Whether the elements past a tail might be unset, or another thread's to write."""

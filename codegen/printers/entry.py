@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from codegen.ir.expr import Buffer
 from codegen.ir.module import FAULT, Function, Launch, Module
-from codegen.ir.types import Type
 from codegen.passes.memory import scratch_of
 from codegen.printers.names import symbol
 from codegen.printers.statements import Statements
@@ -87,7 +86,7 @@ class ModulePrinter(Statements, ABC):
                     self._call(step, launch)
 
     def _point(self, buffer: Buffer, name: str, address: str) -> None:
-        type = f"{'const ' * (buffer.scope == 'constant')}{self.expr.type(Type(buffer.dtype))} *"
+        type = f"{'const ' * (buffer.scope == 'constant')}{self.pointee(buffer)} *"
         self.line(f"{type}{name} = ({type}){address};")
 
     def _locate(self, buffer: Buffer, constants: dict[Buffer, int]) -> None:

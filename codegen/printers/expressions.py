@@ -101,7 +101,7 @@ class Expressions:
 
     def constant(self, node: Const) -> Text:
         value, type = node.value, node.type
-        if type.is_half:
+        if type.is_float and type.working != type:
             return call(f"{type.suffix}_from_f32", [self.constant(Const(value, FLOAT32))])
         if type == BOOL:
             return Text(str(value).lower())
@@ -116,6 +116,10 @@ class Expressions:
         return Text(text, PREFIX if text[0] == "-" else ATOM)
 
     def element(self, node: Load | Address) -> Text:
+        if isinstance(node, Load) and node.buffer.is_packed:
+            return call(
+                f"unpack_{node.type.suffix}", [Text(self.names[node.buffer.key]), self(*node.indices)]
+            )
         return Text(self.names[node.buffer.key] + "".join(f"[{self(each).text}]" for each in node.indices))
 
     def affine(self, terms: index.Terms, offset: int) -> Text:
@@ -150,7 +154,11 @@ class Expressions:
         source, to = self.stored(value.type), self.stored(to)
         if source == to:
             return self(value)
-        if to.lanes > 1 or source.is_half or to.is_half or (source.is_float and not to.is_float):
+        if (
+            to.lanes > 1
+            or to.working != to
+            or (source.is_float and (source.working != source or not to.is_float))
+        ):
             return call(f"{to.suffix}_from_{source.suffix}", [self(value)])
         return _prefix(f"({self.type(to)})", self(value))
 
@@ -191,6 +199,8 @@ class Expressions:
             return self.tests(args)
         if op in ("cast", "as_index"):
             return self.cast(args[0], node.type)
+        if op == "unpack":
+            return call(f"unpack_{Type(args[0].type.dtype, node.type.lanes).suffix}", [self(args[0])])
         if op in ("select", "when") and args[0].type == BOOL:
             return self.choice(*map(self, args))
         if op == "fma" and (splats := [each for each in args[:2] if _is_splat(each)]):

@@ -72,7 +72,10 @@ class Statements:
 
     def pointer(self, buffer: Buffer, name: str, *, written: bool, restrict: bool = True) -> str:
         qualifier = f"{self.restrict} " * restrict
-        return f"{'' if written else 'const '}{self.expr.type(Type(buffer.dtype))} *{qualifier}{name}"
+        return f"{'' if written else 'const '}{self.pointee(buffer)} *{qualifier}{name}"
+
+    def pointee(self, buffer: Buffer) -> str:
+        return self.expr.type(Type("uint8" if buffer.is_packed else buffer.dtype))
 
     def parameters(
         self, buffers: Sequence[Buffer], written: set[Buffer], *, synchronised: bool = False

@@ -13,6 +13,7 @@ from typing import Any
 from pycparser import CParser, c_ast
 from pycparser.c_parser import ParseError
 
+from codegen.ir.types import SUFFIXES, Type
 from refimpl.errors import Error
 
 _TOKEN = re.compile(r"\w+|\S")
@@ -25,6 +26,7 @@ _LITERAL = re.compile(r"(0x[\da-f]+|0b[01]+|0[0-7]*|[1-9]\d*)(u?l{0,2}|l{1,2}u)"
 _QUALIFIERS = {"const", "volatile", "__restrict__", "__restrict"}
 _BYTES = {
     **dict.fromkeys(["char", "signed char", "unsigned char", "bool"], 1),
+    **{suffix: 1 for dtype, suffix in SUFFIXES.items() if Type(dtype).is_narrow and Type(dtype).is_float},
     **dict.fromkeys(["short", "unsigned short", "f16", "bf16", "half", "__half", "__nv_bfloat16"], 2),
     **dict.fromkeys(["int", "unsigned", "unsigned int", "float"], 4),
     **dict.fromkeys(["long", "unsigned long", "long long", "unsigned long long", "double"], 8),

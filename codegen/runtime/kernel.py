@@ -13,6 +13,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from codegen.ir import codes
+from codegen.runtime.unit import handed_bytes, is_packed
 from refimpl.errors import Error, counted
 from refimpl.graph import Array, DType, Program, Shape, Value
 from refimpl.graph.arguments import checked_input
@@ -49,7 +51,7 @@ class Runner(ABC):
     """Runs one built text on checked tensors: the inputs, then the outputs.
 
     A target must define `run`. The other methods suit numpy arrays, and a target whose tensors live elsewhere
-    overrides them. Several threads may call `run` at once.
+    overrides them. Several threads may call `run` at once. A packed tensor comes as an array of its bytes.
     """
 
     target = ""  # given only where no `Target` builds the kernel, and so names it
@@ -140,6 +142,57 @@ class Runner(ABC):
         return np.may_share_memory(one, other)  # exact, as both are contiguous
 
 
+class _PackingRunner(Runner):
+    """Stands between the caller's arrays, which have a byte for each element, and a runner's packed ones."""
+
+    def __init__(self, inner: Runner) -> None:
+        super().__init__(inner.program)
+        self._inner, self._count = inner, len(inner.program.inputs)
+        self._values = *inner.program.inputs, *inner.program.outputs
+
+    def _packed(self, tensors: Sequence[Any]) -> list[Any]:
+        def handed(at: int, value: Value) -> Any:
+            if not is_packed(value):
+                return tensors[at]
+            return codes.packed(tensors[at]) if at < self._count else np.empty(handed_bytes(value), np.uint8)
+
+        return [handed(at, value) for at, value in enumerate(self._values)]
+
+    def _unpack(self, handed: Sequence[Any], tensors: Sequence[Any]) -> None:
+        for data, tensor in zip(handed[self._count :], tensors[self._count :], strict=True):
+            if data is not tensor:
+                codes.unpack(data, tensor)
+
+    def run(self, tensors: Sequence[Any]) -> None:
+        self._inner.run(handed := self._packed(tensors))
+        self._unpack(handed, tensors)
+
+    def stopwatch(self, tensors: Sequence[Any]) -> Callable[[int], float]:
+        """Packing is not timed."""
+        inner = self._inner.stopwatch(handed := self._packed(tensors))
+
+        def measure(runs: int) -> float:
+            seconds = inner(runs)
+            self._unpack(handed, tensors)
+            return seconds
+
+        return measure
+
+    def accept(self, value: Value, given: Any) -> Any:
+        return super().accept(value, given) if is_packed(value) else self._inner.accept(value, given)
+
+    def accept_output(self, value: Value, given: Any) -> None:
+        accept = super().accept_output if is_packed(value) else self._inner.accept_output
+        accept(value, given)
+
+    def allocate(self, inputs: Sequence[Any], *, lasting: bool = False) -> list[Any]:
+        pairs = zip(self.program.outputs, self._inner.allocate(inputs, lasting=lasting), strict=True)
+        return [np.empty(value.shape, value.dtype) if is_packed(value) else made for value, made in pairs]
+
+    def overlap(self, one: Any, other: Any) -> bool:
+        return self._inner.overlap(one, other)
+
+
 def _flaw(array: Any) -> str:
     """Why native code cannot use this object's memory as it is, or nothing if it can."""
     if not isinstance(array, np.ndarray):
@@ -185,7 +238,8 @@ class Kernel:
         self.source = source
         self.target = runner.target
         self.threads = runner.threads
-        self._runner = runner
+        packs = any(map(is_packed, (*self.program.inputs, *self.program.outputs)))
+        self._runner = _PackingRunner(runner) if packs else runner
         # An array with this very dtype and shape needs no further look. A pinned input always does.
         self._expected = [
             (value, value.dtype, None if value.name in self.program.pinned else value.shape)

@@ -19,9 +19,8 @@ from codegen.runtime.host_code import (
     only_names_a_type,
     unreadable,
 )
-from codegen.runtime.unit import Entry, Unit, code_of, read_entry
+from codegen.runtime.unit import Entry, Unit, code_of, handed_bytes, read_entry
 from refimpl.errors import Error, counted
-from refimpl.graph.budget import byte_size
 
 SOURCE_NAME = "kernel.cu"
 FAULT_BYTES = 16
@@ -47,7 +46,7 @@ def read_plan(unit: Unit) -> LaunchSequence:
     code = code_of(unit.text)
     body = code[entry.body_start :].partition("}")[0]
     _refuse_macros(code, " ".join([unit.entry, *entry.parameters, body]))
-    tensors = map(byte_size, (*unit.program.inputs, *unit.program.outputs))
+    tensors = map(handed_bytes, (*unit.program.inputs, *unit.program.outputs))
     workspace = _workspace_bytes(unit.entry, code) if "workspace" in entry.extras else 0
     sizes = (*tensors, *(array.nbytes for array in unit.constants), workspace, FAULT_BYTES)
     reader = Reader(_given_pointers(entry, len(unit.constants)), sizes)

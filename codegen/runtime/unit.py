@@ -3,8 +3,10 @@
 import re
 from dataclasses import dataclass, field
 
+from codegen.ir.codes import stored_bytes
+from codegen.ir.types import Type
 from refimpl.errors import Error
-from refimpl.graph import Array, Program
+from refimpl.graph import Array, Program, Value
 from refimpl.graph.size_checks import SizeRule
 
 HEADER_NAME = "exactop.h"
@@ -58,6 +60,15 @@ class Entry:
     parameters: tuple[str, ...]  # the declarations of both kinds
     definitions: int  # there may be several, under #if
     body_start: int  # where its body begins in `code_of(text)`
+
+
+def is_packed(value: Value) -> bool:
+    """Whether several of its elements share each byte, as an entry takes it."""
+    return Type(value.dtype.name).packs
+
+
+def handed_bytes(value: Value) -> int:
+    return stored_bytes(Type(value.dtype.name), value.size)
 
 
 def code_of(text: str) -> str:

@@ -9,7 +9,6 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from codegen.ir.expr import Buffer
 from codegen.ir.stages import Loop, Place, Stage
-from codegen.ir.stmt import Store
 from codegen.lower import STRATEGIES, Lowering, Tensors
 from codegen.scheduling.choices import Choices
 from codegen.scheduling.machines import Machine
@@ -78,14 +77,8 @@ class Plan:
             if self.tensors.is_computed(node):
                 self.lower(position, node, next(iter(STRATEGIES[node.op])))
         for position, value in enumerate(program.outputs):
-            if value.node is None and value.size:  # an input that is also an output
-                output = self.tensors.outputs[position]
-                loops = tuple(
-                    Loop.over(f"i{axis}", value.name, size) for axis, size in enumerate(value.shape)
-                )
-                at = tuple(loop.at for loop in loops)
-                copied = Store(output, at, self.tensors.read(value, at))
-                self.put(Stage(value.name, loops, (copied,)), (len(program.nodes), position, 0))
+            if last := self.tensors.final_copy(value, self.tensors.outputs[position]):
+                self.put(last, (len(program.nodes), position, 0))
 
     def lower(self, position: int, node: Node, strategy: str) -> None:
         machine = self.machine

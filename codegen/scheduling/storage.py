@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from codegen.ir import build, index
-from codegen.ir.expr import Address, Buffer, Expr, Load
+from codegen.ir.expr import Address, Buffer, Expr, Load, Named
 from codegen.ir.stages import Loop, Place, Prefetch, Stage, trips
 from codegen.ir.stmt import Axis, Store
 from codegen.ir.types import Type
@@ -114,9 +114,17 @@ def store_at(plan: Plan, stage: str, loop: str, /) -> None:
     _move(plan, found, new, lambda at: [a - b for a, b in zip(at, origin, strict=True)][: len(new.shape)])
 
 
-def _one_read(verb: str, stage: Stage, tensor: str, first: bool = False) -> Load:
+def uses(stage: Stage, tensor: str) -> Sequence[Load | Named]:
+    """A tensor's loads, or else its values where it was inlined. Those in a reduction's terms come first."""
     reads = [each for each in build.loads(stage.terms) if each.buffer.name == tensor]
     reads = reads or [each for each in stage.reads if each.buffer.name == tensor and not stage.routine]
+    return reads or [
+        each for each in build.nodes(stage.terms) if isinstance(each, Named) and each.name == tensor
+    ]
+
+
+def _one_read(verb: str, stage: Stage, tensor: str, first: bool = False) -> Load | Named:
+    reads = uses(stage, tensor)
     if len(reads) != 1 and not (reads and first):
         legal = listed(dict.fromkeys(each.buffer.name for each in stage.reads))
         raise Error(
@@ -144,6 +152,9 @@ def cache_read(plan: Plan, stage: str, tensor: str, /, at: str | None = None, sc
 
     With `scope="shared"` the threads of a GPU block fill it together, between barriers, so their loops
     belong inside `at`. If the stage reads the tensor at several places, each call caches the next of them.
+
+    The tensor may be one that was inlined into a reduction's terms. The copy then computes it, which is how
+    packed weights are decoded a panel at a time.
 
     Before:
 
@@ -175,7 +186,7 @@ def cache_read(plan: Plan, stage: str, tensor: str, /, at: str | None = None, sc
     depth = len(found.loops) - len(inner)
     is_summing = any(loop.role != "spatial" and loop.extent != 1 for loop in found.loops[:depth])
     is_summing |= bool(found.reduction and found.reduction.joined)
-    is_term = read in build.loads(found.terms)
+    is_term = read in build.nodes(found.terms)
     if is_summing and not is_term:
         raise Error(
             f"cannot cache {tensor!r} in {stage!r}: it is read only once the reduction has ended. "
@@ -193,20 +204,25 @@ def cache_read(plan: Plan, stage: str, tensor: str, /, at: str | None = None, sc
     unused = [loop.var for loop in inner if loop not in used]
     tests = found.tests if is_term else found.guard
     guard = tuple(index.at_best(test, unused) for test in tests if not test.vars.isdisjoint(read.vars))
-    is_whole = scope == "shared" and bool(read.buffer.copy_of) and build.in_bounds(read)
-    guard = (
-        () if is_whole or read.buffer.scope == "shared" else guard
-    )  # such a cache is filled to its very end
+    source, padding = Buffer(tensor, read.type.dtype, ()), None
+    if isinstance(read, Load):
+        source, padding = read.buffer, read.fill
+        if source.scope == "shared" or (scope == "shared" and source.copy_of and build.in_bounds(read)):
+            guard = ()  # such a cache is filled to its very end
 
     place = Place(stage, at) if at else found.computed_at
-    fixed = place is None and read.buffer.scope == "constant" and len(build.loads([read])) == 1
+    fixed = place is None and source.scope == "constant" and len(build.loads([read])) == 1
     name = cache_name(plan, stage, tensor, "packed" if fixed else "cache")
     shape = tuple(loop.extent for loop in used)
     where = "constant" if fixed else scope if place else "temporary"
-    buffer = Buffer(name, read.buffer.dtype, shape, where, copy_of=read.buffer.tensor)
+    buffer = Buffer(name, source.dtype, shape, where, copy_of=source.tensor)
     loops = tuple(Loop.over(loop.name, name, loop.extent) for loop in used)
     own = build.substituter({old.var: new.at for old, new in zip(used, loops, strict=True)})
-    value = own(build.guarded(read, guard, read.fill or build.const(0, read.type)))
+    value = own(
+        build.guarded(
+            read.value if isinstance(read, Named) else read, guard, padding or build.const(0, read.type)
+        )
+    )
     axes = tuple(Axis(x.name, buffer.tensor, own(x.value)) for x in found.axes if x.value.vars <= read.vars)
     fill = Store(buffer, tuple(x.at for x in loops), value)
     copy = Stage(name, loops, (fill,), computed_at=place, stored_at=place, axes=axes)
@@ -257,11 +273,12 @@ def prefetch(plan: Plan, stage: str, tensor: str, /, at: str) -> None:
     block = index.stride(position, loops[depth].var)
     if not steps or steps[-1] in shared or not block or len(build.loads([read])) > 1:
         raise refusal("prefetch at", found, at, f"it must step through {tensor!r}, around a serial loop.")
-    line = 64 * 8 // Type(read.buffer.dtype).bits
+    line = 64 * 8 // Type(read.buffer.dtype).bits * read.buffer.per_byte
     start = build.substituter(dict.fromkeys(inner, index.number(0)))(position) + block
     (done,) = index.reshaped([x.at for x in steps], [x.extent for x in steps], [trips(steps)])
     pace = -(-abs(block) // max(trips(steps), 1))
     flat = replace(read.buffer, shape=(read.buffer.size,), order=())
     lines = range(0, min(pace, 4 * line), line)
-    added = [Prefetch(steps[-1].name, Address(flat, (start + pace * done + ahead,))) for ahead in lines]
+    places = [(start + pace * done + ahead) // flat.per_byte for ahead in lines]
+    added = [Prefetch(steps[-1].name, Address(flat, (each,))) for each in places]
     plan.put(replace(found, prefetches=(*found.prefetches, *added)))

@@ -12,6 +12,7 @@ from codegen.ir.interpreter.execution import MAX_WORK, Execution, work
 from codegen.ir.interpreter.threads import Duties, Lockstep, TracedLockstep
 from codegen.ir.interpreter.tracing import Tracing
 from codegen.ir.module import FAULT, Module
+from codegen.ir.types import Type
 from codegen.passes import memory
 from codegen.printers.loops import print_loops, print_store
 from codegen.runtime.kernel import Kernel, Runner
@@ -98,7 +99,6 @@ class LoopsKernel(Kernel):
     """Interprets loops. An access out of bounds, an unset read or a race is an Error that says where."""
 
     _language = "python"
-    _runner: _Interpreter
 
     def __init__(self, plan: Plan, after: str, source: str = "") -> None:
         super().__init__(source, _Interpreter(plan, after))
@@ -108,22 +108,23 @@ class LoopsKernel(Kernel):
     def trace(self, *arrays: Any, at: Ints, output: str | None = None) -> str:
         """Every store that one element of an output depends on, in the loops as they were scheduled.
 
-        `output` is the output's name, and by default the first.
+        `output` is the output's name, and by default the first. Of a packed output, a whole byte is traced.
         """
         runner = _Interpreter(self._plan, "schedule")
-        outputs = {each.name: each for each in runner.module.outputs}
+        outputs = {each.name: each for each in self.program.outputs}
         if output not in (None, *outputs):
             raise Error(f"{self.program.name!r} has no output {output!r}. Its outputs are {listed(outputs)}.")
-        buffer = outputs[output or next(iter(outputs))]
+        value = outputs[output or next(iter(outputs))]
         index = as_ints(at, "at")
-        if len(index) != len(buffer.shape) or not all(
-            -size <= each < size for each, size in zip(index, buffer.shape, strict=True)
+        if len(index) != len(value.shape) or not all(
+            -size <= each < size for each, size in zip(index, value.shape, strict=True)
         ):
-            raise Error(f"{buffer.name!r} has no element {list(index)}: its shape is {list(buffer.shape)}.")
+            raise Error(f"{value.name!r} has no element {list(index)}: its shape is {list(value.shape)}.")
         execution = runner.tracing(self._inputs(arrays))
         runner.finish(execution)
-        position = int(np.ravel_multi_index(index, buffer.shape, mode="wrap")) if index else 0
-        return "\n".join(execution.story(buffer, position, print_store))
+        position = int(np.ravel_multi_index(index, value.shape, mode="wrap")) if index else 0
+        buffer = runner.module.outputs[list(outputs).index(value.name)]
+        return "\n".join(execution.story(buffer, position // Type(value.dtype.name).per_byte, print_store))
 
 
 @register

@@ -22,6 +22,15 @@ _ELEMENTS = {
     **{"unsigned short": "uint16", "unsigned int": "uint32", "unsigned long": "uint64"},
     **{"unsigned long long": "uint64", "unsigned __int128": "uint128"},
 }
+# The types of cuda_fp8.h, cuda_fp6.h and cuda_fp4.h, singly and in twos and fours.
+_NARROW = {
+    f"__nv_fp{bits}{count}_{fields}": f"float{bits}_{fields}{ending}"
+    for bits, fields, ending in [
+        *[(8, "e4m3", "fn"), (8, "e5m2", ""), (8, "e8m0", "fnu")],
+        *[(6, "e2m3", "fn"), (6, "e3m2", "fn"), (4, "e2m1", "fn")],
+    ]
+    for count in ("", "x2", "x4")
+} | {"__nv_fp4_e2m1": "float4_e2m1fn, one to a byte"}
 
 
 def heads(ptx: str) -> dict[str, str]:
@@ -82,7 +91,7 @@ def _of_cxx(type: str, variable: syntax.Variable) -> Parameter | Opaque:
     name, is_const = base.removesuffix(" const"), base.endswith(" const")
     sizes = None, *map(int, re.findall(r"\[(\d+)\]", rest))
     # Kernels take vectors such as float4, and types of their own, for tensors of any element.
-    return Parameter("", type, _ELEMENTS.get(name, "void"), sizes, "*" not in rest, is_const)
+    return Parameter("", type, (_ELEMENTS | _NARROW).get(name, "void"), sizes, "*" not in rest, is_const)
 
 
 def _split(function: str) -> tuple[str, list[str]]:

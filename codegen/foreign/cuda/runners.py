@@ -18,9 +18,9 @@ from codegen.foreign.cuda import gpu
 from codegen.foreign.guards import GuardedRunner, zone_bytes
 from codegen.foreign.signatures import Argument, Tensor
 from codegen.runtime.kernel import aligned_empty
+from codegen.runtime.unit import handed_bytes
 from refimpl.errors import Error
 from refimpl.graph import Array, Program
-from refimpl.graph.budget import byte_size
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class _CudaRunner(GuardedRunner):
 
     def _bytes(self, at: int) -> Array:
         value = self._tensors[at].value
-        return self._regions[at][zone_bytes(value) :][: byte_size(value)]
+        return self._regions[at][zone_bytes(value) :][: handed_bytes(value)]
 
     def _parameters(self) -> tuple[bytes, dict[int, int]]:
         """The arguments, and for each offset in them that awaits a pointer, the number of its tensor."""

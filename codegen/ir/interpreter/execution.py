@@ -155,7 +155,7 @@ class Execution:
                 start = self._affine(
                     list(zip(map(self.expression, indices), buffer.strides, strict=False)), 0
                 )
-                return lambda: (held[0], start())
+                return lambda: (held[0], buffer.per_byte * start())
         assert isinstance(node, Prim)
         return self._fold(node) if node.primitive.combines else self._primitive(node)
 

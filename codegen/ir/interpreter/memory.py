@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from codegen.ir import codes
 from codegen.ir.expr import Buffer
 from codegen.ir.types import Type
 from refimpl.errors import Error
@@ -51,6 +52,7 @@ class Memory:
         self.buffer, self.is_given = buffer, data is not None
         self.values: list[Any] = [None] * buffer.size
         if data is not None:
+            data = codes.unpacked(data, Type(buffer.dtype), buffer.shape) if data.dtype == np.uint8 else data
             self.values = list(data.reshape(-1)) if Type(buffer.dtype).is_float else data.reshape(-1).tolist()
         self.writers: dict[int, Trips] = {}
         self.readers: dict[int, Trips] = {}

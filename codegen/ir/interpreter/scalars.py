@@ -8,11 +8,12 @@ import math
 import operator
 from collections.abc import Callable
 from fractions import Fraction
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
+from codegen.ir import codes
 from codegen.ir.types import BOOL, INDEX, Type
 from refimpl.errors import Unsupported
 
@@ -144,11 +145,26 @@ def _integers(bits: int) -> dict[str, Scalar]:
 
 
 def _wrapped(function: Scalar, type: Type) -> Scalar:
-    least, count = int(type.least), 2**type.bits
+    least, count = int(type.least), 2**type.width
     return lambda *args: (function(*args) - least) % count + least
 
 
+def _odd_single(x: Any) -> Any:
+    near = _to_odd(np.float64(x), x - int(np.float64(x))) if isinstance(x, int) else x
+    single = np.float32(near)
+    return _to_odd(single, near - np.float64(single))
+
+
+def _pack(type: Type, *elements: Any) -> int:
+    patterns = (_bits(x) if type.is_float else x for x in elements)
+    return sum(code % 2**type.width << at * type.width for at, code in enumerate(patterns))
+
+
 def _cast(source: Type, to: Type) -> Scalar:
+    if source.is_narrow and source.is_float:
+        return lambda x: np.float32(codes.value_of(_bits(x), source))
+    if to.is_narrow and to.is_float:
+        return lambda x: constant(float(x), to)
     if to == BOOL:
         return bool
     if not to.is_float and source.is_float:
@@ -158,18 +174,17 @@ def _cast(source: Type, to: Type) -> Scalar:
     result = np.dtype(to.dtype).type
 
     def rounded(x: Any) -> Any:
-        near = np.float64(x)
-        if to.bits < 64 and not source.is_float:
-            near = _to_odd(near, x - int(near))
         if to.is_half:
-            single = np.float32(near)
-            near = _to_odd(single, near - np.float64(single))
-        return result(near)
+            return result(_odd_single(x))
+        near = np.float64(x)
+        return result(_to_odd(near, x - int(near)) if to.bits < 64 and not source.is_float else near)
 
     return rounded
 
 
 def constant(value: float, type: Type) -> Any:
+    if type.is_narrow and type.is_float:
+        return np.array(codes.code_of(value, type.format), np.uint8).view(type.dtype)[()]
     return np.dtype(type.dtype).type(value) if type.is_float else value
 
 
@@ -179,6 +194,10 @@ def primitive(op: str, operand: Type, result: Type) -> Scalar:
     found = _ANY.get(op)
     if op == "cast":
         found = _cast(operand, result)
+    elif op == "to_odd":
+        return _odd_single
+    elif op == "pack":
+        return partial(_pack, operand)
     elif op == "as_float":
         return lambda x: np.array(x, operand.dtype).view(result.dtype)[()]
     elif operand == INDEX:

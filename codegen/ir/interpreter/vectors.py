@@ -71,6 +71,9 @@ def primitive(node: Prim, trips: Callable[[], Trips]) -> Scalar:
             return lambda first, last: tuple(-(first <= lane < last) for lane in range(lanes))
         case "select":
             return lambda mask, a, b: tuple(map(choose, (mask,) * lanes if operand == BOOL else mask, a, b))
+        case "unpack":
+            widen = scalars.primitive("cast", operand, node.type.element)
+            return lambda pointer: tuple(map(widen, load(pointer)))
         case _ if "address" in node.primitive.takes:
             return load
     function = scalars.primitive(op, operand.element, node.type.element)

@@ -147,7 +147,7 @@ def _explained(block: Block, tiles: list[Buffer]) -> Block:
     """With a name for each swizzled chunk, and a word on it where a tile is filled."""
 
     def rule(each: Stmt) -> Block:
-        if isinstance(each, Comment) and each.text in map(captions.of_copy, tiles):
+        if isinstance(each, Comment) and each.text.endswith(tuple(map(captions.of_tile, tiles))):
             return (Comment(f"{each.text}. Its 16-byte chunks are swizzled against bank conflicts"),)
         if not isinstance(each, Store | Call):
             return (each,)

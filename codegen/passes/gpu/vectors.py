@@ -54,6 +54,9 @@ class _Widener:
 
     def load(self, to: Expr, read: Load) -> Call:
         suffix, start = Type(read.buffer.dtype, self.count).suffix, self.first(read)
+        if read.buffer.is_packed:
+            first_byte = Address(read.buffer, (start.indices[0] // read.buffer.per_byte,))
+            return Call(f"load_packed_{suffix}", (self.first(to), first_byte))
         if read.fill is None:
             return Call(f"load_{suffix}", (self.first(to), start))
         inside = index.inside(at_lane(test, self.lane, 0) for test in read.guard)

@@ -11,13 +11,15 @@ from functools import cache
 from importlib.resources import files
 from string import Template
 
+from codegen.ir.codes import sizes
 from codegen.ir.instructions import INSTRUCTIONS
 from codegen.ir.types import SUFFIXES, Type
+from codegen.runtime.library import conversions
 from codegen.runtime.unit import code_of
 
 _FILES = {
-    "c": ("cpu.h", "scalars.h", "activations.h", "memory.h", "vector_math.h", "vectors.h"),
-    "cuda": ("gpu.h", "tensor_cores.h", "scalars.h", "activations.h"),
+    "c": ("cpu.h", "narrow.h", "scalars.h", "activations.h", "memory.h", "vector_math.h", "vectors.h"),
+    "cuda": ("gpu.h", "tensor_cores.h", "narrow.h", "scalars.h", "activations.h"),
 }
 _DTYPES = {suffix: dtype for dtype, suffix in SUFFIXES.items()}
 TYPE_PATTERN = rf"({'|'.join(_DTYPES)})(?:x(2|4|8|16|32|64))?"
@@ -32,12 +34,40 @@ _SIGNS = {  # the operator that a helper is built on
 
 
 def c_type(type: Type) -> str:
-    return type.suffix if type.lanes > 1 else _C_TYPES.get(type.dtype, f"{type.dtype}_t")
+    if type.lanes > 1 or (type.is_narrow and type.is_float):
+        return type.suffix
+    return (
+        f"{'u' * (not type.is_signed)}int8_t"
+        if type.is_narrow
+        else _C_TYPES.get(type.dtype, f"{type.dtype}_t")
+    )
 
 
 def _type(suffix: str) -> Type | None:
     found = re.fullmatch(TYPE_PATTERN, suffix)
     return Type(_DTYPES[found[1]], int(found[2] or 1)) if found else None
+
+
+def _narrow_fields(type: Type, result: Type) -> dict[str, object]:
+    places, packed_bytes = [lane * type.width for lane in range(type.lanes)], type.lanes * type.width // 8
+    found: dict[str, object] = {
+        "CODE_BITS": type.width,
+        "CODE_MASK": 2**type.width - 1,
+        "SPARE_BITS": 32 - type.width,
+        "R_SPARE_BITS": 32 - result.width,
+        "R_WORDS": Type("int32" if result.is_signed else "uint32", type.lanes).suffix,
+        "PER_BYTE": type.per_byte,
+        "PACKED_BYTES": packed_bytes,
+        "PACKED_WORD": f"uint{8 * min(packed_bytes, 4)}_t",
+        "WORDS": ", ".join(f"word[{place // 32}]" for place in places),
+        "PLACES": ", ".join(str(place % 32) for place in places),
+    }
+    if type.is_narrow and type.is_float:
+        found["DECODER"] = conversions.decoder(type).strip()
+        found["SIZES"] = ", ".join(f"{size}f" for size in sizes(type.format))
+    if result.is_narrow and result.is_float:
+        found["ENCODER"] = conversions.encoder(result).strip()
+    return found
 
 
 def _fields(name: str, type: Type) -> dict[str, object]:
@@ -71,6 +101,7 @@ def _fields(name: str, type: Type) -> dict[str, object]:
         **{key: each.suffix for key, each in related.items()},
         **{key.upper(): c_type(each) for key, each in related.items()},
         **{key: ", ".join(map(str, order)) for key, order in orders.items()},
+        **_narrow_fields(type, result),
         "name": name,
         "op": name.removeprefix("fold_"),
         "SIGN": _SIGNS.get(name),

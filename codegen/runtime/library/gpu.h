@@ -13,7 +13,7 @@
 #define INFINITY __builtin_inff()
 #endif
 
-//: (bool|b?f\d+|[iu]\d+)x\d+
+//: (bool|b?f\d+|[iu]\d+|u?int\d|e\dm\d\w*)x\d+
 typedef struct __align__($BYTES < 16 ? $BYTES : 16) { $E lane[$N]; } $t;
 
 //: load .*x\d+

@@ -4,7 +4,7 @@
 //: boolx\d+
 typedef uint8_t $t __attribute__((vector_size($BYTES)));
 
-//: (b?f|[iu])\d+x\d+
+//: ((b?f|[iu]|u?int)\d+|e\dm\d\w*)x\d+
 typedef $E $t __attribute__((vector_size($BYTES)));
 
 //: load .*x\d+

@@ -193,10 +193,7 @@ HELPER float to_odd_f64(double x) {
 }
 
 //: b?f16_from [iu]64
-HELPER $R ${name}_$t($T x) {
-  const bool exact = abs_f64((double)x) < 9007199254740992.0 || !(x & 0x7ff);
-  return ${name}_f32(to_odd_f64((double)(exact ? x : (x & ~($T)0x7ff) | 0x800)));
-}
+HELPER $R ${name}_$t($T x) { return ${name}_f32(to_odd_$t(x)); }
 
 //: b?f16_from [fiu]\d+
 HELPER $R ${name}_$t($T x) { return ${name}_f32(to_odd_f64((double)x)); }

@@ -20,15 +20,11 @@ class _Weights(NamedTuple):
 
 
 def _bits(value: Value) -> int:
-    return value.size * Type(value.dtype.name).bits
-
-
-def _is_narrow(dtype: Type) -> bool:
-    return dtype.bits < 8 or (dtype.bits == 8 and dtype.is_float)
+    return value.size * Type(value.dtype.name).stored_bits
 
 
 def _origins(plan: Plan) -> dict[str, _Weights]:
-    found = {x.name: _Weights(_bits(x), _is_narrow(Type(x.dtype.name))) for x in plan.program.constants}
+    found = {x.name: _Weights(_bits(x), Type(x.dtype.name).is_narrow) for x in plan.program.constants}
     for node in plan.program.nodes:
         if node.outputs[0].name in plan.tensors.fixed:
             parts = [found[each.name] for each in dict.fromkeys(node.inputs)]

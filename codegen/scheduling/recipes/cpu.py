@@ -5,7 +5,7 @@ from codegen.ir.stages import Stage, trips
 from codegen.scheduling import storage
 from codegen.scheduling.loops import native_lanes
 from codegen.scheduling.plan import Plan
-from codegen.scheduling.recipes import cpu_contractions, cpu_loops, layout, rows
+from codegen.scheduling.recipes import cpu_contractions, cpu_decoding, cpu_loops, layout, rows
 from codegen.scheduling.recipes.patterns import (
     FUNCTION_COST,
     NEAR,
@@ -57,6 +57,9 @@ def tune(plan: Plan) -> None:
         min_rows = 2 if work(plan, stage) < cpu_loops.PARALLEL_WORK else cpu_loops.MIN_PIECES
         rows.share_rows(plan, name, min_rows, native_lanes(plan, stage), plan.machine.l1_bytes)
     for name in reversed(plan.names):
-        (cpu_contractions.contraction if name in products else cpu_loops.schedule)(plan, name)
+        if cpu_decoding.applies(plan, name):
+            cpu_decoding.schedule(plan, name)
+        else:
+            (cpu_contractions.contraction if name in products else cpu_loops.schedule)(plan, name)
     for name in plan.names:
         _fetch_next_row(plan, plan[name])

@@ -2,18 +2,19 @@
 
 In the outer-product form one operand is packed into vectors, and the other is broadcast an element at a
 time. In the dot-product form the vectors run along the sum. A rough count of instructions picks the form,
-the operand and the tile.
+the operand and the tile. Packed weights are always the operand in vectors, decoded a panel at a time.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from codegen.ir import build
 from codegen.ir.lanes import MIN_TILE_COLUMNS
 from codegen.ir.stages import Loop, trips
 from codegen.scheduling import loops as directives
 from codegen.scheduling import reductions, storage
 from codegen.scheduling.plan import Plan
-from codegen.scheduling.recipes import cpu_loops
+from codegen.scheduling.recipes import cpu_loops, decoding
 from codegen.scheduling.recipes.patterns import (
     IRREGULAR,
     NEAR,
@@ -160,7 +161,10 @@ class _Costs:
 
     def ranked(self) -> list[RegisterTile]:
         """The cheapest few, and then the cheapest of each form, if they are not far behind."""
-        forms = [[*self.outer_products(1)], [*self.outer_products(0)], [*self.dot_products()]]
+        if weights := decoding.weights(self.stage):
+            forms = [[*self.outer_products(self.pair.index(weights))]]
+        else:
+            forms = [[*self.outer_products(1)], [*self.outer_products(0)], [*self.dot_products()]]
         tiles = sorted((each for form in forms for each in form), key=lambda x: x.cost)
         leaders = [min(form, key=lambda x: x.cost) for form in forms if form]
         return [x for x in (*tiles[:RIVALS], *leaders) if x.cost <= FAR_BEHIND * tiles[0].cost]
@@ -173,7 +177,7 @@ def _is_row(side: Side, reduced: list[Loop]) -> bool:
 
 def _cache(plan: Plan, name: str, side: int, at: str | None = None) -> None:
     """Copies an operand, unless the stage reads its tensor twice. The copy is scheduled as any map is."""
-    reads = [each.read.buffer.name for each in _sides(plan, name)]
+    reads = [each.tensor for each in _sides(plan, name)]
     if reads[0] != reads[1]:
         storage.cache_read(plan, name, reads[side], **({"at": at} if at else {}))
         if (copy := _sides(plan, name)[side].read.buffer.name) in plan:
@@ -199,8 +203,11 @@ def contraction(plan: Plan, name: str) -> None:
         reductions.use_fma(plan, name)
     else:
         reductions.split_reduction(plan, name)
+    decoding.split_groups(plan, name)
+    weights = decoding.weights(plan[name])
     for at, side in enumerate(_sides(plan, name)):
-        if any(stride(side.read, loop) == IRREGULAR for loop in moving(plan[name].loops)):
+        irregular = any(stride(side.read, loop) == IRREGULAR for loop in moving(plan[name].loops))
+        if side != weights and (irregular or side.decoded):
             _cache(plan, name, at)
     _grouped(plan, name)
     form = plan.choose(name, "tile", _Costs(plan, name).ranked())
@@ -271,7 +278,7 @@ def _outer_products(plan: Plan, name: str, form: RegisterTile, large: bool) -> N
     reduced = sorted(moving(plan[name].loops, "reduce"), key=lambda loop: -stride(other.read, loop))
     if (reduction := plan[name].reduction) and reduction.guard:  # so that a test spans many terms
         reduced.sort(key=lambda loop: not any(loop.var in test.vars for test in reduction.guard))
-    fixed, terms = packed.read.buffer.scope == "constant", trips(reduced)
+    fixed, terms = packed.read.buffer.scope == "constant" and not packed.decoded, trips(reduced)
     panel_bytes = terms * form.vectors * machine.vector_bytes
     reuses = trips(tall) * -(-down.extent // form.rows)
     column_blocks, column = tile(plan, name, columns, form.vectors * lanes)
@@ -283,12 +290,12 @@ def _outer_products(plan: Plan, name: str, form: RegisterTile, large: bool) -> N
     # A copy that one thread makes is slow to reach another, so an operand that fits L2 is better left alone.
     footprint = packed.read.buffer.bytes // trips(x for x in batch if x.var in packed.read.vars)
     cached = footprint <= (machine.l2_bytes * UNPACKED if uneven else machine.l1_bytes * RESIDENT)
-    in_place = not fixed and stride(packed.read, columns) == 1
+    in_place = not (fixed or packed.decoded) and stride(packed.read, columns) == 1
     in_place = in_place and either(plan, name, "in place", reuses <= FEW_REUSES or cached)
     blocks, sums = list[str](), names(reduced)
     rooms = [int(machine.l2_bytes * PANEL_BLOCK), int(machine.l1_bytes * RESIDENT)]
-    rooms = [room for room in rooms if room < panel_bytes and reuses > FEW_REUSES]
-    whole = [0] * (not rooms or panel_bytes <= machine.l2_bytes * MAX_PANEL)
+    rooms = [room for room in rooms if room < panel_bytes and (reuses > FEW_REUSES or packed.decoded)]
+    whole = [0] * (not rooms or panel_bytes <= machine.l2_bytes * MAX_PANEL * (not packed.decoded))
     if room := plan.choose(name, "block of terms", [*whole, *rooms, 0]):
         blocks, sums = _blocked(plan, name, sums, terms * room // panel_bytes)
     # Weights that stay in the cache whole are the inner loop, so that each thread keeps to its own pixels.
@@ -306,7 +313,9 @@ def _outer_products(plan: Plan, name: str, form: RegisterTile, large: bool) -> N
     if last and last.extent <= MAX_UNROLLED_TERMS and last.var in other.read.indices:
         directives.unroll(plan, name, sums[-1])
 
-    if fixed or (uneven and not blocks and not in_place):
+    if packed.decoded:
+        decoding.lay_out(plan, name, build.loads(filter(None, [_sides(plan, name)[form.wide].decoded])))
+    if fixed or (uneven and not blocks and not in_place and not packed.decoded):
         _cache(plan, name, form.wide)  # once for all threads, which then share out the rows too
     elif not in_place:
         _cache(plan, name, form.wide, (around + blocks)[-1] if around + blocks else None)

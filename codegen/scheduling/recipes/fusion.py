@@ -1,11 +1,12 @@
 """The first steps of every tuned schedule: each op's algorithm, and which stages need no buffer."""
 
 from codegen.ir import build
-from codegen.ir.expr import Const, Expr, Load, Prim
+from codegen.ir.expr import Buffer, Const, Expr, Load, Prim
 from codegen.ir.stages import Stage, trips
 from codegen.ir.types import INDEX
 from codegen.scheduling import fusing
 from codegen.scheduling.plan import Plan
+from codegen.scheduling.recipes.decoding import decoders
 from codegen.scheduling.recipes.patterns import IRREGULAR, hot, moving, sides, stride
 
 MAX_NODES = 160  # in one stage's formulas, which are rewritten whole by each directive
@@ -49,13 +50,29 @@ def _slides_irregularly(move: Stage, reader: Stage) -> bool:
     return any(stride(read, loop) == IRREGULAR for read in reads for loop in moving(reader.loops))
 
 
-def _is_worth_inlining(stage: Stage, readers: list[Stage]) -> bool:
-    """A move is, unless a contraction would test or divide its indices over and over. Work is done once."""
+def _has_windows(reader: Stage, buffer: Buffer) -> bool:
+    indices = [at for read in reader.reads if read.buffer == buffer for at in read.indices]
+    return any(len({loop.role for loop in reader.loops if loop.var in at.vars}) > 1 for at in indices)
+
+
+def _is_packing(stage: Stage) -> bool:
+    return any(isinstance(value, Prim) and value.op == "pack" for value in hot(stage))
+
+
+def _is_worth_inlining(stage: Stage, readers: list[Stage], codes: Buffer | None) -> bool:
+    """A move is, unless a contraction would test or divide its indices over and over. Work is done once.
+
+    But what is decoded from `codes` is never stored, unless windows slide over it.
+    """
     (value,), (buffer,) = hot(stage), stage.outputs
     if isinstance(value, Const):
         return True
+    if codes and (codes.scope == "constant" or not any(_has_windows(each, buffer) for each in readers)):
+        return True
     if isinstance(value, Load) and len(stage.reads) == 1:
         return not any((value.guard and sides(each)) or _slides_irregularly(stage, each) for each in readers)
+    if len(readers) == 1 and _is_packing(readers[0]):  # it reads several elements in a trip, and each once
+        return buffer.size > trips(readers[0].loops)
     uses = [reader for reader in readers for read in reader.reads if read.buffer == buffer]
     return len(uses) == 1 and not uses[0].routine and trips(uses[0].loops) <= buffer.size
 
@@ -68,11 +85,16 @@ def _bloats_a_tile(epilogue: Stage) -> bool:
 
 
 def fuse_stages(plan: Plan) -> None:
+    decoded = decoders(plan)
     # From the end, so that a tensor whose readers have all become one stage counts as read once.
     for name in reversed(plan.names):
         stage, readers = plan[name], plan.readers(plan[name])
         movable = stage.is_plain_map and stage.outputs[0].scope == "temporary"
-        if movable and all(_fits(stage, each) for each in readers) and _is_worth_inlining(stage, readers):
+        if (
+            movable
+            and all(_fits(stage, each) for each in readers)
+            and _is_worth_inlining(stage, readers, decoded.get(name))
+        ):
             fusing.inline(plan, name)
     for name in plan.names:
         stage, readers = plan[name], plan.readers(plan[name])

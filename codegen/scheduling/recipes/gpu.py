@@ -7,7 +7,13 @@ from codegen.ir.stmt import GPU_AXES, WARP
 from codegen.scheduling import binding, storage
 from codegen.scheduling import loops as directives
 from codegen.scheduling.plan import Plan
-from codegen.scheduling.recipes import gpu_contractions, gpu_copies, gpu_reductions, gpu_tensor_cores
+from codegen.scheduling.recipes import (
+    gpu_contractions,
+    gpu_copies,
+    gpu_decoding,
+    gpu_reductions,
+    gpu_tensor_cores,
+)
 from codegen.scheduling.recipes.gpu_launches import (
     BLOCK,
     BUSY,
@@ -107,6 +113,8 @@ def _by_pattern(plan: Plan, name: str) -> None:
         return
     if stage.is_map:
         _map(plan, name)
+    elif gpu_decoding.applies(plan, name):
+        gpu_decoding.schedule(plan, name)
     elif moving(stage.loops, "reduce"):
         if not sides(stage):
             gpu_reductions.reduction(plan, name)

@@ -12,6 +12,7 @@ from codegen.scheduling import binding, reductions, storage
 from codegen.scheduling import loops as directives
 from codegen.scheduling.machines import GPU
 from codegen.scheduling.plan import Plan
+from codegen.scheduling.recipes import decoding, gpu_decoding
 from codegen.scheduling.recipes.gpu_launches import bind, bind_blocks, cut, joined
 from codegen.scheduling.recipes.gpu_tilings import REGISTER_BYTES, ProductShape, best_tilings
 from codegen.scheduling.recipes.patterns import Side, arrange, hot, loop_named, moving, names, sides, stride
@@ -73,10 +74,11 @@ def share_sum(plan: Plan, name: str, parts: int, depth: int) -> str:
 
 
 def contraction(plan: Plan, name: str) -> None:
+    gpu_decoding.lay_out_scales(plan, name)
     stage, pair = plan[name], rows_and_columns(plan[name])
     if hot(stage)[0].type.is_float:
         reductions.use_fma(plan, name)
-    tensors = [side.read.buffer.name for side in pair]
+    tensors = [side.tensor for side in pair]
     outer, rows, columns, terms = as_matrices(plan, name, pair)
     batches = trips(loop_named(plan, name, each) for each in outer)
     width = max(hot(stage)[0].type.bits // 8, REGISTER_BYTES)
@@ -95,6 +97,7 @@ def contraction(plan: Plan, name: str) -> None:
     # A cache is laid out in the order of the loops: each term has a row of the tile.
     arrange(plan, name, [*outer, *blocks, step, term, *strips, *threads, *runs])
     bind_blocks(plan, name, [*outer, *blocks])
+    decoding.lay_out(plan, name, [side.read for side in sides(plan[name]) or () if side.decoded])
     shared = [cached(plan, name, tensor, step, "shared") for tensor in tensors]
     # Shared memory serves a warp's 16-byte loads in two turns, not four, if neighbouring threads read in
     # pairs. So threads 0 and 1 have the same columns, and threads 0 and 2 the same rows.

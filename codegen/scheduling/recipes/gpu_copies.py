@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from codegen.ir import index
+from codegen.ir import build, index
 from codegen.ir.expr import Expr, Load, Var
 from codegen.ir.lanes import is_wide
 from codegen.ir.stages import Loop, Stage, trips
@@ -13,7 +13,7 @@ from codegen.scheduling.binding import block_shape
 from codegen.scheduling.machines import GPU
 from codegen.scheduling.plan import Plan
 from codegen.scheduling.recipes.gpu_launches import widest_lanes
-from codegen.scheduling.recipes.patterns import moving, stride
+from codegen.scheduling.recipes.patterns import holds_codes, moving, stride
 
 MAX_UNROLLED = 32  # steps of a copy. Each holds registers while its load is under way
 SECTORS_IN_BANKS = 4
@@ -49,7 +49,7 @@ def _spread(copy: Stage, run: list[Loop], piece: int, lanes: int, block: dict[st
 def _ways(plan: Plan, copy: Stage, read: Load, block: dict[str, int]) -> Iterator[Stage]:
     """The widest first."""
     run = _contiguous(copy, read)
-    piece, sector = trips(run), GPU.sector_bytes * 8 // read.type.bits
+    piece, sector = trips(run), GPU.sector_bytes * 8 // copy.writes[0].type.bits
     turned = bool(run) and run[-1] != moving(copy.loops)[-1]
     # Padding spreads a column over the banks only if it has no more bytes than they have. Rows that are read
     # as vectors can only be padded by vectors, and then that holds for just a sector's worth.
@@ -57,7 +57,7 @@ def _ways(plan: Plan, copy: Stage, read: Load, block: dict[str, int]) -> Iterato
     column = sector if by_vectors else SECTORS_IN_BANKS * sector
     if turned and piece % column == 0:
         piece = column
-    lanes = widest_lanes([read])
+    lanes = widest_lanes([read, *copy.writes])
     while lanes > 1:
         if piece % lanes == 0:
             yield _spread(copy, run, piece, lanes, block)
@@ -65,13 +65,20 @@ def _ways(plan: Plan, copy: Stage, read: Load, block: dict[str, int]) -> Iterato
     yield _spread(copy, run, piece, 1, block)
 
 
+def _source(copy: Stage) -> Load | None:
+    """What a copy moves, or the codes that it decodes."""
+    value = copy.stores[0].value
+    codes = [each for each in build.loads([value]) if holds_codes(each.buffer, value.type)]
+    return value if isinstance(value, Load) else max(codes, key=lambda each: each.buffer.size, default=None)
+
+
 def fill_together(plan: Plan, name: str) -> None:
     copy = plan[name]
-    read, taken = copy.stores[0].value, {loop.kind for _, loop in plan.path(copy.computed_at)}
+    read, taken = _source(copy), {loop.kind for _, loop in plan.path(copy.computed_at)}
     block = {axis: 1 if axis in taken else size for axis, size in block_shape(plan, copy).items()}
-    if not isinstance(read, Load) or not moving(copy.loops) or not trips(copy.loops):
+    if not read or not moving(copy.loops) or not trips(copy.loops):
         return
     for way in _ways(plan, copy, read, block):
-        lane, source = way.loops[-1], way.stores[0].value
-        if lane.kind != "vector" or (isinstance(source, Load) and is_wide(source, lane.var)):
+        lane, source = way.loops[-1], _source(way)
+        if lane.kind != "vector" or (source and is_wide(source, lane.var)):
             return plan.put(way)

@@ -6,19 +6,22 @@ time. An operand that cannot move so is packed first, where it is used often eno
 """
 
 from codegen.ir import build
-from codegen.ir.expr import Expr, Load
+from codegen.ir.expr import Expr, Load, Named
 from codegen.ir.instructions import Instruction
 from codegen.ir.lanes import is_wide
 from codegen.ir.stages import Loop, Stage, trips
+from codegen.ir.types import Type
 from codegen.scheduling import loops as directives
 from codegen.scheduling import storage
 from codegen.scheduling.machines import GPU
 from codegen.scheduling.plan import Plan
+from codegen.scheduling.recipes import decoding, gpu_decoding
 from codegen.scheduling.recipes.gpu_contractions import as_matrices, cached, rows_and_columns, share_sum
 from codegen.scheduling.recipes.gpu_launches import bind, bind_blocks, cut
 from codegen.scheduling.recipes.gpu_tilings import ProductShape, WarpTiling, best_warp_tilings
 from codegen.scheduling.recipes.patterns import Side, arrange, loop_named, moving, stride
-from codegen.scheduling.tensorizing import instruction_for, tensorize
+from codegen.scheduling.recipes.patterns import operands as operands_of
+from codegen.scheduling.tensorizing import instruction_for, narrowed, tensorize
 
 MIN_TERMS, MIN_RESULTS = 16, 128  # one instruction's worth of 16-bit floats
 MIN_USES = 512  # of each element of an operand, for a kernel that packs it to pay
@@ -39,9 +42,13 @@ def pays(plan: Plan, stage: Stage) -> bool:
     )
 
 
+def _side(stage: Stage, own: Loop) -> Side:
+    return next(side for side in operands_of(stage) or () if own.var in side.read.vars)
+
+
 def _read(stage: Stage, own: Loop) -> Load:
     """The operand that a loop of rows or columns moves."""
-    return next(read for read in build.loads(stage.terms) if own.var in read.vars)
+    return _side(stage, own).read
 
 
 def _runs_along(read: Load, loop: Loop) -> bool:
@@ -57,10 +64,14 @@ def _runs_along(read: Load, loop: Loop) -> bool:
 class _Operand:
     """How one factor reaches shared memory."""
 
-    def __init__(self, stage: Stage, own: Loop, other: Loop, terms: Loop) -> None:
+    def __init__(self, stage: Stage, own: Loop, other: Loop, terms: Loop, type: Type) -> None:
         read = _read(stage, own)
-        self.tensor = read.buffer.name
-        can_turn = read.type.bits == 16  # as `ldmatrix` can transpose nothing else
+        self.tensor, self.is_decoded = read.buffer.name, False
+        can_turn = type.bits == 16  # as `ldmatrix` can transpose nothing else
+        if (decoded := _side(stage, own).decoded) and isinstance(factor := narrowed(decoded, type), Named):
+            self.tensor, self.is_decoded, self.is_packed, self.is_wide = factor.name, True, False, False
+            self.is_turned = can_turn and stride(read, own) == 1
+            return
         lies_across = stride(read, own) == 1 or _runs_along(read, own)
         self.is_turned = can_turn and lies_across and not _runs_along(read, terms)
         is_direct = _runs_along(read, own if self.is_turned else terms)
@@ -108,12 +119,16 @@ def _among_warps(
 
 def contraction(plan: Plan, name: str) -> list[str]:
     """Gives the stages that it adds, which pack operands."""
+    gpu_decoding.lay_out_scales(plan, name)
     pair = rows_and_columns(plan[name])
     instruction = _instruction(plan, plan[name], pair)
     assert instruction
     outer, rows, columns, terms = as_matrices(plan, name, pair)
     stage, sizes = plan[name], (rows.extent, columns.extent)
-    operands = [_Operand(stage, rows, columns, terms), _Operand(stage, columns, rows, terms)]
+    operands = [
+        _Operand(stage, rows, columns, terms, instruction.a.type),
+        _Operand(stage, columns, rows, terms, instruction.b.type),
+    ]
     batches = trips(loop_named(plan, name, each) for each in outer)
     product = ProductShape(batches, sizes, terms.extent, instruction.a.type.bits // 8)
     tiling = plan.choose(name, "tiling", best_warp_tilings(product, all(each.is_wide for each in operands)))
@@ -131,6 +146,8 @@ def contraction(plan: Plan, name: str) -> list[str]:
     bind_blocks(plan, name, [*outer, *blocks])
     for side in turns:  # a cache is laid out in the order of the loops
         arrange(plan, name, [tile[1 - side], *operands[side].order(tile[side], term)])
+        if operands[side].is_decoded:
+            decoding.lay_out(plan, name, [_read(plan[name], loop_named(plan, name, tile[side]))])
         cached(plan, name, operands[side].tensor, step, "shared")
     _among_warps(plan, name, instruction, tiling, tile, term)
     return copies

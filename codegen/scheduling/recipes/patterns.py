@@ -5,9 +5,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from codegen.ir import build, index
-from codegen.ir.expr import Expr, Load, Prim
+from codegen.ir.expr import Buffer, Expr, Load, Named, Prim
 from codegen.ir.stages import Loop, Stage, trips
-from codegen.ir.types import INDEX
+from codegen.ir.types import INDEX, Type
 from codegen.scheduling import loops as directives
 from codegen.scheduling.plan import Plan
 from codegen.scheduling.reductions import is_sum_of_products
@@ -21,6 +21,7 @@ MAX_PRODUCT_COST = 5  # of a contraction's term: two loads, two conversions and 
 _CHEAP = """
     add subtract multiply negative abs relu maximum minimum and or xor not select cast floor ceil trunc rint
     equal not_equal less less_equal greater greater_equal shift_left shift_right as_index inside
+    larger smaller bits as_float pack
 """
 _COSTS = dict.fromkeys(_CHEAP.split(), 1) | {"divide": 6, "sqrt": 8, "sort_key": 4, "round": 3}
 
@@ -72,23 +73,52 @@ def work(plan: Plan, stage: Stage) -> int:
 
 
 class Side(NamedTuple):
-    """One operand of a contraction, and the spatial loops that move it alone."""
+    """One operand of a contraction, and the spatial loops that move it alone.
+
+    If the operand is `decoded` from narrow elements, `read` is the load of those.
+    """
 
     read: Load
     loops: list[Loop]
+    decoded: Named | None = None
+
+    @property
+    def tensor(self) -> str:
+        """The name by which `cache_read` copies it."""
+        return self.decoded.name if self.decoded else self.read.buffer.name
+
+
+def holds_codes(buffer: Buffer, decoded: Type) -> bool:
+    """Whether it is of a narrow type, or has the 8-bit integers of float weights."""
+    is_weights = buffer.scope == "constant" and buffer.dtype in ("int8", "uint8") and decoded.is_float
+    return is_weights or Type(buffer.dtype).is_narrow
+
+
+def _side(operand: Expr, other: Expr, spatial: Sequence[Loop]) -> Side | None:
+    reads, loops = build.loads([operand]), [x for x in spatial if x.var in operand.vars - other.vars]
+    main = max(reads, key=lambda x: (x.buffer.size, holds_codes(x.buffer, operand.type)), default=None)
+    named = operand.args[0] if isinstance(operand, Prim) and operand.op == "cast" else operand
+    if main and isinstance(named, Named) and holds_codes(main.buffer, operand.type):
+        return Side(main, loops, named)
+    return Side(main, loops) if main and len(reads) == 1 else None
+
+
+def operands(stage: Stage) -> tuple[Side, Side] | None:
+    """Those of a sum of products, if each is a load or is decoded."""
+    if not is_sum_of_products(stage):
+        return None
+    (a, b), spatial = hot(stage)[0].children, moving(stage.loops, "spatial")
+    first, second = _side(a, b, spatial), _side(b, a, spatial)
+    if not first or not second:
+        return None
+    loaded = [x for x, side in ((a, first), (b, second)) if not side.decoded]
+    return (first, second) if cost(loaded) < MAX_PRODUCT_COST else None
 
 
 def sides(stage: Stage) -> tuple[Side, Side] | None:
     """The operands of a sum of products in which each is reused across some loop, as in a matrix product."""
-    if not is_sum_of_products(stage):
-        return None
-    reads = [build.loads([each]) for each in hot(stage)[0].children]
-    if [len(each) for each in reads] != [1, 1] or cost(hot(stage)) > MAX_PRODUCT_COST:
-        return None
-    (a,), (b,) = reads
-    spatial = moving(stage.loops, "spatial")
-    found = [Side(x, [loop for loop in spatial if loop.var in x.vars - y.vars]) for x, y in ((a, b), (b, a))]
-    return (found[0], found[1]) if found[0].loops and found[1].loops else None
+    found = operands(stage)
+    return found if found and found[0].loops and found[1].loops else None
 
 
 def either(plan: Plan, name: str, what: str, likely: bool) -> bool:

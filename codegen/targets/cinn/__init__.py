@@ -15,8 +15,10 @@ from codegen.scheduling.plan import Plan
 from codegen.scheduling.recipes.fusion import choose_strategies
 from codegen.targets.cinn import printer, ranking, runner
 from codegen.targets.target import Target, register
+from refimpl.errors import Unsupported
 from refimpl.graph import Program
 from refimpl.graph.lifetimes import require_run
+from refimpl.graph.values import described
 
 
 @register
@@ -32,6 +34,15 @@ class Cinn(Target):
 
     def lower(self, plan: Plan) -> Lowered:
         """Each stage's own loops. They are printed in place, so identical layers share nothing."""
+        values = (
+            *plan.program.inputs,
+            *plan.program.constants,
+            *(y for x in plan.program.nodes for y in x.outputs),
+        )
+        if narrow := [value for value in values if Type(value.dtype.name).is_narrow]:
+            raise Unsupported(
+                f"the target 'cinn' has no narrow types, and {described(narrow[0])}. Use 'c' or 'cuda'."
+            )
         launches, tensors = [], plan.tensors
         for name in plan.names:
             if body := nests.stage_nest(plan, plan[name]):
