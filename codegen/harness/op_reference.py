@@ -11,6 +11,7 @@ from onnx import defs
 from codegen.lower import STRATEGIES
 from refimpl.graph import SIGNATURES, Signature, dtypes
 from refimpl.onnx.exporter import OPSET, to_onnx
+from refimpl.onnx.extensions import EXTENSIONS
 from refimpl.onnx.noise import RANDOM
 from refimpl.onnx.rows.refused import REFUSED
 from refimpl.onnx.schemas import find_schema
@@ -151,11 +152,20 @@ def _onnx_ops() -> str:
     return "\n\n".join([f"## ONNX's default domain, up to opset {LISTED_OPSET}", *lists]) + "\n"
 
 
+def _extensions() -> str:
+    titles = {"": "ONNX Runtime's, in opsets of the default domain that lack them"}
+    lists = (
+        textwrap.fill(f"**{titles.get(domain, f'`{domain}`')}:** {', '.join(op for _, op in keys)}.", 118)
+        for domain, keys in itertools.groupby(sorted(EXTENSIONS), lambda key: key[0])
+    )
+    return "\n\n".join(["## Other ONNX ops", *lists]) + "\n"
+
+
 def page() -> str:
     ordered = sorted(SIGNATURES.values(), key=lambda each: (each.family, each.name))
     families = itertools.groupby(ordered, lambda each: each.family)
     sections = [_family(family, list(signatures)) for family, signatures in families]
-    return "\n".join([_INTRODUCTION, *sections, _strategies(), _onnx_ops()])
+    return "\n".join([_INTRODUCTION, *sections, _strategies(), _onnx_ops(), _extensions()])
 
 
 if __name__ == "__main__":

@@ -119,6 +119,17 @@ class NoNegativeIndex(Allowance):
 
 
 @dataclass(frozen=True)
+class ValidRange(Allowance):
+    """The op that reads this result, such as a length, takes only these values. So no other is drawn."""
+
+    least: float
+    most: float
+
+    def check(self, operands: int, rank: int) -> None:
+        self._require(self.least <= self.most)
+
+
+@dataclass(frozen=True)
 class EitherBranch(Allowance):
     """A `where` between two readings of an op: each element may come from either, whatever the condition."""
 

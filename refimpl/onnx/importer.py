@@ -1,10 +1,11 @@
 """From ONNX's nodes to ours: by a row of the tables, or by inlining a function."""
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from onnx import AttributeProto, FunctionProto, NodeProto, helper
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, helper
 
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import SIGNATURES, Array, Value, constant
@@ -12,6 +13,7 @@ from refimpl.graph.allowances import ExactAttributes, InFloat32, Unrounded
 from refimpl.graph.dtypes import BOOL, FLOATS, HALVES
 from refimpl.graph.size_checks import SIZE_CHECK, size_check
 from refimpl.graph.values import allow, as_name, described, nodes_between
+from refimpl.onnx.extensions import Extension, extension_row
 from refimpl.onnx.files import ModelSource
 from refimpl.onnx.folding import Folder, is_fixed
 from refimpl.onnx.noise import NoiseInputs, may_be_random
@@ -68,6 +70,8 @@ class OnnxImporter:
             with self._problems.noted(kind, label(node)):
                 if node.op_type == "If" and in_default_domain(node):
                     built: Sequence[Value] = self._branch(node, values, opset)
+                elif not callee(node, self._functions) and (row := extension_row(node, opset)):
+                    built = self._extension(row, node, values, opset)
                 else:
                     built = self._node(node, [values[name] for name in node.input], opset)
                 for at, name in enumerate(node.output):
@@ -89,7 +93,7 @@ class OnnxImporter:
         if function := callee(node, self._functions):
             return self._inline(function, node, operands, opset)
         if not in_default_domain(node):
-            raise Unsupported("of ops outside ONNX's default domain, only the model's functions are read")
+            raise Unsupported("this op is neither implemented nor one of the model's functions")
         if node.op_type in REFUSED:
             raise Unsupported(f"{REFUSED[node.op_type]} are out of scope")
         schema = find_schema(node.op_type, opset)
@@ -180,6 +184,51 @@ class OnnxImporter:
         if self._decoded:
             allow_late_scales(nodes_between(given, built), self._decoded)
         return results
+
+    def _extension(
+        self, row: Extension, node: NodeProto, scope: Mapping[str, Value | None], opset: int
+    ) -> Sequence[Value]:
+        row.check(node)
+        read = [scope[name] for name in reads(node)]
+        if FAILED in read:
+            return [FAILED] * len(node.output)
+        names = [*node.input, *[""] * (len(row.inputs) - len(node.input))]
+        arguments: list[Any] = [scope[name] for name in names]
+        while len(arguments) > len(row.inputs) and arguments[-1] is None:
+            arguments.pop()
+        for at, formal in enumerate(row.inputs):
+            if formal.annotation is int:
+                if arguments[at].dtype.kind not in "iu":
+                    raise Error(f"its input {formal.name!r} must be an integer: {described(arguments[at])}.")
+                known = self._fold(arguments[at], f"its input {formal.name!r}")
+                arguments[at] = _converted(known, int, formal.name)
+        settings: dict[str, Any] = {}
+        for each in (each for each in node.attribute if each.name in row.attribute_types):
+            inlined = functools.partial(self._applied, each.name, each.g, scope, opset)
+            settings[each.name] = inlined if each.type == AttributeProto.GRAPH else self._attribute(each)
+        if row.counts_outputs:
+            settings["outputs"] = max((at + 1 for at, name in enumerate(node.output) if name), default=0)
+        built = _listed(row.build(*arguments, **settings))
+        given = [each for each in read if each is not None]
+        _add_allowances(node.op_type, given, built)
+        return built
+
+    def _applied(
+        self, role: str, graph: GraphProto, scope: Mapping[str, Value | None], opset: int, x: Value
+    ) -> Value:
+        """Inlines a graph attribute that maps a tensor to another of its type."""
+        if (len(graph.input), len(graph.output)) != (1, 1):
+            raise Error(f"its {role} needs one input and one output.")
+        given = {name: scope[name] for name in outer_names(graph)}
+        given |= {each.name: constant(self._source.array(each)) for each in graph.initializer}
+        (y,) = self.run(
+            graph.node, given | {graph.input[0].name: x}, [graph.output[0].name], opset, named=False
+        )
+        if y is FAILED:  # for a reason that has been noted
+            return x
+        if (y.shape, y.dtype) != (x.shape, x.dtype):
+            raise Error(f"its {role} must keep the shape and the dtype: {described(x)}, but {described(y)}.")
+        return y
 
     def _own(self, op: str, node: NodeProto, operands: Operands) -> Results:
         build: Callable[..., Results] = SIGNATURES[op].build if op in SIGNATURES else size_check

@@ -7,6 +7,7 @@ from onnx import ValueInfoProto
 from refimpl.errors import Error
 from refimpl.graph import Array, Shape
 from refimpl.graph.shapes import as_int
+from refimpl.onnx.dimensions import SizeFormula, open_parts, work_out
 
 
 def _declared(info: ValueInfoProto) -> list[int | str] | None:
@@ -29,7 +30,9 @@ def input_shapes(
     symbols = dict.fromkeys(
         size for sizes in declared.values() for size in sizes or () if not isinstance(size, int)
     )
-    for what, given, legal in (("dims", dims, symbols), ("inputs", examples, declared)):
+    formulas = {name: formula for name in symbols if (formula := SizeFormula.read(name))}
+    parts = dict.fromkeys(part for formula in formulas.values() for part in formula.parts)
+    for what, given, legal in (("dims", dims, symbols | parts), ("inputs", examples, declared)):
         if unknown := [name for name in given if name not in legal]:
             has = ", ".join(map(repr, legal)) or "none"
             kind = "open dimensions" if what == "dims" else "inputs"
@@ -47,7 +50,8 @@ def input_shapes(
             shown = ", ".join(f"{size}={known[size]}" if size in known else str(size) for size in sizes)
             raise Error(f"input {name!r} must have shape [{shown}], but inputs= gives {list(array.shape)}.")
 
-    if missing := [name for name in symbols if name not in known]:
+    known = work_out(formulas, known)
+    if missing := open_parts(list(symbols), formulas, known):
         raise Error(
             f"shapes must be static, but it leaves {', '.join(map(repr, missing))} open. Give "
             f"dims={dict.fromkeys(missing, 1)} with your sizes (on the command line, --dim NAME=N), "

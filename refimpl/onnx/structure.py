@@ -32,7 +32,7 @@ def label(node: NodeProto) -> str:
 
 
 def _branches(node: NodeProto) -> list[GraphProto]:
-    return [each.g for each in node.attribute] if node.op_type == "If" else []
+    return [each.g for each in node.attribute if each.HasField("g")]
 
 
 def reads(node: NodeProto) -> list[str]:
@@ -41,7 +41,9 @@ def reads(node: NodeProto) -> list[str]:
 
 
 def outer_names(graph: GraphProto) -> list[str]:
-    own = {each.name for each in graph.initializer}.union(*(node.output for node in graph.node))
+    own = {each.name for each in (*graph.input, *graph.initializer)}.union(
+        *(node.output for node in graph.node)
+    )
     used = [name for node in graph.node for name in reads(node)] + [each.name for each in graph.output]
     return [name for name in used if name not in own]
 

@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 
 from onnx import TensorProto
 
-from refimpl.errors import Error, Unsupported
+from refimpl.errors import Error
 from refimpl.graph import Value, norms, reductions, windows
 from refimpl.graph.allowances import Doubt, InFloat32
+from refimpl.graph.dtypes import HALVES
 from refimpl.graph.elementwise import equal, sqrt, where
 from refimpl.graph.movement import broadcast_to, expand_dims, reshape
 from refimpl.graph.shapes import as_axis, as_int
@@ -16,7 +17,6 @@ from refimpl.graph.values import allow, described, nodes_between
 from refimpl.onnx.rows.elementwise import cast
 from refimpl.onnx.rows.movement import flatten
 from refimpl.onnx.rows.reductions import squarable
-from refimpl.onnx.rows.refused import TRAINING
 from refimpl.onnx.tables import Onnx, exports, imports
 from refimpl.onnx.tensors import dtype_of
 
@@ -38,23 +38,54 @@ exports("log_softmax")(lambda x, *, axis: Onnx("LogSoftmax", axis=axis))
 exports("softmax")(lambda x, *, axis: Onnx("Softmax", axis=axis))
 
 
-def _alike(*values: Value) -> list[Value]:
+def alike(*values: Value) -> list[Value]:
     """Floats in one dtype that holds them all."""
     dtypes = {each.dtype for each in values}
     wide = f"float{8 * max(4, *(each.itemsize for each in dtypes))}"
     return [each if len(dtypes) == 1 else cast(each, wide) for each in values]
 
 
-@imports("BatchNormalization", ignoring=["momentum"])
+def moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
+    """The mean and the variance, with the axes kept."""
+    count = math.prod(x.shape[axis] for axis in axes)
+    running = Doubt(3 * count + 4, "element", 0)  # a running mean rounds thrice a step
+    mean = allow(reductions.mean(x, axes, keepdims=True), running)
+    deviation = x - mean
+    return mean, allow(reductions.mean(deviation * deviation, axes, keepdims=True), running)
+
+
+@imports("BatchNormalization")
 def _batch_norm(
-    x: Value, *parameters: Value, epsilon: float, outputs: int, spatial: int = 1, training_mode: int = 0
-) -> Value:
-    if training_mode or outputs > 1:
-        raise Unsupported(TRAINING)
+    x: Value,
+    *parameters: Value,
+    epsilon: float,
+    momentum: float,
+    outputs: int,
+    spatial: int = 1,
+    training_mode: int | None = None,
+) -> list[Value]:
+    """Before opset 14, the outputs after the first are what asks for training mode."""
     if x.ndim == 1 or not spatial:  # each element of a sample is a channel
-        flat = [reshape(each, each.size) for each in parameters]
-        return reshape(_batch_norm(flatten(x, axis=1), *flat, epsilon=epsilon, outputs=1), x.shape)
-    return cast(norms.batch_norm(*_alike(x, *parameters), epsilon=epsilon), x.dtype)
+        flat = [flatten(x, axis=1), *(reshape(each, each.size) for each in parameters)]
+        y, *running = _batch_norm(
+            *flat, epsilon=epsilon, momentum=momentum, outputs=outputs, training_mode=training_mode
+        )
+        return [reshape(y, x.shape), *(reshape(each, parameters[2].shape) for each in running)]
+    if training_mode == 0 and outputs > 1:
+        raise Error(f"it has {outputs} outputs, but only one unless training_mode is set.")
+    y = norms.batch_norm(*alike(x, *parameters), epsilon=epsilon)
+    if not training_mode and outputs == 1:
+        return [cast(y, x.dtype)]
+    wide, scale, bias, *before = (
+        cast(each, "float32") if each.dtype in HALVES else each for each in alike(x, *parameters)
+    )
+    mean, variance = (reshape(each, x.shape[1]) for each in moments(wide, (0, *range(2, x.ndim))))
+    y = norms.batch_norm(wide, scale, bias, mean, variance, epsilon=epsilon)
+    running = [
+        cast(old * momentum + new * (1 - momentum), like.dtype)
+        for old, new, like in zip(before, (mean, variance), parameters[2:], strict=True)
+    ]
+    return [cast(y, x.dtype), *running]
 
 
 exports("batch_norm")(lambda *_, epsilon: Onnx("BatchNormalization", epsilon=epsilon))
@@ -79,11 +110,7 @@ def _layer_norm(
 ) -> tuple[Value, Value, Value]:
     """The result is rounded once, so in ours `stash_type` only sets the dtype of the two statistics."""
     y = norms.layer_norm(x, scale, bias, axis=axis, epsilon=epsilon)
-    wide, axes, stash = cast(x, "float64"), range(x.ndim)[axis:], dtype_of(stash_type)
-    running = Doubt(3 * math.prod(x.shape[axis:]) + 4, "element", 0)  # a running mean rounds thrice a step
-    mean = allow(reductions.mean(wide, axes, keepdims=True), running)
-    deviation = wide - mean
-    variance = allow(reductions.mean(deviation * deviation, axes, keepdims=True), running)
+    (mean, variance), stash = moments(cast(x, "float64"), range(x.ndim)[axis:]), dtype_of(stash_type)
     results = y, cast(mean, stash), cast(1 / sqrt(variance + epsilon), stash)
     _stashed([x, scale, bias], results, stash_type)
     return results
@@ -94,7 +121,7 @@ exports("layer_norm")(functools.partial(_exported_norm, "LayerNormalization"))
 
 @imports("RMSNormalization")
 def _rms_norm(x: Value, scale: Value, *, axis: int, epsilon: float, stash_type: int) -> Value:
-    y = cast(norms.rms_norm(*_alike(x, scale), axis=axis, epsilon=epsilon), scale.dtype)
+    y = cast(norms.rms_norm(*alike(x, scale), axis=axis, epsilon=epsilon), scale.dtype)
     _stashed([x, scale], [y], stash_type)
     return y
 

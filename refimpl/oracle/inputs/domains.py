@@ -7,7 +7,7 @@ import numpy as np
 
 from refimpl.exact.rounding import FORMATS
 from refimpl.graph import DType, Node, Program, Value
-from refimpl.graph.allowances import AnyUpdate, NoNegativeIndex
+from refimpl.graph.allowances import AnyUpdate, NoNegativeIndex, ValidRange
 from refimpl.graph.dtypes import FLOAT8S, NARROW_INTEGERS
 from refimpl.graph.formats import integer_range
 from refimpl.ops.evaluation import record_of
@@ -65,6 +65,9 @@ def domains(program: Program, gentle: bool = False) -> dict[Value, Domain]:
         after = Domain()
         for value in node.outputs:
             after &= found.get(value, Domain())
+        for valid in (each for each in node.allowances if isinstance(each, ValidRange)):
+            ends = valid.least, valid.most
+            after = Domain(ends, ends, after.mask and ends == (0, 1), length=after.length)
         for at, value in enumerate(node.inputs):
             if isinstance(model, Selection) and at in model.selectors:
                 domain = Domain(mask=after.mask and at not in sizes)
@@ -93,6 +96,8 @@ def domains(program: Program, gentle: bool = False) -> dict[Value, Domain]:
             if isinstance(model, Summation | Composite):
                 scores = depth.get(value, 0) > 0 or (value.node is not None and value.node.op == "where")
                 domain = replace(domain, mask=node.op in ("softmax", "log_softmax", "logsumexp") and scores)
+                if node.op == "sum" and value.dtype not in FORMATS and after.length:
+                    domain = replace(domain, mask=True)  # whose ones are counted
             elif node.op == "exp" and node.outputs[0] in summed and depth.get(value, 0):
                 domain = replace(domain, mask=True)  # a softmax whose division comes later
             if at in sizes:

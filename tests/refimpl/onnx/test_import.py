@@ -186,7 +186,7 @@ def test_every_version_of_every_op_is_read_whole_or_refused_by_name():
         elif not schema.has_body:
             unread.add(each.name)
     refused = {f"Constant.{name}" for name in ("sparse_value", "value_string", "value_strings")}
-    assert unread <= refused | {"DequantizePacked"}
+    assert unread <= refused
 
 
 def run(proto, **inputs):
