@@ -28,6 +28,7 @@ import codegen
 import refimpl
 from refimpl.graph import Array, rebuild
 from refimpl.graph.dtypes import ALL, FLOATS
+from refimpl.graph.outline import unrolled
 from refimpl.onnx import input_names
 from refimpl.onnx.tensors import type_code
 
@@ -71,7 +72,7 @@ def onnx_reference_agrees(case: TestCase, ours: Sequence[Array]) -> str | None:
 
 def nearer_to_float64(case: TestCase, ours: Sequence[Array]) -> str | None:
     """A proof: the same program, with every float in float64, ends nearer to our result."""
-    program = refimpl.load(case.model, inputs=inputs_of(case))
+    program = unrolled(refimpl.load(case.model, inputs=inputs_of(case)), "the proof")
     data = {value: inputs_of(case)[value.name] for value in program.inputs}
     data |= {value: value.data for value in program.constants}
     wide = {value: refimpl.constant(x.astype("f8") if x.dtype in FLOATS else x) for value, x in data.items()}

@@ -7,6 +7,8 @@ from .graph import Value as Value
 from .graph import constant as constant
 from .graph import placeholder as placeholder
 from .graph.backward import grad as grad
+from .graph.control import branch as branch
+from .graph.control import loop as loop
 from .onnx import load as load
 from .onnx import save as save
 from .onnx import to_onnx as to_onnx

@@ -1,5 +1,6 @@
 """The `cuda-emulated` target: NVRTC compiles the text, and the emulator replays the entry's launches."""
 
+import functools
 import re
 import threading
 from collections.abc import Callable, Sequence
@@ -12,6 +13,7 @@ from codegen.emulator import nvrtc
 from codegen.emulator.counters import Counters, counting
 from codegen.emulator.device import Allocation, Device
 from codegen.emulator.module import PtxModule
+from codegen.runtime.host_code import Pointer
 from codegen.runtime.kernel import Kernel, Runner
 from codegen.runtime.launches import SOURCE_NAME, read_plan
 from codegen.runtime.toolchain import cxx_compiler
@@ -82,7 +84,8 @@ class _EmulatedRunner(Runner):
         self.require_memory(sizes[-2])
         self._workspace = len(sizes) - 2
         offsets = [
-            sorted({p.offset for p in each.arguments if p.buffer == self._workspace}) for each in launches
+            sorted({p.offset - p.into for p in each.arguments if p.buffer == self._workspace})
+            for each in launches
         ]
         self._temporaries = _temporaries(unit, offsets, sizes[-2])
         self._device, self._turn = Device(), threading.Lock()
@@ -101,17 +104,18 @@ class _EmulatedRunner(Runner):
                 return allocation
 
             buffers = self._buffers(tensors, fault, held)
-            for kernel, launch, temporaries in zip(
-                self._kernels, self._plan.launches, self._temporaries, strict=True
-            ):
-                views = {each.offset: self._view(buffers[self._workspace], each) for each in temporaries}
-                arguments = [
-                    views[each.offset]
-                    if each.buffer == self._workspace
-                    else buffers[each.buffer].address + each.offset
-                    for each in launch.arguments
-                ]
-                kernel.launch(launch.grid, launch.block, arguments)
+            view = functools.cache(functools.partial(self._view, buffers[self._workspace]))
+
+            def address(pointer: Pointer, temporaries: Sequence[Temporary] = ()) -> int:
+                """One into the workspace is held to the bounds of the tensor that it was declared for."""
+                for each in temporaries if pointer.buffer == self._workspace else ():
+                    if each.offset == pointer.offset - pointer.into:
+                        return view(each).address + pointer.into
+                return buffers[pointer.buffer].address + pointer.offset
+
+            for at, launch in self._plan.run(lambda flag: any(self._device.read(address(flag), 1))):
+                arguments = [address(each, self._temporaries[at]) for each in launch.arguments]
+                self._kernels[at].launch(launch.grid, launch.block, arguments)
         if fault[0]:
             raise self._unit.fault(*fault.tolist())
 

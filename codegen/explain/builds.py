@@ -33,6 +33,7 @@ class KernelCall:
     nodes: tuple[Node, ...]
     reads: tuple[str, ...]
     writes: tuple[str, ...]
+    when: str = ""  # how often it is made, if it is in a loop or a branch
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Build:
             for function, text in zip(module.functions, texts, strict=False)  # the entry comes last
         ]
         places = {id(function): at for at, function in enumerate(module.functions)}
-        nodes = {repr(node): node for node in plan.program.nodes}
+        nodes = {repr(node): node for node in plan.nodes}
         calls = [_call(launch, places[id(launch.function)], nodes) for launch in module.launches]
         return Build(target, schedule, plan, codes, calls)
 
@@ -67,4 +68,11 @@ def _call(launch: Launch, code: int, nodes: dict[str, Node]) -> KernelCall:
     writes = {own.name: name for own, name in given.items() if own in written}
     name = writes.get(function.name) or next(reversed(writes.values()), function.name)
     reads = tuple(name for own, name in given.items() if own not in written)
-    return KernelCall(name, code, tuple(nodes[note] for note in launch.notes), reads, tuple(writes.values()))
+    return KernelCall(
+        name,
+        code,
+        tuple(nodes[note] for note in launch.notes),
+        reads,
+        tuple(writes.values()),
+        ", ".join(map(str, launch.within)),
+    )

@@ -58,14 +58,15 @@ class Graph:
 class _Rows:
     def __init__(self, build: Build) -> None:
         self.program, self.groups = build.plan.program, list[Group]()
-        self.order = {node: at for at, node in enumerate(self.program.nodes)}
+        self.order = {node: at for at, node in enumerate(build.plan.nodes)}
         self.computed = {node for call in build.calls for node in call.nodes}
         self.inputs = {value.name: value for value in self.program.inputs}
+        self.outputs = {value.name for value in self.program.outputs}
         self.latest: dict[str, GraphRow] = {}  # by the name of a value
         self.writers: dict[str, Group] = {}  # by the name of a buffer
         for at, call in enumerate(build.calls):
             self._kernel(at, call)
-        unseen = [value for value in self.program.outputs if value.name not in self.latest]
+        unseen = [value for value in build.plan.tensors.flow.outputs if value.name not in self.latest]
         self._enter(value.name for value in self.program.inputs)
         self.groups.append(Group(None, self._rows(value.node for value in unseen if value.node)))
 
@@ -79,7 +80,7 @@ class _Rows:
     def _row(self, kind: str, op: str, value: Value, detail: str) -> GraphRow:
         shown = type_text(value.dtype, value.shape)
         return GraphRow(
-            kind, op, value.name, shown, detail or repr(value), is_output=value in self.program.outputs
+            kind, op, value.name, shown, detail or repr(value), is_output=value.name in self.outputs
         )
 
     def _rows(self, nodes: Iterable[Node]) -> list[GraphRow]:

@@ -80,6 +80,7 @@ class _Data:
                 "name": call.name,
                 "code": call.code,
                 "ops": [node.op for node in call.nodes],
+                "when": call.when,
                 "isCheck": not call.writes,
                 "time": times[at] if times else None,
                 "others": _counterparts(call, build, other) if other else [],

@@ -55,7 +55,7 @@ def lines(build: Build, measurement: Measurement | None) -> Iterator[str]:
     seconds = measurement.seconds if measurement and not plan.machine.is_gpu else []
     for at, code in enumerate(build.codes):
         own = [number for number, call in enumerate(build.calls) if call.code == at]
-        facts = [counted(len(own), "call")]
+        facts = [counted(len(own), "call"), *filter(None, dict.fromkeys(build.calls[x].when for x in own))]
         facts += [wording.duration(sum(seconds[number] for number in own))] if seconds else []
         yield ""
         yield _line(

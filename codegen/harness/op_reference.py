@@ -13,6 +13,7 @@ from refimpl.graph import SIGNATURES, Signature, dtypes
 from refimpl.onnx.exporter import OPSET, to_onnx
 from refimpl.onnx.extensions import EXTENSIONS
 from refimpl.onnx.noise import RANDOM
+from refimpl.onnx.rows.control import CONTROL
 from refimpl.onnx.rows.refused import REFUSED
 from refimpl.onnx.schemas import find_schema
 from refimpl.onnx.tables import IMPORTS
@@ -147,7 +148,8 @@ def _onnx_ops() -> str:
         elif name in RANDOM:
             random.append(name)
         elif schema := find_schema(name, LISTED_OPSET):
-            (imported if name in IMPORTS else inlined if schema.has_body else missing).append(name)
+            has_row = name in IMPORTS or name in CONTROL
+            (imported if has_row else inlined if schema.has_body else missing).append(name)
     lists = (textwrap.fill(f"**{kind}:** {', '.join(names)}.", 118) for kind, names in kinds.items() if names)
     return "\n\n".join([f"## ONNX's default domain, up to opset {LISTED_OPSET}", *lists]) + "\n"
 

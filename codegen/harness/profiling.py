@@ -28,16 +28,21 @@ static long long {name}(void) {{
 
 
 class _Clocked(CPrinter):
-    """Its last output takes the nanoseconds of each call."""
+    """Its last output takes the nanoseconds of each call, for all the steps of its loop."""
 
     def __init__(self, module: Module) -> None:
         super().__init__(module)
         self.clock, self.called = self.names.declare("clock", "nanoseconds"), 0
         self.lines += _CLOCK.format(name=self.clock).splitlines()
 
+    def calls(self) -> None:
+        taken = self.module.outputs[-1]
+        self.line(f"for (int at = 0; at < {taken.size}; at++) {self.names[taken.key]}[at] = 0;")
+        super().calls()
+
     def launch(self, function: Function, name: str, arguments: Sequence[str]) -> None:
         taken = f"{self.names[self.module.outputs[-1].key]}[{self.called}]"
-        self.line(f"{taken} = -{self.clock}();")
+        self.line(f"{taken} -= {self.clock}();")
         super().launch(function, name, arguments)
         self.line(f"{taken} += {self.clock}();")
         self.called += 1

@@ -26,6 +26,7 @@ if sys.platform != "win32":  # a child must not inherit the lock from a thread t
         before=_MAKING.acquire, after_in_parent=_MAKING.release, after_in_child=_MAKING.release
     )
 Span: TypeAlias = tuple[int, int]
+WINDOW = "window"  # the owner of an input or an output that is part of an array of a loop or a branch
 BUILDERS = Registry[str, Callable[..., "Expr"]]("builder")  # what the operators call. `build` adds them
 
 
@@ -81,7 +82,9 @@ class Buffer:
     @property
     def per_byte(self) -> int:
         """How many elements share a byte. They do only where no kernel writes, so stores never clash."""
-        return Type(self.dtype).per_byte if self.scope in ("input", "constant") else 1
+        return (
+            Type(self.dtype).per_byte if self.scope in ("input", "constant") and self.owner != WINDOW else 1
+        )
 
     @property
     def is_packed(self) -> bool:

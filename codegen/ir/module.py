@@ -3,8 +3,9 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-from codegen.ir import stmt
-from codegen.ir.expr import Affine, Buffer, Load
+from codegen.ir import index, stmt
+from codegen.ir.control import Region, Repeat, Within, regions
+from codegen.ir.expr import Affine, Buffer, Expr, Load, Var
 from codegen.ir.stmt import Block, For
 from codegen.ir.types import INDEX
 
@@ -42,11 +43,20 @@ class Function:
 
 @dataclass(frozen=True)
 class Launch:
-    """One call of a kernel. Identical layers share a function, and hand it their own buffers."""
+    """One call of a kernel. Identical layers share a function, and hand it their own buffers.
+
+    In or after a loop, it may be handed a part of a buffer, from an offset that the loop's step gives.
+    """
 
     function: Function
     args: tuple[Buffer, ...]
     notes: tuple[str, ...] = ()
+    within: Within = ()
+    offsets: tuple[Expr, ...] = ()  # in elements, for all its arguments or for none
+
+    @property
+    def pointers(self) -> list[tuple[Buffer, Expr]]:
+        return list(zip(self.args, self.offsets or [index.number(0)] * len(self.args), strict=True))
 
 
 @dataclass(frozen=True)
@@ -69,6 +79,20 @@ class Module:
     @property
     def functions(self) -> list[Function]:
         return list({id(each.function): each.function for each in self.launches}.values())
+
+    @property
+    def parts(self) -> tuple[Region | int, ...]:
+        """The places of its launches, inside their loops and branches."""
+        return regions([each.within for each in self.launches])
+
+    def indices(self, region: Region) -> list[tuple[Var, Expr]]:
+        """Those of a loop's that its launches use."""
+        used = {var for at in region.places for offset in self.launches[at].offsets for var in offset.vars}
+        return (
+            [each for each in region.control.indices if each[0] in used]
+            if isinstance(region.control, Repeat)
+            else []
+        )
 
     def with_functions(self, change: Callable[[Function], Function]) -> "Module":
         """Launches that shared a function still do."""

@@ -1,12 +1,14 @@
 """Where each value of a program lives, and how a formula reads it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from codegen.ir import build, codes, index
-from codegen.ir.expr import Buffer, Expr
+from codegen.ir.expr import WINDOW, Buffer, Expr
 from codegen.ir.stages import Loop, Stage
 from codegen.ir.stmt import Store
 from codegen.ir.types import Type
+from codegen.lower.flow import VIEWS, Flow, buffer_of
 from refimpl.graph import Node, Program, Value
 from refimpl.graph.allowances import Between
 
@@ -18,32 +20,39 @@ class Tensors:
     writer, whatever the op and its schedule.
     """
 
-    def __init__(self, program: Program) -> None:
-        values = (*program.inputs, *program.constants, *(y for node in program.nodes for y in node.outputs))
-        self._names = {value.name for value in (*values, *program.outputs)}
+    def __init__(self, program: Program, alignment: int = 1) -> None:
+        self.flow = flow = Flow(program, alignment)
+        self._names, windows = set(flow.names), flow.windows
         self.outputs = tuple(map(self._output, program.outputs))
-        self.inputs = tuple(_buffer(value, "input") for value in program.inputs)
-        pairs = zip(program.outputs + program.inputs, self.outputs + self.inputs, strict=True)
-        self._buffers = {value: buffer for value, buffer in pairs if buffer.name == value.name}
-        self._buffers |= {value: _buffer(value, "constant") for value in program.constants}
+        self.inputs = tuple(buffer_of(value, "input") for value in program.inputs)
+        unpacked = {buffer.name: buffer for buffer in self.outputs}
+        self._buffers = {value: unpacked[value.name] for value in flow.outputs if value.name in unpacked}
+        self._buffers |= dict(zip(program.inputs, self.inputs, strict=True))
+        self._buffers |= {value: buffer_of(value, "constant") for value in flow.constants}
+        self._buffers |= {
+            x: replace(buffer_of(x, "output" if x.node else "input"), owner=WINDOW) for x in windows
+        }
+        self.windows = {self._buffers[value].key: window for value, window in windows.items()}
         self._viewed: dict[Value, Value] = {}
-        for node in program.nodes:
-            if node.op in ("reshape", "identity") and node.outputs[0] not in self._buffers:
+        for node in flow.nodes:
+            if node.op in VIEWS and node.outputs[0] not in self._buffers:
                 self._viewed[node.outputs[0]] = self.source(node.inputs[0])
-            self._buffers |= {each: _buffer(each) for each in node.outputs if each not in self._buffers}
-        self.fixed = {value.name: value for value in program.constants}  # the values that no input affects
-        for node in program.nodes:
-            if all(each.name in self.fixed for each in node.inputs):
+            self._buffers |= {each: buffer_of(each) for each in node.outputs if each not in self._buffers}
+        self.fixed = {value.name: value for value in flow.constants}  # the values that no input affects
+        for position, node in enumerate(flow.nodes):
+            # A bad index is a fault only if its body runs, so it is not met at build time.
+            may_fail = flow.within(position) and node.op.startswith(("take", "scatter"))
+            if all(each.name in self.fixed for each in node.inputs) and not may_fail:
                 self.fixed |= {each.name: each for each in node.outputs}
-        self._needed = set(program.outputs)
-        for node in reversed(program.nodes):
+        self._needed = {*flow.outputs, *windows}
+        for node in reversed(flow.nodes):
             if not self._needed.isdisjoint(node.outputs):
                 self._needed.update(_read_by(node))
 
     def _output(self, value: Value) -> Buffer:
         type, name = Type(value.dtype.name), f"{value.name}_packed"
         if not type.packs:
-            return _buffer(value, "output")
+            return buffer_of(value, "output")
         while name in self._names:
             name += "_"
         self._names.add(name)
@@ -75,6 +84,7 @@ class Tensors:
         type = Type(value.dtype.name)
         if not value.size or (value.node and not type.packs):
             return None
+        value = next(each for each in self.flow.outputs if each.name == value.name)
         names = ["i"] if type.packs else [f"i{axis}" for axis in range(value.ndim)]
         loops = tuple(Loop.over(x, output.name, size) for x, size in zip(names, output.shape, strict=True))
         at = tuple(loop.at for loop in loops)
@@ -99,7 +109,3 @@ def _read_by(node: Node) -> Sequence[Value]:
     return (
         node.inputs[:2] if condition is not None and condition.size == 1 and condition.item() else node.inputs
     )
-
-
-def _buffer(value: Value, scope: str = "temporary") -> Buffer:
-    return Buffer(value.name, value.dtype.name, value.shape, scope)

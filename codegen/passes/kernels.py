@@ -6,6 +6,7 @@ from codegen.ir import build, index, stmt
 from codegen.ir.expr import Address, Affine, Buffer, Const, Expr, Load, Prim, Var
 from codegen.ir.module import Function, Launch
 from codegen.ir.stmt import Allocate, Block, Call, For
+from codegen.lower.flow import Window
 from codegen.passes import nests
 from codegen.scheduling.plan import Plan
 
@@ -91,6 +92,10 @@ def launches(plan: Plan) -> list[Launch]:
             if any(each.prefetches for each in plan.family(stage)):
                 body = _without_idle_prefetches(body)
             function = Function(stage.name, _params(body), body, nests.notes(plan, stage))
-            args = tuple(copies.get(each, each) for each in function.params)
-            result.append(Launch(known.setdefault(_structure(function), function), args, function.notes))
+            windows = [
+                plan.tensors.windows.get(x.key) or Window.whole(copies.get(x, x)) for x in function.params
+            ]
+            args, offsets = tuple(x.array for x in windows), tuple(x.offset for x in windows)
+            shared = known.setdefault(_structure(function), function)
+            result.append(Launch(shared, args, function.notes, plan.within(stage.name), offsets))
     return result

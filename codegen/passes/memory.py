@@ -1,10 +1,12 @@
 """Lays out the workspace. Temporaries share memory where their lifetimes do not meet."""
 
 import bisect
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from codegen.ir import stmt
+from codegen.ir.control import Repeat
 from codegen.ir.expr import Buffer
 from codegen.ir.module import Function, Launch, Workspace
 from codegen.ir.stmt import Allocate, Block
@@ -38,9 +40,28 @@ def with_scratch(function: Function, stack_bytes: int) -> Function:
     return replace(function, scratch=(*placed, *(item for item in found.items() if item[0] in large)))
 
 
+def _lifetimes(launches: Sequence[Launch]) -> dict[Buffer, tuple[int, int]]:
+    """The first and the last launch that need each temporary. One that enters a loop lasts all of it."""
+    loops: dict[Repeat, tuple[int, int]] = {}
+    spans: dict[Buffer, tuple[int, int]] = {}
+    for step, launch in enumerate(launches):
+        for each in (x for x in launch.within if isinstance(x, Repeat)):
+            loops[each] = loops.get(each, (step, step))[0], step
+        for buffer in (*launch.args, *(x.condition for x in launch.within if x.condition)):
+            spans[buffer] = spans.get(buffer, (step, step))[0], step
+    spans = {buffer: span for buffer, span in spans.items() if buffer.scope == "temporary"}
+    for start, end in loops.values():
+        for buffer, (first, last) in spans.items():
+            if first < start <= last or first <= end < last:
+                spans[buffer] = min(first, start), max(last, end)
+    return spans
+
+
 def lay_out(launches: Sequence[Launch]) -> Workspace:
     """Gives each buffer the lowest gap that is large enough, when the first kernel that uses it starts."""
-    last_use = {buffer: step for step, launch in enumerate(launches) for buffer in launch.args}
+    spans, starting = _lifetimes(launches), defaultdict(list)
+    for buffer, (first, _) in spans.items():
+        starting[first].append(buffer)
     offsets: dict[Buffer, int] = {}
     live: list[tuple[int, int, int]] = []  # start, end and last step of what is in use, by start
     total = per_thread = 0
@@ -48,15 +69,13 @@ def lay_out(launches: Sequence[Launch]) -> Workspace:
         scratch = launch.function.scratch
         own = [buffer for buffer, threaded in scratch if not threaded]
         live = [entry for entry in live if entry[2] >= step]
-        for buffer in [
-            each for each in launch.args if each.scope == "temporary" and each not in offsets
-        ] + own:
+        for buffer in starting[step] + own:
             start, size = 0, padded_bytes(buffer)
             for other_start, other_end, _ in live:
                 if start + size <= other_start:
                     break
                 start = max(start, other_end)
-            bisect.insort(live, (start, start + size, step if buffer in own else last_use[buffer]))
+            bisect.insort(live, (start, start + size, step if buffer in own else spans[buffer][1]))
             offsets[scratch_of(step, buffer) if buffer in own else buffer] = start
             total = max(total, start + size)
         start = 0

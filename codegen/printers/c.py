@@ -19,7 +19,8 @@ class CPrinter(ModulePrinter):
         self.in_parallel = False
 
     def is_inlined(self) -> bool:
-        return len(self.module.launches) == 1 and not self.module.launches[0].function.scratch
+        launches = self.module.launches
+        return len(launches) == 1 and not launches[0].function.scratch and not launches[0].within
 
     def kernel(self, function: Function, name: str) -> None:
         self.scratch = dict(function.scratch)

@@ -55,6 +55,9 @@ class CudaPrinter(ModulePrinter):
         grid, block = ", ".join(sizes[:3]), ", ".join(sizes[3:])
         self.line(f"LAUNCH({name}, dim3({grid}), dim3({block}), {', '.join(arguments)});")
 
+    def flag(self, name: str) -> str:
+        return f"is_set({name})"
+
     def loop(self, each: For) -> None:
         if each.kind not in GPU_AXES:
             if each.kind == "unrolled":

@@ -3,7 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from codegen.ir.expr import Buffer
+from codegen.ir import index
+from codegen.ir.control import Arm, Region, Repeat
+from codegen.ir.expr import Buffer, Expr
 from codegen.ir.module import FAULT, Function, Launch, Module
 from codegen.passes.memory import scratch_of
 from codegen.printers.names import symbol
@@ -30,6 +32,10 @@ class ModulePrinter(Statements, ABC):
 
     @abstractmethod
     def launch(self, function: Function, name: str, arguments: Sequence[str]) -> None: ...
+
+    def flag(self, name: str) -> str:
+        """How the entry reads one bool that a kernel has written."""
+        return f"*{name}"
 
     def is_inlined(self) -> bool:
         """Whether the entry holds the loops itself."""
@@ -72,18 +78,59 @@ class ModulePrinter(Statements, ABC):
             self.comment(*module.launches[0].notes)
         with self.braces(f"{self.exported}void {self.entry}({', '.join(parameters)})"):
             self.unused(module.inputs + module.outputs, used)
-            numbers = {buffer: number for number, buffer in enumerate(module.constants)}
-            found = set(module.inputs + module.outputs) | {FAULT}
-            for step, launch in enumerate(module.launches):
-                if step:
-                    self.line("")
-                for buffer in (each for each in launch.args if each not in found):
-                    self._locate(buffer, numbers)
-                found.update(launch.args)
-                if self.is_inlined():
-                    self.body(launch.function)
-                else:
-                    self._call(step, launch)
+            self._numbers = {buffer: number for number, buffer in enumerate(module.constants)}
+            self._found = set(module.inputs + module.outputs) | {FAULT}
+            self.calls()
+
+    def calls(self) -> None:
+        self._parts(self.module.parts)
+
+    def _parts(self, parts: Sequence[Region | int], outermost: bool = True) -> None:
+        """A pointer is declared before the first call or outermost loop that needs it."""
+        for at, part in enumerate(parts):
+            control = part.control if isinstance(part, Region) else None
+            is_else = isinstance(control, Arm) and at > 0 and control.follows(parts[at - 1])
+            if at and outermost and not is_else:
+                self.line("")
+            for step in _places(parts, at):
+                for buffer in (each for each in self.module.launches[step].args if each not in self._found):
+                    self._locate(buffer, self._numbers)
+                    self._found.add(buffer)
+            if isinstance(part, Region):
+                self._region(part, is_else)
+            elif self.is_inlined():
+                self.body(self.module.launches[part].function)
+            else:
+                self._call(part, self.module.launches[part])
+
+    def _region(self, region: Region, is_else: bool) -> None:
+        control = region.control
+        flag = self.flag(self.names[control.condition.key]) if control.condition else ""
+        if is_else:
+            self.lines.pop()
+        else:
+            self.comment(control.note)
+        if isinstance(control, Repeat) and flag:
+            self.line(f"int64_t {self.names.declare(control.step.key, control.step.name)} = 0;")
+        with self.names.scope():
+            if isinstance(control, Arm):
+                head = "} else" if is_else else f"if ({'!' * (not control.holds)}{flag})"
+            elif flag:
+                step = self.names[control.step.key]
+                head = f"for (; {step} < {control.trips} && {flag}; {step}++)"
+            else:
+                step = self.names.declare(control.step.key, control.step.name)
+                head = f"for (int64_t {step} = 0; {step} < {control.trips}; {step}++)"
+            with self.braces(head):
+                for var, value in self.module.indices(region):
+                    self.line(
+                        f"const int64_t {self.names.declare(var.key, var.name)} = {self.expr(value).text};"
+                    )
+                self._parts(region.parts, outermost=False)
+
+    def _pointer(self, buffer: Buffer, offset: Expr) -> str:
+        name = self.names[buffer.key]
+        return name if offset is index.number(0) else f"{name} + {self.expr(offset).text}"
 
     def _point(self, buffer: Buffer, name: str, address: str) -> None:
         type = f"{'const ' * (buffer.scope == 'constant')}{self.pointee(buffer)} *"
@@ -100,9 +147,19 @@ class ModulePrinter(Statements, ABC):
         return f"({' + '.join(map(str, ['workspace', *filter(None, terms)]))})" if any(terms) else "workspace"
 
     def _call(self, step: int, launch: Launch) -> None:
-        arguments = [self.names[buffer.key] for buffer in launch.args]
+        arguments = [self._pointer(*each) for each in launch.pointers]
         for buffer, threaded in launch.function.scratch:
             own = scratch_of(step, buffer)
             arguments.append(self.names.declare(own.key, f"{buffer.label}_space"))
             self._point(own, arguments[-1], self._address(own, threaded))
         self.launch(launch.function, self.names[id(launch.function)], arguments)
+
+
+def _places(parts: Sequence[Region | int], at: int) -> Sequence[int]:
+    """The launches in a part, and in its `else`."""
+    if isinstance(part := parts[at], int):
+        return [part]
+    after = parts[at + 1] if at + 1 < len(parts) else None
+    if isinstance(after, Region) and isinstance(after.control, Arm) and after.control.follows(part):
+        return [*part.places, *after.places]
+    return part.places

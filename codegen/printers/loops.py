@@ -1,11 +1,12 @@
 """The loops as the schedule leaves them, for people to read: indices keep their axes, and no pass has run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from codegen.ir import stmt
+from codegen.ir import index, stmt
+from codegen.ir.control import Arm, Region
 from codegen.ir.expr import Address, Buffer, Const, Expr, Load, Named, Prim, Var
-from codegen.ir.module import Function, Module
+from codegen.ir.module import Launch, Module
 from codegen.ir.stmt import Allocate, Block, Call, Comment, Declare, For, If, Stmt, Store, While
 from codegen.ir.types import BOOL, Type
 from codegen.passes.share import share
@@ -119,12 +120,41 @@ class LoopsPrinter:
             case Comment():
                 self.lines += comment(caption(each), self.indent, "#")
 
-    def function(self, function: Function, args: tuple[Buffer, ...]) -> None:
+    def launch(self, launch: Launch) -> None:
         with self.names.scope():
-            given = [self.names[each.key] for each in args]
-            for param, name in zip(function.params, given, strict=True):
-                self.names.alias(param.key, name)
-            self.block(function.body)
+            given = [self.names[each.key] for each in launch.args]
+            for param, name, (arg, offset) in zip(
+                launch.function.params, given, launch.pointers, strict=True
+            ):
+                if offset is index.number(0) and param.shape == arg.shape:
+                    self.names.alias(param.key, name)
+                else:
+                    self.line(f"window {self.declared(param)} = {name} from {self.expr(offset).text}")
+            self.block(launch.function.body)
+
+    def parts(self, module: Module, parts: Sequence[Region | int], known: set[Buffer]) -> None:
+        for at, part in enumerate(parts):
+            if at:
+                self.line("")
+            notes = module.launches[part].notes if isinstance(part, int) else (part.control.note,)
+            self.lines += [line for note in notes for line in comment(note, self.indent, "#")]
+            for place in [part] if isinstance(part, int) else part.places:
+                for buffer in (each for each in module.launches[place].args if each not in known):
+                    self.line(f"{buffer.scope} {self.declared(buffer)}")
+                    known.add(buffer)
+            if isinstance(part, int):
+                self.launch(module.launches[part])
+                continue
+            control = part.control
+            flag = self.names[control.condition.key] if control.condition else ""
+            if isinstance(control, Arm):
+                head = f"if {'not ' * (not control.holds)}{flag}"
+            else:
+                head = f"for {self.names.declare(control.step.key, control.step.name)} in 0..{control.trips}"
+                head += f" while {flag}" * bool(flag)
+            with self.nested(head):
+                self.block(tuple(Declare(*each) for each in module.indices(part)))
+                self.parts(module, part.parts, known)
 
 
 def print_store(store: Store) -> str:
@@ -141,13 +171,5 @@ def print_loops(module: Module) -> str:
     printer = LoopsPrinter()
     inputs, outputs = (", ".join(map(printer.declared, group)) for group in (module.inputs, module.outputs))
     with printer.nested(f"program {Names().declare(None, module.name)}({inputs}) -> ({outputs})"):
-        known = set(module.inputs + module.outputs)
-        for step, launch in enumerate(module.launches):
-            if step:
-                printer.line("")
-            printer.lines += [line for note in launch.notes for line in comment(note, printer.indent, "#")]
-            for buffer in (each for each in launch.args if each not in known):
-                printer.line(f"{buffer.scope} {printer.declared(buffer)}")
-            known.update(launch.args)
-            printer.function(launch.function, launch.args)
+        printer.parts(module, module.parts, set(module.inputs + module.outputs))
     return "\n".join(printer.lines) + "\n"

@@ -1,13 +1,15 @@
 """Reads the little C that a CUDA text's entry may hold: declarations of pointers, and launches.
+`host_flow` reads the loops and branches around them.
 
 Whatever it accepts means what it means to a C++ compiler. It refuses all else.
 """
 
+import copy
 import functools
 import operator
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pycparser import CParser, c_ast
@@ -18,7 +20,7 @@ from refimpl.errors import Error
 
 _TOKEN = re.compile(r"\w+|\S")
 _WORD = re.compile(r"\w+")
-_PLAIN = re.compile(r"[\w\s()\[\],=+\-*/]*")  # no directive, string or block
+_PLAIN = re.compile(r"[\w\s()\[\],=+\-*/%]*")  # no directive, string or block
 _POINTER_TYPE = re.compile(r"\b([a-zA-Z_][\w\s]*)\*(?=\s*(?:\)|\w+\s*=))")  # in a cast or a declaration
 _MISREAD = re.compile(r"\b(?:static|thread_local)\b|\b(?:dim3|LAUNCH)\s*\)")  # a kept address; a cast
 _NO_ARGUMENTS = re.compile(r",\s*\)\s*$")
@@ -39,6 +41,7 @@ _BYTES = {
 class Pointer:
     buffer: int  # counts the entry's tensors, then the constants, the workspace and the fault
     offset: int = 0  # bytes
+    into: int = field(default=0, compare=False)  # of those, how many were added to a declared pointer
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,7 @@ class Typed:
 
     pointer: Pointer
     element: str
+    declared: bool = False
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,7 @@ def unreadable() -> Error:
     return Error(
         "a CUDA entry may hold only pointers, as in `float *t = (float *)(workspace + 256);`, and launches, "
         "as in `LAUNCH(kernel, dim3(32, 1, 1), dim3(256, 1, 1), x, t);`. "
+        "Those may stand in `for (int64_t step = 0; step < 8; step++) {...}` and `if (is_set(flag)) {...}`. "
         "Sizes must be made of numbers and + - * /."
     )
 
@@ -109,7 +114,11 @@ def _quotient(first: int, second: int) -> int:
     return abs(first) // abs(second) * (1 if (first < 0) == (second < 0) else -1)
 
 
-_OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": _quotient}
+def _remainder(first: int, second: int) -> int:
+    return first - second * _quotient(first, second)
+
+
+_OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": _quotient, "%": _remainder}
 
 
 def _arithmetic(left: _Integer, sign: str, right: _Integer) -> _Integer:
@@ -150,6 +159,31 @@ class Reader:
 
     def __init__(self, pointers: Mapping[str, Typed], sizes: Sequence[int]) -> None:
         self._pointers, self._sizes = dict(pointers), sizes
+        self._counters: dict[str, list[int]] = {}  # each in a cell, which the blocks inside share
+
+    def nested(self) -> "Reader":
+        """For a block, whose declarations end with it."""
+        inner = copy.copy(self)
+        inner._pointers, inner._counters = dict(self._pointers), dict(self._counters)
+        return inner
+
+    def declare_counter(self, name: str, value: int = 0) -> None:
+        self._counters[name] = [value]
+
+    def counter(self, name: str) -> int:
+        if name not in self._counters:
+            raise unreadable()
+        return self._counters[name][0]
+
+    def advance(self, name: str) -> None:
+        self._counters[name][0] += 1
+
+    def flag(self, text: str) -> Pointer:
+        """The argument of `is_set`."""
+        node, self._types = _parsed(text)
+        if (pointer := self._pointer(node)).offset >= self._sizes[pointer.buffer]:
+            raise Error("out of bounds: is_set reads past the end of its tensor.")
+        return pointer
 
     def statement(self, text: str) -> GridLaunch | None:
         """The launch, if it is one. It comes without its semicolon."""
@@ -162,7 +196,10 @@ class Reader:
                 shape = self._dimensions(grid), self._dimensions(block)
                 return GridLaunch(kernel, *shape, tuple(map(self._pointer, rest)))
             case c_ast.Decl(name=name):
-                self._pointers[name] = Typed(self._pointer(node.init), self._element(node.type))
+                self._pointers[name] = Typed(
+                    replace(self._pointer(node.init), into=0), self._element(node.type), True
+                )
+                self._counters.pop(name, None)
             case c_ast.EmptyStatement() | c_ast.Cast(expr=c_ast.ID()):  # `(void)unused`
                 pass
             case _:
@@ -202,7 +239,11 @@ class Reader:
             case c_ast.Constant(value=token):
                 return _literal(token)
             case c_ast.ID(name=name):
-                return self._named(name)
+                return (
+                    _Integer(self.counter(name), 64, False) if name in self._counters else self._named(name)
+                )
+            case c_ast.UnaryOp(op="-") if isinstance(number := self._value(node.expr), _Integer):
+                return _arithmetic(replace(number, value=0), "-", number)
             case c_ast.ArrayRef(name=c_ast.ID(name=name)):
                 return self._named(f"{name}[{self._integer(node.subscript)}]")
             case c_ast.Cast():
@@ -237,4 +278,5 @@ class Reader:
         if not 0 <= offset <= self._sizes[buffer]:
             what = "the workspace" if buffer == len(self._sizes) - 2 else "that tensor"
             raise Error(f"out of bounds: {what} has {self._sizes[buffer]} bytes, and no offset {offset}.")
-        return Typed(Pointer(buffer, offset), start.element)
+        into = start.pointer.into + (offset - start.pointer.offset) * start.declared
+        return replace(start, pointer=Pointer(buffer, offset, max(into, 0)))

@@ -4,9 +4,11 @@ A cubin holds no host code, so the GPU runner replays this plan. The emulator ru
 the plan too, so that it accepts just the texts that a GPU would be given.
 """
 
+import functools
 import math
 import re
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from codegen.runtime import library
@@ -19,6 +21,7 @@ from codegen.runtime.host_code import (
     only_names_a_type,
     unreadable,
 )
+from codegen.runtime.host_flow import HostStatement, IsSet, launches_of, read_block
 from codegen.runtime.unit import Entry, Unit, code_of, handed_bytes, read_entry
 from refimpl.errors import Error, counted
 
@@ -36,7 +39,37 @@ _KERNEL = re.compile(r"\b__global__(?:[\w\s]|\([^()]*\))*?\b(\w+)\s*\(([^()]*)\)
 class LaunchSequence:
     entry: Entry
     sizes: tuple[int, ...]  # the bytes of each buffer, in the order that `Pointer` counts them
-    launches: tuple[GridLaunch, ...]
+    written: dict[HostStatement, GridLaunch]  # each launch in the text, as at the first trip of its loops
+    block: tuple[HostStatement, ...]
+    reader: Reader
+    bounds: dict[str, int]  # the most threads that each kernel declares
+
+    @property
+    def launches(self) -> tuple[GridLaunch, ...]:
+        return tuple(self.written.values())
+
+    def run(self, is_set: IsSet) -> Iterable[tuple[int, GridLaunch]]:
+        """The launches of one run, each with its place in `launches`. `is_set` reads a bool on the device."""
+        return self._run(is_set) if self.has_conditions else self._fixed
+
+    @functools.cached_property
+    def has_conditions(self) -> bool:
+        def within(block: tuple[HostStatement, ...]) -> bool:
+            return any(x.block is not None and ("is_set" in x.text or within(x.block)) for x in block)
+
+        return within(self.block)
+
+    @functools.cached_property
+    def _fixed(self) -> list[tuple[int, GridLaunch]]:
+        is_straight = all(each.block is None for each in self.block)
+        return list(enumerate(self.launches) if is_straight else self._run(bool))
+
+    def _run(self, is_set: IsSet) -> Iterator[tuple[int, GridLaunch]]:
+        places = {statement: at for at, statement in enumerate(self.written)}
+        for statement, launch in launches_of(self.block, self.reader.nested(), is_set):
+            with statement.blamed():
+                _check_shape(launch, self.bounds)
+            yield places[statement], launch
 
 
 def read_plan(unit: Unit) -> LaunchSequence:
@@ -44,7 +77,8 @@ def read_plan(unit: Unit) -> LaunchSequence:
     if entry.definitions > 1:
         raise Error(f"the text defines the entry {unit.entry!r} {entry.definitions} times. Keep one.")
     code = code_of(unit.text)
-    body = code[entry.body_start :].partition("}")[0]
+    block, end = read_block(code, entry.body_start)
+    body = code[entry.body_start : end]
     _refuse_macros(code, " ".join([unit.entry, *entry.parameters, body]))
     tensors = map(handed_bytes, (*unit.program.inputs, *unit.program.outputs))
     workspace = _workspace_bytes(unit.entry, code) if "workspace" in entry.extras else 0
@@ -55,20 +89,14 @@ def read_plan(unit: Unit) -> LaunchSequence:
     for kernel, parameters in _KERNEL.findall(code):
         signatures[kernel].append(parameters)
 
-    launches, line = [], code.count("\n", 0, entry.body_start) + 1
-    for piece in body.split(";"):
-        where = line + piece.count("\n", 0, len(piece) - len(piece.lstrip()))
-        line += piece.count("\n")
-        try:
-            if launch := reader.statement(piece):
-                _check_shape(launch, bounds)
-                for parameters in signatures[launch.kernel]:
-                    _check_parameters(launch, parameters)
-                launches.append(launch)
-        except (Error, RecursionError) as error:
-            reason = error if isinstance(error, Error) else unreadable()
-            raise Error(f"{reason}\n  line {where}: {' '.join(piece.split())};") from None
-    return LaunchSequence(entry, sizes, tuple(launches))
+    written = {}
+    for statement, launch in launches_of(block, reader.nested(), None):
+        with statement.blamed():
+            _check_shape(launch, bounds)
+            for parameters in signatures[launch.kernel]:
+                _check_parameters(launch, parameters)
+        written[statement] = launch
+    return LaunchSequence(entry, sizes, written, block, reader, bounds)
 
 
 def _given_pointers(entry: Entry, constants: int) -> dict[str, Typed]:
@@ -91,7 +119,7 @@ def _refuse_macros(code: str, entry: str) -> None:
     def macros(text: str) -> set[tuple[str, str]]:
         return {(name, " ".join(rest.split())) for name, rest in _MACRO.findall(text.replace("\\\n", ""))}
 
-    own = macros(code) - macros(code_of(library.header("cuda", "")))
+    own = macros(code) - macros(code_of(library.header("cuda", "is_set")))
     risky = {name for name, replacement in own if not only_names_a_type(name, replacement)}
     if used := sorted(risky.intersection(re.findall(r"\w+", entry))):
         raise Error(

@@ -40,7 +40,7 @@ def use_strategy(plan: Plan, result: str, strategy: str, /) -> None:
     if result not in plan.lowered:
         raise Error(f"no op gives {result!r} as its first result. Those that do: {listed(plan.lowered)}.")
     position, stages = plan.lowered[result]
-    node = plan.program.nodes[position]
+    node = plan.nodes[position]
     legal = [name for name, each in STRATEGIES[node.op].items() if each.applies(node)]
     if strategy not in legal:
         raise Error(f"{node.op} {result!r} has no strategy {strategy!r} that applies. Use {listed(legal)}.")
@@ -261,6 +261,8 @@ def _placed(plan: Plan, stage: Stage, place: Place) -> list[Stage] | str:
         return f"it is already computed in {stage.computed_at.stage!r}."
     if plan.root(plan[place.stage]).name == stage.name:
         return "that loop is inside the stage itself."
+    if not plan.is_adjacent(stage.name, place.stage):
+        return "a loop or a branch of the program starts or ends between them."
     try:
         family = _moved(plan, stage, place)
         _check_order(plan, family, place)

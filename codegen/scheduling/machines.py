@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from codegen.lower import STRATEGIES, Lowering, Strategy
+from refimpl.graph import Program
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,11 @@ class Machine:
     spare_registers: int = 2  # beside a tile, for a broadcast and a product or a mask
 
     is_gpu: ClassVar[bool] = False
+    alignment: ClassVar[int] = 1  # the bytes that a kernel's tensors must be aligned to
+
+    def runnable(self, program: Program) -> Program:
+        """What is lowered. A machine may need another form of some nodes."""
+        return program
 
     def priority(self, strategy: Strategy) -> int:
         return strategy.on_gpu if self.is_gpu else strategy.on_cpu
@@ -45,6 +51,7 @@ class Gpu(Machine):
     launch_cycles: int = 5000  # to start one more kernel
 
     is_gpu = True
+    alignment = 16
 
 
 CPUS = {

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Iterable, Sized
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
+from codegen.ir.control import Repeat, Within
 from codegen.ir.expr import Buffer
 from codegen.ir.stages import Loop, Place, Stage
 from codegen.lower import STRATEGIES, Lowering, Tensors
@@ -61,7 +62,9 @@ class Plan:
     """Starts as the plain schedule: each op's first strategy, nothing fused, loops as they were written."""
 
     def __init__(self, program: Program, machine: Machine, choices: Choices | None = None) -> None:
-        self.program, self.machine, self.tensors = program, machine, Tensors(program)
+        self.program, self.machine = program, machine
+        self.tensors = Tensors(machine.runnable(program), machine.alignment)
+        self.nodes = tuple(self.tensors.flow.nodes)  # with those of its bodies, which positions count
         self._choices = choices
         self.directives: list[Directive] = []
         self.faults: list[str] = []
@@ -71,14 +74,14 @@ class Plan:
         self._readers: dict[Buffer, frozenset[str]] = {}
         self._writers: dict[Buffer, frozenset[str]] = {}
         self._guests: dict[str, frozenset[str]] = {}
-        if missing := sorted({node.op for node in program.nodes} - STRATEGIES.keys()):
+        if missing := sorted({node.op for node in self.nodes} - STRATEGIES.keys()):
             raise Unsupported(f"the compiler cannot lower {', '.join(missing)}.")
-        for position, node in enumerate(program.nodes):
+        for position, node in enumerate(self.nodes):
             if self.tensors.is_computed(node):
                 self.lower(position, node, next(iter(STRATEGIES[node.op])))
         for position, value in enumerate(program.outputs):
             if last := self.tensors.final_copy(value, self.tensors.outputs[position]):
-                self.put(last, (len(program.nodes), position, 0))
+                self.put(last, (len(self.nodes), position, 0))
 
     def lower(self, position: int, node: Node, strategy: str) -> None:
         machine = self.machine
@@ -123,6 +126,19 @@ class Plan:
     def rank_before(self, name: str) -> Rank:
         """Just before a stage, and after all that has been put there so far."""
         return *self.rank(name)[:-1], -1, len(self.directives), 0
+
+    def within(self, name: str) -> Within:
+        """The program's loops and branches that a stage is in."""
+        return self.tensors.flow.within(self.rank(name)[0])
+
+    def is_adjacent(self, one: str, other: str) -> bool:
+        """Whether none of those starts or ends between two stages."""
+        flow = self.tensors.flow
+        return flow.stretch(self.rank(one)[0]) == flow.stretch(self.rank(other)[0])
+
+    def is_repeated(self, reader: str, producer: str) -> bool:
+        """Whether a stage is in one of the program's loops that another is not in."""
+        return any(isinstance(x, Repeat) and x not in self.within(producer) for x in self.within(reader))
 
     def put(self, stage: Stage, rank: Rank | None = None) -> None:
         """Adds a stage, or replaces the one of that name."""

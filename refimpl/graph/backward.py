@@ -17,6 +17,8 @@ from refimpl.graph.allowances import (
     UnknownGradient,
 )
 from refimpl.graph.attention import as_in_a_fused_kernel, softmax_before
+from refimpl.graph.bodies import bodies, every_node
+from refimpl.graph.control_gradients import control_gradients
 from refimpl.graph.custom import COMPUTE, expanded
 from refimpl.graph.derivatives import RULES, Backward, between, cast, ops, shaped, spread, working
 from refimpl.graph.dtypes import FLOATS
@@ -38,7 +40,9 @@ def grad(program: Program) -> Program:
     for role, values in ("input", inputs), ("output", outputs):
         if not values:
             raise Error(f"program {program.name!r} has no float {role}, so it has no gradient.")
-    marks = (each for node in program.nodes for each in node.allowances if isinstance(each, UnknownGradient))
+    marks = (
+        each for node in every_node(program) for each in node.allowances if isinstance(each, UnknownGradient)
+    )
     if unknown := next(marks, None):
         raise Unsupported(f"cannot differentiate {program.name!r}: {printable(unknown.why)}.")
     taken = {x.name for x in program.inputs}
@@ -75,9 +79,17 @@ def pull_back(program: Program, cotangents: dict[Value, Value], values: Sequence
     terms = defaultdict(list, {y: [g] for y, g in cotangents.items()})
     averages = defaultdict[Node, list[tuple[Value, Value]]](list)  # of a softmax, with their cotangents
     for node in reversed(program.nodes):
-        y = node.outputs[0]  # no op has a second float result
+        y = node.outputs[0]  # only a loop or a branch has a second float result
         wanted = [flow and x.size > 0 for flow, x in zip(flows(node), node.inputs, strict=True)]
-        if terms[y] and y.size and any(wanted):
+        if bodies(node) and any(wanted) and any(terms[each] and each.size for each in node.outputs):
+            given = [
+                _total(each, terms[each]) if terms[each] and each.size else None for each in node.outputs
+            ]
+            with prefixed(f"cannot differentiate {node.op} {y.name!r}"):
+                found = control_gradients(node, given, wanted, pull_back)
+            for x, term, needed in zip(node.inputs, found, wanted, strict=True):
+                terms[x] += [term] if needed and term is not None else []
+        elif terms[y] and y.size and any(wanted):
             with prefixed(f"cannot differentiate {node.op} {y.name!r}"):
                 for x, term in _terms(node, g := _total(y, terms[y]), wanted):
                     for average in averages[node]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from refimpl.errors import Unsupported
+from refimpl.graph.bodies import every_node, with_bodies
 from refimpl.graph.dtypes import DType, Shape
 from refimpl.graph.program import Program
 from refimpl.graph.values import Node, Value
@@ -26,7 +27,7 @@ class Custom:
 
 
 def require_meanings(program: Program) -> None:
-    for node in program.nodes:
+    for node in every_node(program):
         if node.op == COMPUTE and node.attrs["formula"].meaning is None:
             raise Unsupported(f"compute {node.outputs[0].name!r}: {NO_MEANING}")
 
@@ -47,10 +48,11 @@ def expanded(program: Program) -> Program:
             if meaning := _meaning(node):
                 (new[node.outputs[0]],) = copied(meaning, operands, names[0] or COMPUTE)
             else:
-                new.update(zip(node.outputs, node.copy(operands, names).outputs, strict=True))
+                copy = node.copy(operands, names, **with_bodies(node, expanded))
+                new.update(zip(node.outputs, copy.outputs, strict=True))
         return [new[value] for value in part.outputs]
 
-    if not any(map(_meaning, program.nodes)):
+    if not any(map(_meaning, every_node(program))):
         return program
     outputs = zip(program.outputs, copied(program, list(program.inputs)), strict=True)
     return Program(

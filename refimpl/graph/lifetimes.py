@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+from refimpl.graph.bodies import bodies, every_node
 from refimpl.graph.budget import byte_size, require
 from refimpl.graph.program import Program
 from refimpl.graph.values import Node, Value
@@ -26,10 +27,19 @@ def require_run(
 
     A tensor takes `held` bytes while it is needed, and each of its elements `working` more at a node.
     """
-    peak = live = sum(map(held, program.inputs)) + sum(map(byte_size, program.constants))
+    peak = sum(map(held, program.inputs)) + _peak(program, held, working)
+    results = (each for node in every_node(program) for each in node.outputs)
+    require(peak, f"{doing} {program.name!r}", [*program.inputs, *program.constants, *results])
+
+
+def _peak(program: Program, held: Callable[[Value], int], working: Callable[[Node], int]) -> int:
+    """Besides the inputs. A loop holds its rows until they are stacked, and so its results twice."""
+    peak = live = sum(map(byte_size, program.constants))
     for node, ended in lifetimes(program):
-        live += sum(map(held, node.outputs))
-        peak = max(peak, live + working(node) * sum(each.size for each in (*node.inputs, *node.outputs)))
+        live += (results := sum(map(held, node.outputs)))
+        if inner := [_peak(body, held, working) for body in bodies(node).values()]:
+            peak = max(peak, live + results + max(inner))
+        else:
+            peak = max(peak, live + working(node) * sum(each.size for each in (*node.inputs, *node.outputs)))
         live -= sum(map(held, ended))
-    values = [*program.inputs, *program.constants, *(each for node in program.nodes for each in node.outputs)]
-    require(peak, f"{doing} {program.name!r}", values)
+    return peak

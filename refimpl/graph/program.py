@@ -76,18 +76,31 @@ class Program:
             value.data.flags.writeable = False
 
     def __repr__(self) -> str:
-        lines = [f"program {self.name}({', '.join(map(repr, self.inputs))}):"]
-        lines += [f"  constant {value!r}" for value in self.constants]
-        lines += [f"  {node!r}" for node in self.nodes]
-        return "\n".join([*lines, f"  return {', '.join(map(repr, self.outputs))}"])
+        return "\n".join(self._lines(f"program {self.name}"))
 
-    def _repr_html_(self) -> str:
-        rows = display.rows_of("input", self.inputs)
+    def _lines(self, head: str) -> list[str]:
+        lines = [f"{head}({', '.join(map(repr, self.inputs))}):"]
+        lines += [f"  constant {value!r}" for value in self.constants]
+        for node in self.nodes:
+            lines += [f"  {node!r}", *(f"    {line}" for name, x in _inner(node) for line in x._lines(name))]
+        return [*lines, f"  return {', '.join(map(repr, self.outputs))}"]
+
+    def _rows(self, role: str) -> list[list[str]]:
+        rows = display.rows_of(role, self.inputs)
         for node in self.nodes:
             rows += display.rows_of(node.call, node.outputs)
-        rows += display.rows_of("constant", self.constants)
+            for name, body in _inner(node):
+                rows += [[f"│ {first}", *rest] for first, *rest in body._rows(f"input of {name}")]
+        return rows + display.rows_of("constant", self.constants)
+
+    def _repr_html_(self) -> str:
+        rows = self._rows("input")
         facts = f"{self.name}, which returns {', '.join(value.name for value in self.outputs)}"
         return display.card("Program", facts, display.table(["value", "type", "from"], rows))
+
+
+def _inner(node: Node) -> list[tuple[str, Program]]:
+    return [(name, each) for name, each in node.attrs.items() if isinstance(each, Program)]
 
 
 def _placeholders(given: Iterable[Value]) -> tuple[Value, ...]:

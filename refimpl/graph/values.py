@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -24,6 +25,7 @@ from refimpl.graph.table import SIGNATURES
 
 ELEMENT = "element"  # the op of `x[i, j]`, which only the formulas of `codegen.compute` have
 IN_FORMULA = ContextVar("in_formula", default=False)
+SERIALS = itertools.count()
 _DATA = (numbers.Real, np.ndarray, np.generic)
 
 
@@ -126,6 +128,7 @@ class Node:
     attrs: Mapping[str, Any]
     allowances: tuple[Allowance, ...] = ()
     outputs: tuple[Value, ...] = field(init=False)
+    serial: int = field(init=False, default_factory=SERIALS.__next__)  # greater for one that is made later
 
     @staticmethod
     def make(

@@ -14,13 +14,16 @@ from refimpl.errors import Error, Unsupported
 from refimpl.files import FilePath
 from refimpl.float_mode import standard_mode
 from refimpl.graph import Array, Node, Program, Value, placeholder, rebuild
+from refimpl.graph.bodies import bodies, every_node
 from refimpl.graph.custom import COMPUTE, expanded
 from refimpl.graph.dtypes import NARROW, DType, as_dtype
 from refimpl.graph.elementwise import astype
 from refimpl.graph.formats import FORMATS, holds
 from refimpl.onnx.files import TEXT_SUFFIX, write_model
+from refimpl.onnx.graphs import Names, control_node
 from refimpl.onnx.metadata import write_metadata
 from refimpl.onnx.schemas import Schema, find_schema, type_of
+from refimpl.onnx.structure import with_graphs
 from refimpl.onnx.tables import DOMAIN, EXPORTS, Onnx
 from refimpl.onnx.text import to_text
 
@@ -51,7 +54,7 @@ def to_onnx(program: Program) -> ModelProto:
     if not isinstance(program, Program):
         raise Error(f"only a Program can be saved, not a {type(program).__name__}.")
     program = expanded(program)
-    if opaque := [node.outputs[0].name for node in program.nodes if node.op == COMPUTE]:
+    if opaque := [node.outputs[0].name for node in every_node(program) if node.op == COMPUTE]:
         raise Unsupported(
             f"cannot save {opaque[0]!r}: ONNX has no formulas. Give it a Program as reference=."
         )
@@ -93,7 +96,7 @@ def _opset(values: Iterable[Value]) -> int:
 
 
 def _opsets(nodes: Sequence[NodeProto]) -> list[Any]:
-    ours = [helper.make_opsetid(DOMAIN, 1)] if any(node.domain for node in nodes) else []
+    ours = [helper.make_opsetid(DOMAIN, 1)] if any(node.domain for node in with_graphs(nodes)) else []
     return [helper.make_opsetid("", OPSET), *ours]
 
 
@@ -118,23 +121,37 @@ class _Functions:
 
 
 def _nodes(program: Program, functions: _Functions) -> list[NodeProto]:
-    taken = {value.name for value in (*program.inputs, *program.constants)}
-    taken.update(value.name for node in program.nodes for value in node.outputs)
+    values = [*program.inputs, *program.constants, *(y for node in program.nodes for y in node.outputs)]
+    return _written(program, {x: x.name for x in values}, {x.name for x in values}, functions)
+
+
+def _written(program: Program, names: Names, taken: set[str], functions: _Functions) -> list[NodeProto]:
+    """A graph's nodes, or a body's. `taken` has the names in the whole model."""
     written: list[NodeProto] = []
     values = (*program.inputs, *program.constants, *(y for node in program.nodes for y in node.outputs))
     functions.opset = max(functions.opset, _opset(values))
 
-    def hold(name: str, array: Array) -> str:
+    def fresh(name: str) -> str:
         while name in taken:
             name += "_"
         taken.add(name)
-        written.append(_constant(name, array))
         return name
 
+    def hold(name: str, array: Array) -> str:
+        written.append(_constant(name := fresh(name), array))
+        return name
+
+    def inner(body: Program, own: Names) -> list[NodeProto]:
+        constants = [_constant(own[value], np.asarray(value.data)) for value in body.constants]
+        return constants + _written(body, own, taken, functions)
+
     for node in program.nodes:
+        if bodies(node):
+            written.append(control_node(node, names, fresh, hold, inner))
+            continue
         if node.op not in EXPORTS:
             raise Unsupported(f"cannot save {node.outputs[0].name!r}: the op {node.op} has no ONNX form.")
-        proto = NodeProto(input=[v.name for v in node.inputs], output=[v.name for v in node.outputs])
+        proto = NodeProto(input=[names[v] for v in node.inputs], output=[names[v] for v in node.outputs])
         match _form(node):
             case Program() as body:
                 proto.domain, proto.op_type = DOMAIN, functions.define(node, body)

@@ -1,12 +1,13 @@
 """The values that decide a shape or an attribute, computed at load. Nothing else is folded."""
 
 from collections.abc import Callable, Mapping
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import Array, Node, Program, Value
+from refimpl.graph.bodies import Parameter
 from refimpl.graph.budget import byte_size, keep
 from refimpl.graph.dtypes import INT64, INTEGERS, type_text
 from refimpl.graph.shapes import check_table
@@ -15,6 +16,7 @@ from refimpl.graph.values import described
 # It gives an array for each input of a program, and keeps those that it is given.
 Draw: TypeAlias = Callable[[Program, Mapping[str, Array]], Mapping[str, Array]]
 
+T = TypeVar("T")
 _LOSSLESS = ("identity", "reshape", "permute_dims", "concat")
 
 
@@ -35,6 +37,13 @@ def _is_lossless(node: Node) -> bool:
     """Whether other operands always give another result."""
     widens = node.op == "astype" and node.inputs[0].dtype in INTEGERS and node.outputs[0].dtype == INT64
     return widens or node.op in _LOSSLESS
+
+
+class VariesByStep(Exception):
+    """A value that decides a shape depends on a loop's parameter. That loop must be unrolled."""
+
+    def __init__(self, parameter: Parameter) -> None:
+        self.parameter = parameter
 
 
 class Folder:
@@ -74,6 +83,14 @@ class Folder:
         array = self.example(wanted)
         self._checked.setdefault(wanted, f"{self._place()}: {what}")
         return array
+
+    def unless_checked(self, work: Callable[[], T | None]) -> T | None:
+        """What `work` gives, if it takes no size from data. If it does, or gives None, it leaves no trace."""
+        before = dict(self._checked), dict(self.pinned)
+        if (found := work()) is None or len(self._checked) > len(before[0]):
+            self._checked, self.pinned = before
+            return None
+        return found
 
     def size(self, wanted: Value, what: str) -> int:
         return int(self.checked(wanted, what).item())
@@ -136,6 +153,8 @@ class Folder:
         return True
 
     def _in_order(self, sources: frozenset[Value]) -> list[Value]:
+        if parameters := [value for value in sources if isinstance(value, Parameter)]:
+            raise VariesByStep(parameters[0])
         if not sources.issubset(self.inputs):
             raise Unsupported("a size in its body depends on values that change as it runs")
         return [value for value in self.inputs if value in sources]

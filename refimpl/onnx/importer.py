@@ -1,8 +1,11 @@
 """From ONNX's nodes to ours: by a row of the tables, or by inlining a function."""
 
+import contextlib
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, helper
@@ -15,9 +18,11 @@ from refimpl.graph.size_checks import SIZE_CHECK, size_check
 from refimpl.graph.values import allow, as_name, described, nodes_between
 from refimpl.onnx.extensions import Extension, extension_row
 from refimpl.onnx.files import ModelSource
-from refimpl.onnx.folding import Folder, is_fixed
+from refimpl.onnx.folding import Folder
+from refimpl.onnx.graphs import inner_prefix
 from refimpl.onnx.noise import NoiseInputs, may_be_random
 from refimpl.onnx.problems import Problems
+from refimpl.onnx.rows.control import CONTROL, control_row
 from refimpl.onnx.rows.quantization import allow_late_scales
 from refimpl.onnx.rows.refused import REFUSED
 from refimpl.onnx.schemas import Schema, find_schema
@@ -60,6 +65,7 @@ class OnnxImporter:
         *,
         named: bool,
         stand_in: StandIn | None = None,
+        prefix: str = "",
     ) -> list[Value]:
         """The outputs of a graph or a function's body. Only the graph's own values keep their names."""
         values = {**given, "": None}
@@ -68,15 +74,16 @@ class OnnxImporter:
             results = [FAILED] * len(node.output)
             kind = f"{node.op_type}" if in_default_domain(node) else f"{node.domain}.{node.op_type}"
             with self._problems.noted(kind, label(node)):
-                if node.op_type == "If" and in_default_domain(node):
-                    built: Sequence[Value] = self._branch(node, values, opset)
+                if node.op_type in CONTROL and in_default_domain(node):
+                    built = self._control(node, values, opset, named)
                 elif not callee(node, self._functions) and (row := extension_row(node, opset)):
                     built = self._extension(row, node, values, opset)
                 else:
                     built = self._node(node, [values[name] for name in node.input], opset)
                 for at, name in enumerate(node.output):
                     if at < len(built):
-                        results[at] = _named(built[at], name) if named and name else built[at]
+                        own = name.removeprefix(prefix) or name
+                        results[at] = _named(built[at], own) if named and name else built[at]
                     elif name in read:
                         raise Unsupported(f"its output number {at + 1} is not supported")
             results = stand_in(node, results) if stand_in else results
@@ -115,21 +122,18 @@ class OnnxImporter:
             return failed or self._inline(schema.body(node, operands), node, operands, opset)
         return failed or _listed(self._row(row, schema, node, operands))
 
-    def _branch(self, node: NodeProto, scope: Mapping[str, Value | None], opset: int) -> list[Value]:
-        """Inlines one branch of an If whose condition needs only shapes and constants."""
-        schema = find_schema("If", max(opset, 1))
-        assert schema
+    def _control(
+        self, node: NodeProto, scope: Mapping[str, Value | None], opset: int, named: bool
+    ) -> Sequence[Value]:
+        if (schema := find_schema(node.op_type, opset)) is None:
+            raise Unsupported(f"opset {opset} has no such op")
         schema.check(node)
-        condition = scope[node.input[0]]
-        if condition is FAILED:
-            return [FAILED] * len(node.output)
-        if condition is None or not is_fixed(condition):
-            raise Unsupported(f"{REFUSED['If']} are out of scope")
-        taken = "then_branch" if _converted(self._fold(condition), bool, "cond") else "else_branch"
-        graph = next(each.g for each in node.attribute if each.name == taken)
-        given = {name: scope[name] for name in outer_names(graph)}
-        given |= {each.name: constant(self._source.array(each)) for each in graph.initializer}
-        return self.run(graph.node, given, [each.name for each in graph.output], opset, named=False)
+        operands, row = [scope[name] for name in node.input], control_row(node.op_type, opset)
+        attrs = {each.name: self._attribute(each) for each in node.attribute}
+        with contextlib.suppress(_GivenUp):
+            if FAILED not in operands:
+                return row(_Around(self, scope, opset, named, node.output[0]), *operands, **attrs)
+        return [FAILED] * len(node.output)
 
     def _random(self, schema: Schema, node: NodeProto, operands: Operands, opset: int) -> list[Value]:
         """The results, from a new input of noise. There are none for a Dropout that is not training."""
@@ -267,6 +271,59 @@ class OnnxImporter:
             case AttributeProto.STRINGS:
                 return [each.decode(errors="replace") for each in attribute.strings]
         return helper.get_attribute_value(attribute)
+
+
+class _GivenUp(Exception):
+    """A node's graph has problems, which have been noted."""
+
+
+@dataclass(frozen=True)
+class _Around:
+    """The `Surroundings` of one node. Its graphs' values keep their names only if those around it do."""
+
+    importer: OnnxImporter
+    scope: Mapping[str, Value | None]
+    opset: int
+    named: bool
+    result: str  # the node's first
+
+    def local_name(self, graph: GraphProto, name: str) -> str:
+        return name.removeprefix(inner_prefix(self.result, graph.name)) or name
+
+    def fold(self, value: Value, what: str) -> Array:
+        return self.importer._fold(value, what)
+
+    def run(self, graph: GraphProto, operands: Sequence[Value], named: bool) -> list[Value]:
+        given = {name: self.scope[name] for name in outer_names(graph)}
+        for each in graph.initializer:
+            name = self.local_name(graph, each.name) if named and self.named else None
+            given[each.name] = constant(self.importer._source.array(each), name=name)
+        given.update(zip((info.name for info in graph.input), operands, strict=False))
+        outputs = [each.name for each in graph.output]
+        results = self.importer.run(
+            graph.node,
+            given,
+            outputs,
+            self.opset,
+            named=named and self.named,
+            prefix=inner_prefix(self.result, graph.name),
+        )
+        if FAILED in results:
+            raise _GivenUp
+        return results
+
+    def attempt(self, graph: GraphProto) -> list[Value] | None:
+        return self.importer._fold.unless_checked(lambda: self._quietly(graph))
+
+    def _quietly(self, graph: GraphProto) -> list[Value] | None:
+        trial = copy.copy(self.importer)
+        trial._problems = Problems()
+        try:
+            results = replace(self, importer=trial).run(graph, [], named=True)
+            trial._problems.report()
+        except (Error, _GivenUp):
+            return None
+        return results
 
 
 def _output_count(node: NodeProto, schema: Schema) -> int:

@@ -14,13 +14,14 @@ from refimpl.graph import Array, Program, Value
 from refimpl.graph.allowances import Allowance, ExactAttributes
 from refimpl.graph.distributions import Distribution
 from refimpl.graph.values import allow, rounded_attributes
+from refimpl.onnx.graphs import named_nodes
 
 
 def write_metadata(program: Program, model: ModelProto) -> None:
     pins = {name: array.tolist() for name, array in sorted(program.pinned.items())}
     allowances = [
-        [node.outputs[0].name, node.op, type(each).__name__, asdict(each)]
-        for node in program.nodes
+        [name, node.op, type(each).__name__, asdict(each)]
+        for name, node in named_nodes(program)
         for each in node.allowances
         if not isinstance(each, ExactAttributes)  # which loading adds
     ]
@@ -30,7 +31,7 @@ def write_metadata(program: Program, model: ModelProto) -> None:
         "in_place": program.in_place,
         "allowances": allowances,
         # The results of the nodes that do not have `ExactAttributes`.
-        "rounded_attributes": [node.outputs[0].name for node in program.nodes if rounded_attributes(node)],
+        "rounded_attributes": [name for name, node in named_nodes(program) if rounded_attributes(node)],
     }
     for name, entry in entries.items():
         if entry:
@@ -64,14 +65,14 @@ def read_pins(model: ModelProto, inputs: Sequence[Value]) -> dict[str, Array]:
 def read_allowances(model: ModelProto, program: Program) -> None:
     """Another tool may have edited the model since, so an entry whose node is gone is left out."""
     kinds = {kind.__name__: kind for kind in Allowance.__subclasses__()}
-    results = {(node.outputs[0].name, node.op): node.outputs[0] for node in program.nodes}
+    results = {(name, node.op): node.outputs[0] for name, node in named_nodes(program)}
     with _entry(model, "exactop.allowances") as entries:
         for name, op, kind, fields in entries:
             if (name, op) in results:
                 allow(results[name, op], kinds[kind](**fields))
     with _entry(model, "exactop.rounded_attributes") as names:
         rounded = set(names)
-    for node in program.nodes:
-        if node.outputs[0].name in rounded:
+    for name, node in named_nodes(program):
+        if name in rounded:
             kept = tuple(each for each in node.allowances if not isinstance(each, ExactAttributes))
             object.__setattr__(node, "allowances", kept)

@@ -31,13 +31,13 @@ def label(node: NodeProto) -> str:
     return f"{node.op_type} {next(filter(None, node.output), node.name)!r}"
 
 
-def _branches(node: NodeProto) -> list[GraphProto]:
+def _graphs(node: NodeProto) -> list[GraphProto]:
     return [each.g for each in node.attribute if each.HasField("g")]
 
 
 def reads(node: NodeProto) -> list[str]:
-    """A node's inputs, and what its branches take from around them."""
-    return [*node.input, *(name for graph in _branches(node) for name in outer_names(graph))]
+    """A node's inputs, and what its graphs take from around them."""
+    return [*node.input, *(name for graph in _graphs(node) for name in outer_names(graph))]
 
 
 def outer_names(graph: GraphProto) -> list[str]:
@@ -48,11 +48,11 @@ def outer_names(graph: GraphProto) -> list[str]:
     return [name for name in used if name not in own]
 
 
-def _with_branches(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+def with_graphs(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
     for node in nodes:
         yield node
-        for graph in _branches(node):
-            yield from _with_branches(graph.node)
+        for graph in _graphs(node):
+            yield from with_graphs(graph.node)
 
 
 def callee(node: NodeProto, functions: Functions) -> FunctionProto | None:
@@ -65,7 +65,7 @@ def local_functions(model: ModelProto) -> Functions:
     measured: dict[tuple[str, str, str], tuple[int, int]] = {}
 
     def measure(nodes: Sequence[NodeProto], callers: tuple[tuple[str, str, str], ...]) -> tuple[int, int]:
-        nodes = list(_with_branches(nodes))
+        nodes = list(with_graphs(nodes))
         size, depth = len(nodes), 0
         for node in nodes if functions else ():
             key = (node.domain, node.op_type, node.overload)

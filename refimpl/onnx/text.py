@@ -13,6 +13,7 @@ import numpy as np
 from onnx import (
     AttributeProto,
     FunctionProto,
+    GraphProto,
     ModelProto,
     NodeProto,
     TensorProto,
@@ -30,6 +31,7 @@ from refimpl.onnx.tensors import to_array
 _WIDTH = 110
 # Every element type's name begins with one of these, those of later releases included.
 _KEYWORD = re.compile(r"(u?int|b?float|complex)(\d\w*)?|double|bool|string|seq|map|optional|sparse_tensor")
+_OUTSIDE_QUOTES = re.compile(r'("(?:\\.|[^"\\])*")|\n')  # a line's end, unless a name holds it
 
 
 def to_text(model: ModelProto) -> str:
@@ -119,6 +121,10 @@ def _literal(value: Any) -> str:
             return _float(np.float32(value))
         case TensorProto():
             return _tensor(value)
+        case GraphProto():
+            inputs, outputs = (list(map(_typed, infos)) for infos in (value.input, value.output))
+            lines = f"{_signature(_name(value.name), inputs, outputs)} " + "\n".join(_body(value.node))
+            return _OUTSIDE_QUOTES.sub(lambda found: found[1] or "\n  ", lines)
     return str(value)
 
 

@@ -117,4 +117,9 @@ class Composite:
     saturated: Callable[..., bool] | None = None  # `saturated(x, mask)`: whether right kernels differ on x
 
 
-Model: TypeAlias = Selection | Pointwise | Summation | Ranking | Composite
+@dataclass(frozen=True)
+class Nested:
+    """A loop or a branch. Its errors are those of the nodes in its bodies."""
+
+
+Model: TypeAlias = Selection | Pointwise | Summation | Ranking | Composite | Nested

@@ -16,6 +16,7 @@ from refimpl.files import FilePath
 from refimpl.float_mode import OwnMode, standard_mode
 from refimpl.graph import Array, Program
 from refimpl.graph.arguments import checked_inputs
+from refimpl.graph.bodies import bodies, every_node
 from refimpl.graph.size_checks import checks_of, unchecked
 from refimpl.libraries import as_array
 from refimpl.onnx.loading import is_reloadable, load_drawing, reloaded
@@ -301,7 +302,7 @@ def _traced(
 ) -> Report:
     assert report.inputs is not None
     try:
-        if not session.intermediates():
+        if not session.intermediates() and (session.fixed or not any(map(bodies, session.program.nodes))):
             return report
         culprit = tracing.trace(session, report.inputs, profile, functools.partial(rejected, expected))
     except Exception as error:
@@ -317,7 +318,7 @@ def _needs_nodes(session: Session, profile: Profile, asked: bool | None, report:
     """Strict backends are compilers, which would build twice. But statistics may say too little."""
     if asked is not None:
         return asked
-    wide = any(value.dtype == np.float64 for node in session.program.nodes for value in node.outputs)
+    wide = any(value.dtype == np.float64 for node in every_node(session.program) for value in node.outputs)
     return (
         (wide or not report.ok or not profile.every_edge) and not session.fixed and is_deep(session.program)
     )
@@ -341,6 +342,7 @@ def _by_node(report: Report, session: Session, trial: Trial, profile: Profile) -
             summary = f"every node of {session.program.name!r} is within its bounds"
             report = replace(report, verdict="pass", summary=summary)
         return with_notes(report, note)
+    culprit = tracing.further_in(session, culprit, {**trial.inputs, **seen}, profile)
     summary = f"{culprit.output!r} is outside its bounds, on the backend's own intermediates"
     found = Judge(session.program, profile, report.seed, [trial.label]).report("wrong", summary, trial)
     return replace(found, culprit=culprit)

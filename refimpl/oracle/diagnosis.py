@@ -10,14 +10,24 @@ from refimpl.errors import Error
 from refimpl.exact.rounding import FORMATS, convert, wide
 from refimpl.exact.sums import Dot, Kernel
 from refimpl.graph import Array, Node, Program, Value
+from refimpl.graph.bodies import bodies, every_node
 from refimpl.graph.custom import expanded
 from refimpl.graph.dtypes import HALVES, NARROW
-from refimpl.ops.evaluation import evaluate_node, record_of
+from refimpl.ops.control import through_bodies
+from refimpl.ops.evaluation import evaluate_node, interpret, record_of
 from refimpl.ops.faults.arithmetic import Substitute, substitutes
 from refimpl.ops.models import Summation
 from refimpl.oracle.bounds.propagation import Expectation
 from refimpl.oracle.bounds.relaxations import sum_size
-from refimpl.oracle.bounds.unrounded import cost, is_smooth, only_moves, quantises, unrounded, widened
+from refimpl.oracle.bounds.unrounded import (
+    PATIENCE,
+    cost,
+    is_smooth,
+    only_moves,
+    quantises,
+    unrounded,
+    widened,
+)
 from refimpl.oracle.profiles import Profile
 
 _SECONDS = 2.0  # for all the runs, as `cost` counts them
@@ -40,12 +50,12 @@ def diagnose(
     program, left = expanded(program), _SECONDS
     sums = {
         node: sum_size(node)
-        for node in program.nodes
+        for node in every_node(program)
         if isinstance(model := record_of(node.op).model, Summation) and not model.selectors
     }
     whole = sum(map(cost, program.nodes))
     halves = any(
-        y.dtype in HALVES for node in program.nodes for y in node.outputs if y not in program.outputs
+        y.dtype in HALVES for node in every_node(program) for y in node.outputs if y not in program.outputs
     )
     with np.errstate(all="ignore"):
         if (right := _run(program, inputs, Substitute(""), (), fused=False)) is None:
@@ -58,7 +68,7 @@ def diagnose(
             ):
                 continue
             for fused in (True, False) if halves else (False,):
-                price = whole + sum(_price(each, node) for node in nodes)
+                price = whole + _total_price(program, each, nodes)
                 if price <= left or left == _SECONDS:
                     left -= price
                     theirs = _run(program, inputs, each, nodes, fused)
@@ -87,6 +97,14 @@ def _price(substitute: Substitute, node: Node) -> float:
     return substitute.passes * (1e-5 + 1e-8 * size)
 
 
+def _total_price(program: Program, substitute: Substitute, nodes: Sequence[Node]) -> float:
+    inner = ((node.attrs.get("trips", 1), body) for node in program.nodes for body in bodies(node).values())
+    own = sum(_price(substitute, node) for node in program.nodes if node in nodes)
+    return own + sum(
+        float(min(trips, PATIENCE)) * _total_price(body, substitute, nodes) for trips, body in inner
+    )
+
+
 def _first_rows(kernel: Kernel, dot: Dot) -> Array:
     """The others are NaN, and so is all that is computed from them."""
     y, rows = np.full(dot.shape, np.nan), (..., slice(_ROWS), slice(None))
@@ -99,14 +117,12 @@ def _run(
     program: Program, inputs: Mapping[str, Array], substitute: Substitute, nodes: Sequence[Node], fused: bool
 ) -> dict[str, Array] | None:
     """The outputs in float64, or None if an index leaves its range. If `fused`, 16-bit steps stay wide."""
-    values: Values = {x: x.data for x in program.constants if x.data is not None}
-    values |= {x: inputs[x.name] for x in program.inputs}
-    for node in program.nodes:
-        arrays, y = [values[x] for x in node.inputs], node.outputs[0]
-        try:
-            results = _substituted(substitute, node, values) if node in nodes else unrounded(node, arrays)
-        except Error:
-            return None
+    values: Values = {}
+
+    def apply(node: Node, arrays: list[Array]) -> Sequence[Array]:
+        y = node.outputs[0]
+        values.update(zip(node.inputs, arrays, strict=True))
+        results = _substituted(substitute, node, values) if node in nodes else unrounded(node, arrays)
         if is_smooth(node) and not (fused and y.dtype in HALVES and node.op != "astype"):
             results = [wide(substitute.rounding(wide(results[0]), y.dtype))]
         elif quantises(node) and (to := FORMATS[y.dtype]).signed:
@@ -114,9 +130,16 @@ def _run(
             results = [
                 np.where(np.abs(x) < to.greatest, wide(substitute.rounding(x, y.dtype)), wide(results[0]))
             ]
-        values.update(zip(node.outputs, results, strict=True))
+        return results
+
+    try:
+        found = interpret(program, inputs, np.asarray, through_bodies(apply, PATIENCE))
+    except Error:
+        return None
     return {
-        y.name: wide(substitute.rounding(wide(values[y]), y.dtype) if y.dtype in FORMATS else values[y])
+        y.name: wide(
+            substitute.rounding(wide(found[y.name]), y.dtype) if y.dtype in FORMATS else found[y.name]
+        )
         for y in program.outputs
     }
 

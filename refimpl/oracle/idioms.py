@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 from refimpl.exact.rounding import FORMATS, wide
 from refimpl.graph import Program, Shape, Value, constant
+from refimpl.graph.bodies import with_bodies
 from refimpl.graph.movement import broadcast_to, reshape
 from refimpl.graph.norms import batch_norm, layer_norm, log_softmax, rms_norm, softmax
 from refimpl.graph.scans import logsumexp
@@ -24,7 +25,8 @@ _LAST_STEPS = ("add", "subtract", "multiply", "divide")
 def recognised(program: Program) -> Program:
     """The program with whole ops in place of their spellings. If it has none, the program itself."""
     found = {y: builder for node in program.nodes if (builder := _builder(y := node.outputs[0]))}
-    if not found:
+    inner = {node: changed for node in program.nodes if (changed := with_bodies(node, recognised))}
+    if not found and not inner:
         return program
     new: dict[Value, Value] = {}
 
@@ -35,7 +37,8 @@ def recognised(program: Program) -> Program:
         if (y := node.outputs[0]) in found:
             new[y] = found[y](renewed, y.name)
         else:
-            new.update(zip(node.outputs, node.copy(list(map(renewed, node.inputs))).outputs, strict=True))
+            copy = node.copy(list(map(renewed, node.inputs)), None, **inner.get(node, {}))
+            new.update(zip(node.outputs, copy.outputs, strict=True))
     outputs = {y.name: renewed(y) for y in program.outputs}
     return Program(program.name, program.inputs, outputs, in_place=program.in_place, pinned=program.pinned)
 

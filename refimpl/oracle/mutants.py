@@ -3,7 +3,7 @@
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +12,13 @@ import numpy as np
 from refimpl.errors import Error
 from refimpl.exact.rounding import FORMATS, round_to, wide
 from refimpl.graph import Array, Node, Program, Value
+from refimpl.graph.bodies import bodies, every_node
 from refimpl.graph.dtypes import FLOATS, NARROW
+from refimpl.ops.control import through_bodies
 from refimpl.ops.evaluation import record_of
 from refimpl.ops.faults import Fault, Site
 from refimpl.oracle.bounds.propagation import Expectation
-from refimpl.oracle.bounds.unrounded import cost, unrounded, widened
+from refimpl.oracle.bounds.unrounded import PATIENCE, cost, unrounded, widened
 from refimpl.oracle.profiles import Profile
 from refimpl.oracle.reports import BlindSpot
 
@@ -34,6 +36,7 @@ class Mutant:
     fault: Fault
     alike: int = 0  # how many other nodes it stands for
     lone: bool = False  # whether its node is the whole program
+    host: Node | None = None  # the loop or the branch that its node is in. The fault is there at every step
     strongest: float = 0.0  # the greatest change to its value that a check has failed to see
     matters: bool = False  # whether it has been seen to change an output
     tried: bool = False  # whether it has been run at all
@@ -52,6 +55,14 @@ class Mutant:
 
         *arrays, y = widened([*_operands(node, values), values[self.value]])
         return np.broadcast_to(self.fault.wrong(Site(arrays, node.attrs, y, right)), y.shape)
+
+    def planted(self, node: Node, arrays: list[Array]) -> Sequence[Array]:
+        """The results of any node of the program that has this fault."""
+        results = unrounded(node, arrays)
+        if node is not self.value.node:
+            return results
+        values = dict(zip((*node.inputs, *node.outputs), (*arrays, *results), strict=True))
+        return *results[:-1], self.changed(values)
 
     def blind_spot(self) -> BlindSpot:
         node = self.value.node
@@ -76,7 +87,8 @@ def mutants_of(program: Program, profile: Profile) -> list[Mutant]:
         if value in used and value.size and value.name not in program.pinned
     ]
     kinds: dict[Any, list[Node]] = defaultdict(list)
-    for node in program.nodes:
+    hosts = {x: node for node in program.nodes for body in bodies(node).values() for x in every_node(body)}
+    for node in every_node(program):
         if record_of(node.op).faults and all(value.size for value in (*node.inputs, *node.outputs)):
             operands = tuple((x.shape, x.dtype, x.node and x.node.op, x.data is None) for x in node.inputs)
             kinds[node.op, operands, repr(node.attrs)].append(node)
@@ -89,7 +101,7 @@ def mutants_of(program: Program, profile: Profile) -> list[Mutant]:
                 alike = max(len(nodes) - 2, 0) if node is nodes[0] else 0
                 allowed = profile.relaxations
                 found += [
-                    Mutant(node.outputs[-1], x, alike, len(program.nodes) == 1)
+                    Mutant(node.outputs[-1], x, alike, len(program.nodes) == 1 and not hosts, hosts.get(node))
                     for x in faults(node)
                     if x.relaxation not in allowed
                 ]
@@ -114,7 +126,10 @@ def strength(right: Array, wrong: Array) -> float:
 
 
 class Survey:
-    """Every value of a program on one set of inputs, in float64, from which its mutants can be run."""
+    """Every value of a program on one set of inputs, in float64, from which its mutants can be run.
+
+    A body's values are those of its last step, and are missing if it has not run.
+    """
 
     def __init__(
         self,
@@ -125,12 +140,20 @@ class Survey:
         self._program, self._spend = program, spend
         self.values: Values = {value: inputs[value.name] for value in program.inputs}
         for node in program.nodes:
-            self._run(node, self.values)
+            self._run(node, self.values, self._recorded)
         self.strength = functools.cache(self._strength)
 
-    def _run(self, node: Node, values: Values) -> None:
+    def _run(
+        self, node: Node, values: Values, apply: Callable[[Node, list[Array]], Sequence[Array]] = unrounded
+    ) -> None:
         self._spend(cost(node))
-        values.update(zip(node.outputs, unrounded(node, _operands(node, values)), strict=True))
+        results = through_bodies(apply, PATIENCE)(node, _operands(node, values))
+        values.update(zip(node.outputs, results, strict=True))
+
+    def _recorded(self, node: Node, arrays: list[Array]) -> Sequence[Array]:
+        results = unrounded(node, arrays)
+        self.values.update(zip((*node.inputs, *node.outputs), (*arrays, *results), strict=True))
+        return results
 
     def _changed(self, mutant: Mutant) -> Array:
         self._spend(
@@ -140,7 +163,8 @@ class Survey:
 
     def _strength(self, mutant: Mutant) -> float:
         """How much a mutant changes its own value. That of an ignored input is the input's size."""
-        x = self.values[mutant.value]
+        if (x := self.values.get(mutant.value)) is None:
+            return 0.0
         if mutant.gross and x.dtype in FORMATS:
             return float(np.max(np.abs(wide(x)), where=np.isfinite(x), initial=0.0))
         found = strength(x, self._changed(mutant))
@@ -149,9 +173,13 @@ class Survey:
 
     def exposes(self, mutant: Mutant, expected: Mapping[str, Expectation]) -> bool:
         """Whether a backend with this fault would fail on these inputs."""
-        values = {**self.values, mutant.value: self._changed(mutant)}
+        values, host = dict(self.values), mutant.host
+        if host is None:
+            values[mutant.value] = self._changed(mutant)
         try:
-            for node in self._after(mutant.value):
+            if host:
+                self._run(host, values, mutant.planted)
+            for node in self._after(host.outputs if host else [mutant.value]):
                 self._run(node, values)
         except Error:  # it makes an index that is out of range
             return True
@@ -161,8 +189,8 @@ class Survey:
         mutant.matters = mutant.matters or any(_differs(*each) for each in pairs)
         return any(expected[y.name].tells(right, wrong) for y, right, wrong in pairs)
 
-    def _after(self, value: Value) -> Iterator[Node]:
-        changed = {value}
+    def _after(self, values: Sequence[Value]) -> Iterator[Node]:
+        changed = set(values)
         for node in self._program.nodes:
             if not changed.isdisjoint(node.inputs):
                 changed.update(node.outputs)

@@ -131,6 +131,7 @@ class Culprit:
     output: str
     fused: bool  # it is right if the values between these nodes are outputs too
     finding: Finding | None
+    within: tuple[str, ...] = ()  # the loops, with their steps, and the branches that they are in
 
     def lines(self) -> list[str]:
         if self.fused:
@@ -141,7 +142,7 @@ class Culprit:
             title = "first wrong node, on the backend's own operands:"
         nodes = self.nodes if len(self.nodes) <= 12 else (*self.nodes[:6], "...", *self.nodes[-5:])
         found = [self.finding.headline, *self.finding.lines()] if self.finding else []
-        return [title, *(f"  {line}" for line in (*nodes, *found))]
+        return [title, *(f"  {line}" for line in (*self.within, *nodes, *found))]
 
 
 @dataclass(frozen=True)

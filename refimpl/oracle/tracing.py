@@ -2,12 +2,14 @@
 
 import bisect
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from refimpl.errors import Error
 from refimpl.graph import Array, Node, Program, Value
 from refimpl.graph.allowances import NarrowFactors
+from refimpl.graph.bodies import bodies
 from refimpl.graph.values import allow, nodes_between
 from refimpl.ops.evaluation import evaluate
 from refimpl.oracle.backends.session import Session
@@ -17,6 +19,7 @@ from refimpl.oracle.bounds.truncation import narrow_type
 from refimpl.oracle.bounds.worst_case import Step
 from refimpl.oracle.profiles import Profile
 from refimpl.oracle.reports import Culprit, Finding
+from refimpl.oracle.stepwise import exposure
 
 
 def trace(
@@ -32,7 +35,7 @@ def trace(
     values = session.intermediates()
     seen = session.observe(inputs, values)
     if (culprit := by_node(session.program, {**inputs, **seen}, profile)[0]) or fails(seen):
-        return culprit
+        return culprit and further_in(session, culprit, {**inputs, **seen}, profile)
 
     def hiding(start: int, stop: int) -> dict[str, Array]:
         return session.observe(inputs, values[:start] + values[stop:])
@@ -47,6 +50,40 @@ def trace(
     start = stop - min(length, stop)
     known, hidden = {**inputs, **hiding(start, stop)}, set(values[start:stop])
     return by_node(session.program, known, profile, hidden)[0] or _unconfirmed(session.program, hidden)
+
+
+def further_in(session: Session, culprit: Culprit, known: Mapping[str, Array], profile: Profile) -> Culprit:
+    """If the culprit holds a loop or a branch, the first wrong node in its body, and else the culprit itself.
+
+    The backend runs that node alone, with every value of every step as an output.
+    """
+    nested = [node for node in session.program.nodes if bodies(node) and repr(node) in culprit.nodes]
+    for node in nested:
+        try:
+            shown = exposure(node, given := {**known, **_operands(node, known)})
+            if (outputs := session.run_instead(shown.program, given)) is None:
+                break
+        except Exception:  # the culprit stands, and is only less exact
+            continue
+        for step, values in shown.steps(outputs):
+            if inner := by_node(shown.body, values, profile)[0]:
+                where = f"the branch {shown.body.name!r}" if step is None else f"step {step}"
+                return replace(inner, within=(f"in {where} of {node!r}",))
+    return culprit
+
+
+def _operands(node: Node, known: Mapping[str, Array]) -> dict[str, Array]:
+    """Those that the backend has not shown, as the reference has them from what it has."""
+    missing = {x.name: x for x in node.inputs if x.data is None and x.name not in known}
+    if not missing:
+        return {}
+    given = {x for each in nodes_between([], missing.values()) for x in each.inputs if x.name in known}
+    new = {x: Value(x.name, x.shape, x.dtype) for x in given}
+    inputs = list(new.values())
+    for each in sorted(nodes_between(given, missing.values()), key=lambda each: each.serial):
+        new.update(zip(each.outputs, each.copy([new.get(x, x) for x in each.inputs]).outputs, strict=True))
+    part = Program("operands", inputs, {name: new[x] for name, x in missing.items()})
+    return evaluate(part, {x.name: known[x.name] for x in inputs})
 
 
 def by_node(

@@ -63,7 +63,7 @@ function showKernel(build, call, code) {
   const calls = build.calls.filter((each) => each.code === call.code).length;
   const shared = first === state.call ? `one of ${calls} calls of this code` : `calls the code of kernel ${first + 1}`;
   const facts = [`${build.language} kernel ${state.call + 1} of ${build.calls.length}`];
-  facts.push([...new Set(call.ops)].join(", ") || "a copy", calls > 1 && shared, call.time);
+  facts.push([...new Set(call.ops)].join(", ") || "a copy", calls > 1 && shared, call.when, call.time);
   one("kernel").textContent = call.name;
   one("facts").replaceChildren(...facts.filter(Boolean).map((fact) => element("span", "", fact)));
 

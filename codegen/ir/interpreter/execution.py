@@ -1,17 +1,19 @@
 """Runs loop IR. Each expression and statement becomes a closure once, and loops then only call those."""
 
 import itertools
+import math
 from collections import ChainMap, Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
-from codegen.ir import build, stmt
+from codegen.ir import build, index, stmt
+from codegen.ir.control import Arm, Region, Repeat
 from codegen.ir.expr import Address, Affine, Buffer, Const, Expr, Load, Named, Prim, Var
 from codegen.ir.instructions import INSTRUCTIONS
 from codegen.ir.interpreter import instructions, scalars, vectors
-from codegen.ir.interpreter.memory import Memory, Trip, Trips, Unset, Violation
+from codegen.ir.interpreter.memory import Memory, Part, Trip, Trips, Unset, Violation
 from codegen.ir.module import FAULT, Function, Launch, Module
 from codegen.ir.stmt import Allocate, Block, Call, Declare, For, If, Stmt, Store, While
 from codegen.ir.types import INDEX
@@ -31,6 +33,7 @@ class Cell(Protocol):
 Scope = ChainMap[tuple[str, ...], Cell]
 
 MAX_WORK = 20_000_000
+_USUAL_TRIPS = 16  # of a program's loop that a condition ends
 
 
 def work(module: Module) -> int:
@@ -52,7 +55,11 @@ def work(module: Module) -> int:
                     total += max((node.type.lanes for node in stmt.expressions(each)), default=1)
         return total
 
-    return sum(each.size for each in module.used) + sum(stores(x.function.body) for x in module.launches)
+    def calls(launch: Launch) -> int:
+        loops = (each for each in launch.within if isinstance(each, Repeat))
+        return math.prod(min(each.trips, _USUAL_TRIPS) if each.condition else each.trips for each in loops)
+
+    return sum(x.size for x in module.used) + sum(calls(x) * stores(x.function.body) for x in module.launches)
 
 
 def known(value: Any, use: str) -> Any:
@@ -79,16 +86,37 @@ class Execution:
         self._uses: Counter[Expr] = Counter()
 
     def run(self) -> None:
-        for launch in self.module.launches:
-            self._reuse_workspace(launch)
-            pairs = zip(launch.function.params, launch.args, strict=True)
-            self.scope = ChainMap({param.key: [self.memory[arg]] for param, arg in pairs})
-            try:
-                with np.errstate(all="ignore"):
-                    self.kernel(launch.function)
-            except Violation as error:
-                where = f" at {self.where()}" if self.counters else ""
-                raise Violation(f"{error} (in kernel {launch.function.name!r}{where}).") from None
+        self._parts(self.module.parts, {})
+
+    def _parts(self, parts: Sequence[Region | int], steps: dict[Var, int]) -> None:
+        for part in parts:
+            if isinstance(part, int):
+                self._launch(self.module.launches[part], steps)
+            elif isinstance(control := part.control, Arm):
+                if self._is_set(control.condition) == control.holds:
+                    self._parts(part.parts, steps)
+            else:
+                steps[control.step] = 0
+                while steps[control.step] < control.trips and self._is_set(control.condition):
+                    steps |= {var: int(index.evaluated(value, steps)) for var, value in control.indices}
+                    self._parts(part.parts, steps)
+                    steps[control.step] += 1
+
+    def _is_set(self, flag: Buffer | None) -> bool:
+        return flag is None or bool(known(self.memory[flag].read(0, ()), "a condition of the program"))
+
+    def _launch(self, launch: Launch, steps: Mapping[Var, int]) -> None:
+        self._reuse_workspace(launch)
+        self.scope = ChainMap()
+        for param, (arg, offset) in zip(launch.function.params, launch.pointers, strict=True):
+            start, whole = int(index.evaluated(offset, steps)), self.memory[arg]
+            self.scope[param.key] = [Part(param, whole, start) if start or param.size != arg.size else whole]
+        try:
+            with np.errstate(all="ignore"):
+                self.kernel(launch.function)
+        except Violation as error:
+            where = f" at {self.where()}" if self.counters else ""
+            raise Violation(f"{error} (in kernel {launch.function.name!r}{where}).") from None
 
     def kernel(self, function: Function) -> None:
         self.block(function.body)()

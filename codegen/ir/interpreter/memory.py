@@ -62,6 +62,10 @@ class Memory:
         at = [position // stride % size for stride, size in zip(buffer.strides, buffer.shape, strict=True)]
         return f"{buffer.name}{at or ''}"
 
+    def home(self, position: int) -> tuple["Memory", int]:
+        """The memory that holds an element, and its position there."""
+        return self, position
+
     def _outside(self, verb: str, position: int) -> Violation:
         name, size = self.buffer.name, self.buffer.size
         return Violation(f"out of bounds: element {position} of {name!r} is {verb}, and it has {size}")
@@ -99,3 +103,23 @@ class Memory:
             if value is None:
                 raise Violation(f"unset output: nothing is stored to {self.element(position)}.")
         return np.array(self.values, self.buffer.dtype).reshape(self.buffer.shape)
+
+
+class Part(Memory):
+    """A buffer that lies in another, from one of its elements on."""
+
+    def __init__(self, buffer: Buffer, whole: Memory, start: int) -> None:
+        self.buffer, self._whole, self._start = buffer, whole, start
+
+    def home(self, position: int) -> tuple[Memory, int]:
+        return self._whole, self._start + position
+
+    def read(self, position: int, trips: Trips) -> Any:
+        if not 0 <= position < self.buffer.size:
+            raise self._outside("read", position)
+        return self._whole.read(self._start + position, trips)
+
+    def write(self, position: int, value: Any, trips: Trips) -> None:
+        if not 0 <= position < self.buffer.size:
+            raise self._outside("written", position)
+        self._whole.write(self._start + position, value, trips)

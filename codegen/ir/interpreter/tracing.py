@@ -45,11 +45,13 @@ class Tracing(Execution):
 
     def read(self, memory: Memory, position: int) -> Any:
         value = super().read(memory, position)
+        memory, position = memory.home(position)
         self._sources.append(self.events.setdefault((memory, position), Event(memory, position, value)))
         return value
 
     def write(self, each: Store, memory: Memory, position: int, value: Any) -> None:
         super().write(each, memory, position, value)
+        memory, position = memory.home(position)
         sources = tuple(dict.fromkeys(self._sources))
         self.events[memory, position] = Event(
             memory, position, value, self._clock, each, self.where(), sources

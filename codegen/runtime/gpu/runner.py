@@ -3,7 +3,7 @@
 import itertools
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from codegen.runtime.gpu.device import DeviceArray, open_device
 from codegen.runtime.gpu.nvcc import compile_cubin
+from codegen.runtime.host_code import Pointer
 from codegen.runtime.kernel import Kernel, Runner
 from codegen.runtime.launches import FAULT_BYTES, read_plan
 from codegen.runtime.unit import Unit
@@ -168,6 +169,10 @@ class _GpuRunner(Runner):
 
     def launcher(self, tensors: Sequence[Any]) -> Callable[[Any], None]:
         """A function that queues the launches on a pycuda stream and does not wait, as a CUDA graph needs."""
+        if self._plan.has_conditions:
+            raise Error(
+                f"{self.program.name!r} waits for a condition, so its launches cannot be queued ahead."
+            )
         with self._turn, self._device.current(f"preparing {self.program.name!r}"):
             return partial(self._launch, self._begin(tensors), 1)
 
@@ -196,10 +201,17 @@ class _GpuRunner(Runner):
                 self._device.download(tensors[at], addresses[at])
 
     def _launch(self, addresses: list[int], runs: int, stream: Any = None) -> None:
-        launches = self._plan.launches
-        pointers = [[addresses[p.buffer] + p.offset for p in launch.arguments] for launch in launches]
+        def is_set(pointer: Pointer) -> bool:
+            self._device.download(flag := np.empty(1, np.uint8), addresses[pointer.buffer] + pointer.offset)
+            return bool(flag[0])
+
+        def calls() -> Iterator[tuple[Any, Any, list[int]]]:
+            for at, launch in self._plan.run(is_set):
+                yield self._functions[at], launch, [addresses[p.buffer] + p.offset for p in launch.arguments]
+
+        ahead = None if self._plan.has_conditions else list(calls())
         for _ in range(runs):
-            for function, launch, arguments in zip(self._functions, launches, pointers, strict=True):
+            for function, launch, arguments in calls() if ahead is None else ahead:
                 function.prepared_async_call(launch.grid, launch.block, stream, *arguments)
 
     def _raise_fault(self) -> None:

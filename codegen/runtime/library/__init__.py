@@ -25,7 +25,7 @@ _DTYPES = {suffix: dtype for dtype, suffix in SUFFIXES.items()}
 TYPE_PATTERN = rf"({'|'.join(_DTYPES)})(?:x(2|4|8|16|32|64))?"
 _VECTOR_ABIS = {128: ("b", "__SSE2__"), 256: ("d", "__AVX2__"), 512: ("e", "__AVX512F__")}
 _C_TYPES = {"bool": "bool", "float32": "float", "float64": "double", "float16": "f16", "bfloat16": "bf16"}
-_UNTYPED = ("prefetch", "thread_number", "mma_registers", "commit_copies", "wait_for_copies")
+_UNTYPED = ("is_set", "prefetch", "thread_number", "mma_registers", "commit_copies", "wait_for_copies")
 _SIGNS = {  # the operator that a helper is built on
     **{"add": "+", "subtract": "-", "multiply": "*", "and": "&", "or": "|", "ranks_with": "=="},
     **dict.fromkeys(["maximum", "larger", "ranks_above"], ">"),

@@ -13,6 +13,18 @@
 #define INFINITY __builtin_inff()
 #endif
 
+//: is_set
+// For the entry: one bool on the GPU, once the launches so far have ended.
+#ifdef __CUDACC_RTC__
+#define is_set(flag) (*(flag))
+#else
+static inline bool is_set(const bool *flag) {
+  bool value = false;
+  cudaMemcpy(&value, flag, 1, cudaMemcpyDeviceToHost);
+  return value;
+}
+#endif
+
 //: (bool|b?f\d+|[iu]\d+|u?int\d|e\dm\d\w*)x\d+
 typedef struct __align__($BYTES < 16 ? $BYTES : 16) { $E lane[$N]; } $t;
 

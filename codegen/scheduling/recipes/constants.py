@@ -24,8 +24,8 @@ def _bits(value: Value) -> int:
 
 
 def _origins(plan: Plan) -> dict[str, _Weights]:
-    found = {x.name: _Weights(_bits(x), Type(x.dtype.name).is_narrow) for x in plan.program.constants}
-    for node in plan.program.nodes:
+    found = {x.name: _Weights(_bits(x), Type(x.dtype.name).is_narrow) for x in plan.tensors.flow.constants}
+    for node in plan.nodes:
         if node.outputs[0].name in plan.tensors.fixed:
             parts = [found[each.name] for each in dict.fromkeys(node.inputs)]
             sizes = [0, *(each.bits for each in parts)]

@@ -18,7 +18,7 @@ MAX_DIVISIONS = 6  # one within another. Simplifying them takes twice as long wi
 
 def choose_strategies(plan: Plan) -> None:
     for result, (position, _) in list(plan.lowered.items()):
-        node = plan.program.nodes[position]
+        node = plan.nodes[position]
         best = next(each for each in plan.machine.ranked(node.op) if each.applies(node))
         if plan.machine.priority(best):
             fusing.use_strategy(plan, result, best.name)
@@ -59,7 +59,7 @@ def _is_packing(stage: Stage) -> bool:
     return any(isinstance(value, Prim) and value.op == "pack" for value in hot(stage))
 
 
-def _is_worth_inlining(stage: Stage, readers: list[Stage], codes: Buffer | None) -> bool:
+def _is_worth_inlining(plan: Plan, stage: Stage, readers: list[Stage], codes: Buffer | None) -> bool:
     """A move is, unless a contraction would test or divide its indices over and over. Work is done once.
 
     But what is decoded from `codes` is never stored, unless windows slide over it.
@@ -73,6 +73,8 @@ def _is_worth_inlining(stage: Stage, readers: list[Stage], codes: Buffer | None)
         return not any((value.guard and sides(each)) or _slides_irregularly(stage, each) for each in readers)
     if len(readers) == 1 and _is_packing(readers[0]):  # it reads several elements in a trip, and each once
         return buffer.size > trips(readers[0].loops)
+    if any(plan.is_repeated(each.name, stage.name) for each in readers):
+        return False
     uses = [reader for reader in readers for read in reader.reads if read.buffer == buffer]
     return len(uses) == 1 and not uses[0].routine and trips(uses[0].loops) <= buffer.size
 
@@ -93,12 +95,13 @@ def fuse_stages(plan: Plan) -> None:
         if (
             movable
             and all(_fits(stage, each) for each in readers)
-            and _is_worth_inlining(stage, readers, decoded.get(name))
+            and _is_worth_inlining(plan, stage, readers, decoded.get(name))
         ):
             fusing.inline(plan, name)
     for name in plan.names:
         stage, readers = plan[name], plan.readers(plan[name])
         movable = bool(stage.reduction) and stage.outputs[0].scope == "temporary" and len(readers) == 1
+        movable = movable and not plan.is_repeated(readers[0].name, name)
         if movable and not plan.machine.is_gpu and sides(stage) and _bloats_a_tile(readers[0]):
             continue
         if movable and _fits(stage, readers[0]) and fusing.with_epilogue(stage, readers[0]):

@@ -31,6 +31,7 @@ def _producers(plan: Plan, stages: list[Stage]) -> list[Stage]:
     """Those that the stages read and that are free to move, the latest first."""
     read = {each.buffer.name for stage in stages for each in stage.reads if each.buffer.scope != "input"}
     found = [plan[name] for name in sorted(read - {stage.name for stage in stages}) if name in plan]
+    found = [each for each in found if plan.is_adjacent(each.name, stages[0].name)]
     free = [each for each in found if not (sides(each) or each.routine or each.computed_at)]
     return sorted(free, key=lambda each: plan.rank(each.name), reverse=True)
 

@@ -17,6 +17,7 @@ from codegen.targets.cinn import printer, ranking, runner
 from codegen.targets.target import Target, register
 from refimpl.errors import Unsupported
 from refimpl.graph import Program
+from refimpl.graph.bodies import every_node
 from refimpl.graph.lifetimes import require_run
 from refimpl.graph.values import described
 
@@ -66,7 +67,7 @@ class Cinn(Target):
 
     def profile(self, program: Program) -> str:
         """Ranking floats brings in the dialect's NaN order, which the strict profile does not allow."""
-        ranked = [node.inputs[0] for node in program.nodes if node.op in RANKING_OPS]
+        ranked = [node.inputs[0] for node in every_node(program) if node.op in RANKING_OPS]
         return "default" if any(Type(value.dtype.name).is_float for value in ranked) else "strict"
 
     def tool(self) -> object:

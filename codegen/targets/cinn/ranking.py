@@ -13,6 +13,8 @@ from codegen.lower.lowering import At, Lowering, Strategy, Tensor, axis_names, s
 from codegen.lower.ordering import is_descending
 from codegen.lower.rank_counting import rank_counting
 from codegen.scheduling.machines import Machine
+from refimpl.graph import Program
+from refimpl.graph.outline import unrolled
 
 _HOST_TYPES = {"float32": "fp32", "float64": "fp64", "int32": "int32", "int64": "int64"}
 _COUNTS = [f"{way}_num_{type}" for way in ("gt", "lt") for type in _HOST_TYPES.values()]
@@ -61,6 +63,9 @@ class CinnMachine(Machine):
 
     def priority(self, strategy: Strategy) -> int:
         return strategy.write is rank_counting
+
+    def runnable(self, program: Program) -> Program:
+        return unrolled(program, "the target 'cinn'")
 
     def write(self, strategy: Strategy, to: Lowering) -> None:
         return rank_counting(to, _with_host_helpers) if self.priority(strategy) else strategy.write(to)

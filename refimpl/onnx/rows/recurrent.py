@@ -1,24 +1,25 @@
-"""Rows of the recurrent ops. Their steps are unrolled."""
+"""Rows of the recurrent ops. Each direction is a loop. The input's product comes first, for all steps."""
 
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from refimpl.errors import Error, Unsupported
+from refimpl.errors import Error
 from refimpl.graph import Shape, Value
 from refimpl.graph import activations as act
 from refimpl.graph import elementwise as ew
 from refimpl.graph import movement as mv
 from refimpl.graph.allowances import Doubt, LosesNan
 from refimpl.graph.contractions import gemm
-from refimpl.graph.shapes import as_int, resized
+from refimpl.graph.control import repeated
+from refimpl.graph.shapes import as_int
 from refimpl.graph.signatures import as_choice
 from refimpl.graph.values import allow, described
 from refimpl.onnx.rows.elementwise import cast, either
 from refimpl.onnx.tables import imports
 
-MAX_STEPS = 4096
+_SWAPPED = (1, 0, 2, 3, 4)  # the batch and the time
 
 Function: TypeAlias = Callable[[Value], Value]
 Numbers: TypeAlias = list[float] | None
@@ -51,20 +52,13 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Value], dict[str, float]]] = {
 }
 
 
-def _steps(count: int) -> range:
-    if count > MAX_STEPS:
-        raise Unsupported(f"its {count} steps are unrolled, and the limit is {MAX_STEPS}. Split the sequence")
-    return range(count)
-
-
 def _item(x: Value, at: int, axis: int = 0) -> Value:
     return mv.squeeze(mv.slice(x, [at], [at + 1], axes=axis), axis)
 
 
-def _stacked(items: Sequence[Value], like: Value, axis: int = 0) -> Value:
-    """Tensors of one shape, which may be none, along a new axis."""
-    parts = [mv.expand_dims(each, axis) for each in items or [like]]
-    return mv.concat(parts, axis) if items else mv.full(resized(parts[0].shape, axis, 0), 0, like.dtype)
+def _stacked(items: Sequence[Value], axis: int = 0) -> Value:
+    parts = [mv.expand_dims(each, axis) for each in items]
+    return mv.concat(parts, axis) if parts[1:] else parts[0]
 
 
 def _parts(x: Value, count: int, axis: int = -1) -> list[Value]:
@@ -179,6 +173,10 @@ def _layer(op_type: str, step: Callable[..., list[Value]], gates: int, usual: li
         if len(functions) < count * len(usual):
             raise Error(f"it needs {count * len(usual)} activations, but has {len(functions)}.")
         bias = mv.full((count, 2 * gates * size), 0, x.dtype) if bias is None else bias
+        masks = []
+        if lengths is not None:  # past its end a sequence keeps its state, and gives zeros
+            times = mv.reshape(mv.arange(length, dtype=lengths.dtype), (length, 1, 1))
+            masks.append(mv.expand_dims(lengths, 1) > times)
 
         def run(way: int) -> list[Value]:
             of_input, of_state = _parts(_item(bias, way), 2)
@@ -191,20 +189,19 @@ def _layer(op_type: str, step: Callable[..., list[Value]], gates: int, usual: li
             )
             given = gemm(mv.reshape(x, (length * batch, width)), _item(w, way), of_input, transpose_b=True)
             given, state = mv.reshape(given, (length, batch, gates * size)), [_item(y, way) for y in initial]
-            outputs = {}
-            for time in _steps(length)[:: -1 if backwards[way] else 1]:
-                new = step(own, _item(given, time), *state, variant=bool(linear_before_reset or input_forget))
-                outputs[time] = new[0]
-                if lengths is not None:  # past its end a sequence keeps its state, and gives zeros
-                    live = mv.expand_dims(lengths, 1) > time
-                    outputs[time] = ew.where(live, new[0], 0)
-                    new = [ew.where(live, *pair) for pair in zip(new, state, strict=True)]
-                state = new
-            return [_stacked([outputs[time] for time in range(length)], state[0]), *state]
+
+            def one(*now: Value) -> list[Value]:
+                old, (row, *live) = now[: len(state)], now[len(state) :]
+                new = step(own, row, *old, variant=bool(linear_before_reset or input_forget))
+                new = [ew.where(live[0], *pair) for pair in zip(new, old, strict=True)] if live else new
+                return [*new, new[0]]
+
+            names = [*["hidden", "cell"][: len(state)], "given", *["live"] * len(masks)]
+            *last, y = repeated(one, state, [given, *masks], length, names, reverse=backwards[way])
+            return [ew.where(masks[0], y, 0) if masks else y, *last]
 
         ys, *finals = zip(*map(run, range(count)), strict=True)
-        y = _stacked(ys, ys[0], 1)
-        last = [swapped(_stacked(each, each[0])) for each in finals]
+        y, last = _stacked(ys, 1), [swapped(_stacked(each)) for each in finals]
         if lengths is not None:  # ONNX does not say what the last state of an empty sequence is
             started = swapped(mv.reshape(lengths > 0, (1, batch, 1)))
             last = [either(each, ew.where(started, each, 0)) for each in last]
@@ -247,12 +244,12 @@ def _linear_attention(
     _expect(past, "past_state", (batch, heads, width, value_width))
 
     def rows(x: Value, role: str, *layouts: tuple[int, int], wanted: int = heads) -> Value:
-        """[batch, time, heads, rows, width] in float32, with each head repeated or its neighbours as rows."""
+        """[time, batch, heads, rows, width] in float32, with each head repeated or its neighbours as rows."""
         _expect(x, role, *((batch, length, count * size) for count, size in layouts))
         count, size = next(each for each in layouts if each[0] * each[1] == x.shape[2])
         x = mv.reshape(cast(x, "float32"), (batch, length, count, 1, size))
         x = mv.broadcast_to(x, (batch, length, count, wanted // count, size))
-        return mv.reshape(x, (batch, length, heads, wanted // heads, size))
+        return mv.permute_dims(mv.reshape(x, (batch, length, heads, wanted // heads, size)), _SWAPPED)
 
     def column(x: Value) -> Value:
         return mv.permute_dims(x, (0, 1, 3, 2))
@@ -262,14 +259,19 @@ def _linear_attention(
     decay = None if decay is None else ew.exp(rows(decay, "decay", (heads, 1), (heads, width)))
     beta = None if beta is None else rows(beta, "beta", (heads, 1), (1, 1))
     state = mv.full((batch, heads, width, value_width), 0) if past is None else cast(past, "float32")
-    outputs, states = [], []
-    for time in _steps(length):
-        k, update = _item(keys, time, 1), _item(values, time, 1)
-        state = state if decay is None else column(_item(decay, time, 1)) * state
-        update = update if beta is None else _item(beta, time, 1) * (update - k @ state)
-        states.append(state := state + column(k) * update)
-        outputs.append(_item(queries, time, 1) @ state * (scale or width**-0.5))
-    y = _stacked(outputs, mv.full((batch, heads, outer // heads, value_width), 0), 1)
+    given = {"query": queries, "key": keys, "value": values, "decay": decay, "beta": beta}
+    over = {name: x for name, x in given.items() if x is not None}
+
+    def step(state: Value, *elements: Value) -> list[Value]:
+        now = dict(zip(over, elements, strict=True))
+        k, update = now["key"], now["value"]
+        state = state if decay is None else column(now["decay"]) * state
+        update = update if beta is None else now["beta"] * (update - k @ state)
+        state = state + column(k) * update
+        return [state, now["query"] @ state * (scale or width**-0.5), state]
+
+    state, *stacked = repeated(step, [state], list(over.values()), length, ["state", *over])
+    y, states = (mv.permute_dims(each, _SWAPPED) for each in stacked)
     kept = (query if past is None else past).dtype
     y = cast(mv.reshape(y, (batch, length, outer * value_width)), query.dtype)
-    return y, ew.astype(state, kept), cast(_stacked(states, state, 1), kept)
+    return y, ew.astype(state, kept), cast(states, kept)

@@ -5,7 +5,6 @@ _KINDS = {
     "sequences": "ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase "
     "SequenceInsert SequenceLength SequenceMap SplitToSequence",
     "optionals": "Optional OptionalGetElement OptionalHasElement",
-    "ops of run-time control flow": "If Loop Scan",
     "image codecs": "ImageDecoder",
     "searches among boxes": "NonMaxSuppression",
 }

@@ -6,6 +6,7 @@ from typing import Any
 
 from refimpl.errors import Unsupported
 from refimpl.graph import Array, Node, Program, Shape
+from refimpl.graph.outline import unrolled
 from refimpl.libraries import library
 from refimpl.oracle.backends.protocol import Run, refusals
 from refimpl.oracle.backends.tensors import torch_tensors
@@ -160,6 +161,7 @@ class Torch:
         return partial(self._table[node.op], **node.attrs)
 
     def _forward(self, program: Program) -> Run:
+        program = unrolled(program, "PyTorch, op by op,")
         steps = [
             (self._function(node), [x.name for x in node.inputs], [y.name for y in node.outputs])
             for node in program.nodes

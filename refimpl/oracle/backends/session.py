@@ -21,6 +21,7 @@ from refimpl.onnx import load
 from refimpl.onnx.files import TEXT_SUFFIX, ModelSource, read_model
 from refimpl.onnx.noise import replace_random
 from refimpl.onnx.schemas import type_of
+from refimpl.onnx.structure import with_graphs
 from refimpl.onnx.tables import DOMAIN
 from refimpl.onnx.tensors import DTYPES
 from refimpl.oracle.backends.protocol import (
@@ -139,6 +140,19 @@ class Session:
             raise Error("its results are not of the number, shapes and dtypes that were asked for.")
         return {value.name: np.array(each, value.dtype) for value, each in zip(wanted, results, strict=True)}
 
+    def run_instead(self, program: Program, known: Mapping[str, Array]) -> list[Array] | None:
+        """The backend's outputs for another program, or None if it would not run that as it stands."""
+        if self.fixed or self._candidate is not None:
+            return None
+        other = Session(self._backend, program, None, self._mode)
+        results = other.prepare()(*(known[x.name].copy() for x in program.inputs))
+        pairs = zip(results, program.outputs, strict=True)
+        return (
+            [np.array(each, y.dtype).reshape(y.shape) for each, y in pairs]
+            if other.program is program
+            else None
+        )
+
     def showing(
         self, program: Program, names: Collection[str] | None = None
     ) -> Callable[[Mapping[str, Array]], dict[str, Array]]:
@@ -242,7 +256,7 @@ def _composed(program: Program, model: ModelProto) -> Program:
     plain = ModelProto()
     plain.CopyFrom(model)
     nodes = [*plain.graph.node, *(node for function in plain.functions for node in function.node)]
-    for each in (*nodes, *plain.functions):
+    for each in (*with_graphs(nodes), *plain.functions):
         if each.domain == DOMAIN:
             each.domain = f"{DOMAIN}.bodies"
     return _like(program, plain)

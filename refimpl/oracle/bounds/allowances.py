@@ -22,12 +22,15 @@ from refimpl.graph.allowances import (
     Saturates,
     UnitAxes,
 )
+from refimpl.graph.bodies import every_node
 from refimpl.graph.custom import expanded
 from refimpl.graph.values import nodes_between, rounded_attributes
+from refimpl.ops.control import through_bodies
 from refimpl.ops.evaluation import evaluate_node, interpret, record_of
 from refimpl.ops.models import Selection, Summation
 from refimpl.ops.ordering import order
 from refimpl.oracle.bounds.intervals import Interval, around, ordinal
+from refimpl.oracle.bounds.unrounded import PATIENCE
 
 MASK = -1000  # a constant of this or less stands for minus infinity
 
@@ -187,7 +190,9 @@ def is_mask_fill(node: Node) -> bool:
 def may_trap(program: Program, inputs: Mapping[str, Array]) -> bool:
     """Whether an integer division meets a case that ONNX leaves open, at which a backend may stop."""
     program, met = expanded(program), []
-    divisions = {n for n in program.nodes if record_of(n.op).traps and n.outputs[0].dtype not in FORMATS}
+    divisions = {
+        n for n in every_node(program) if record_of(n.op).traps and n.outputs[0].dtype not in FORMATS
+    }
 
     def apply(node: Node, arrays: list[Array]) -> Sequence[Array]:
         if node in divisions and (unspecified := record_of(node.op).unspecified):
@@ -196,5 +201,5 @@ def may_trap(program: Program, inputs: Mapping[str, Array]) -> bool:
         return evaluate_node(node, arrays)
 
     if divisions:
-        interpret(program, inputs, np.asarray, apply)
+        interpret(program, inputs, np.asarray, through_bodies(apply, PATIENCE))
     return any(met)

@@ -9,7 +9,9 @@ import numpy as np
 from refimpl.exact.rounding import FORMATS, round_to, wide
 from refimpl.graph import Array, Node, Program, Value
 from refimpl.graph.allowances import Unrounded
+from refimpl.graph.bodies import bodies, every_node
 from refimpl.graph.budget import byte_size
+from refimpl.graph.control import BRANCH, LoopForm
 from refimpl.graph.custom import COMPUTE, expanded, require_meanings
 from refimpl.graph.dtypes import FLOATS, NARROW_FLOATS
 from refimpl.graph.lifetimes import require_run
@@ -18,6 +20,7 @@ from refimpl.ops.evaluation import interpret, record_of
 from refimpl.ops.models import Composite, Summation
 from refimpl.oracle.bounds import codes, truncation
 from refimpl.oracle.bounds.allowances import either
+from refimpl.oracle.bounds.control import Enclosing, Simulating
 from refimpl.oracle.bounds.intervals import Interval
 from refimpl.oracle.bounds.nonlinear import averaged_results
 from refimpl.oracle.bounds.regrouping import products_before, scaled_results
@@ -28,6 +31,7 @@ from refimpl.oracle.bounds.worst_case import Step, enclose
 from refimpl.oracle.profiles import Profile
 
 SHALLOW = 2  # the most sums and norms in a row that worst-case bounds are carried through
+_FEW_STEPS = 8
 MODERATE = 2.0**-40, 2.0**24  # with inputs of such sizes, no order of work overflows or underflows early
 
 
@@ -90,10 +94,15 @@ def rejected(expected: Mapping[str, Expectation], outputs: Mapping[str, Array]) 
     return outside or imbalance(expected, outputs) is not None
 
 
-def depths(program: Program) -> dict[Value, int]:
-    """For each result, the most float sums and norms on a path to it."""
-    depth: dict[Value, int] = {}
+def depths(program: Program, given: Sequence[int] = ()) -> dict[Value, int]:
+    """For each result, the most float sums and norms on a path to it. The inputs' may be `given`."""
+    depth = dict(zip(program.inputs, given, strict=False))
     for node in program.nodes:
+        if bodies(node):
+            depth.update(
+                zip(node.outputs, _through(node, [depth.get(x, 0) for x in node.inputs]), strict=True)
+            )
+            continue
         adds = (
             isinstance(record_of(node.op).model, Summation | Composite) and node.outputs[0].dtype in FORMATS
         )
@@ -101,6 +110,30 @@ def depths(program: Program) -> dict[Value, int]:
         opaque = node.op == COMPUTE  # no bound can be carried through a user's function
         depth.update(dict.fromkeys(node.outputs, before + (SHALLOW + 1 if opaque else adds)))
     return depth
+
+
+def _through(node: Node, given: list[int]) -> list[int]:
+    """The depths of a loop's or a branch's results. They are followed only until they are deep.
+
+    Intervals can grow from step to step with no sum, so after many steps the statistical bound counts too.
+    """
+
+    def after(body: Program, operands: list[int]) -> list[int]:
+        found = depths(body, operands)
+        return [found[y] for y in body.outputs]
+
+    if node.op == BRANCH:
+        arms = (after(body, given[1:]) for body in bodies(node).values())
+        return [max(given[0], *each) for each in zip(*arms, strict=True)]
+    form = LoopForm(**node.attrs)
+    least, operands = given[0] * form.conditional, given[form.conditional :]
+    for _ in range(min(form.trips, SHALLOW + 1)):
+        results = after(form.body, operands)
+        least = max(least, results.pop(0)) if form.conditional else least
+        operands[: form.carried] = map(max, operands[: form.carried], results)
+    if form.carried and form.trips > _FEW_STEPS and any(map(is_inexact, every_node(form.body))):
+        least = max(least, SHALLOW)
+    return [max(least, each) for each in (*operands[: form.carried], *results[form.carried :])]
 
 
 def is_deep(program: Program) -> bool:
@@ -139,17 +172,20 @@ def expect(
     program = unchecked(expanded(program))
     require_meanings(program)
     depth = depths(program)
-    if any((cut := truncation.of(node, profile)) and cut.is_short for node in program.nodes):
+    if any((cut := truncation.of(node, profile)) and cut.is_short for node in every_node(program)):
         depth = {value: count and max(count, SHALLOW) for value, count in depth.items()}
-    consumed = {x.name for node in program.nodes for x in node.inputs if not _asks_for_rounding(x, node)}
-    scaled = scaled_results(program)
-    shifted = {each.outputs[0].name for node in program.nodes for each in products_before(node)}
-    types = {value.dtype for node in program.nodes for value in node.outputs}
+    inner = [body for node in every_node(program) for body in bodies(node).values()]
+    outer = _steps(program, profile)
+    steps = {
+        node: step
+        for x in inner
+        for node, step in zip(x.nodes, map(_steps(x, profile, True), x.nodes), strict=True)
+    }
+    types = {value.dtype for node in every_node(program) for value in node.outputs}
     coarsest = max((FORMATS[dtype].unit for dtype in types if dtype in FLOATS), default=0.0)
 
     def step(node: Node) -> Step:
-        name = node.outputs[0].name
-        return Step(node, profile, name in consumed, name in scaled, name in shifted)
+        return steps.get(node) or outer(node)
 
     def only(outputs: list[Value]) -> Program:
         whole = len(outputs) == len(program.outputs)
@@ -168,7 +204,8 @@ def expect(
     found: dict[str, Expectation] = {}
     with np.errstate(all="ignore"):
         if shallow := [y for y in program.outputs if depth.get(y, 0) <= SHALLOW - rough]:
-            intervals = interpret(only(shallow), operands, lift, lambda node, xs: enclose(step(node), xs))
+            enclosing = Enclosing(lambda node, xs: enclose(step(node), xs))
+            intervals = interpret(only(shallow), operands, lift, enclosing)
             found = {name: rated(interval, False) for name, interval in intervals.items()}
         vague = {name for name, each in found.items() if not each.meaningful}
         deep = [y for y in program.outputs if y.name not in found]
@@ -179,9 +216,8 @@ def expect(
             deep += [y for y in between if valid or (typical and y.name in vague)]
         if deep:
             part = only(deep)
-            simulation = Simulation(
-                np.random.default_rng(0), () if rough else averaged_results(part), 1 if rough else RUNS
-            )
+            averaged = set[Value]().union(*(() if rough else map(averaged_results, [part, *inner])))
+            simulation = Simulation(np.random.default_rng(0), averaged, 1 if rough else RUNS)
             for name, interval in _simulated(part, operands, simulation, step, profile).items():
                 if name in found:
                     worst = found[name].interval
@@ -211,16 +247,31 @@ def _simulated(
             (enclosed[node.outputs[0]],) = enclose(step(node), operands)
         return simulation(step(node), states)
 
-    states: dict[str, State] = interpret(program, inputs, np.asarray, apply)
+    states: dict[str, State] = interpret(program, inputs, np.asarray, Simulating(apply, simulation.runs))
     return {
         y.name: enclosed[y] if last.get(y) else as_interval(states[y.name], profile) for y in program.outputs
     }
 
 
+def _steps(program: Program, profile: Profile, is_body: bool = False) -> Callable[[Node], Step]:
+    """For its nodes and their copies. A body's results feed others, as far as it knows."""
+    consumed = {x.name for node in program.nodes for x in node.inputs if not _asks_for_rounding(x, node)}
+    consumed.update(y.name for y in program.outputs if is_body)
+    scaled = scaled_results(program)
+    shifted = {each.outputs[0].name for node in program.nodes for each in products_before(node)}
+
+    def step(node: Node) -> Step:
+        name = node.outputs[0].name
+        return Step(node, profile, name in consumed, name in scaled, name in shifted)
+
+    return step
+
+
 def _asks_for_rounding(value: Value, consumer: Node) -> bool:
     """A cast that is cast again, or only compared, is there for its rounding, so no kernel may skip it."""
     explicit = value.node is not None and value.node.op == "astype" and not value.node.allows(Unrounded)
-    return explicit and (consumer.op in ("astype", "bitcast") or consumer.outputs[0].dtype not in FORMATS)
+    compared = consumer.outputs[0].dtype not in FORMATS and not bodies(consumer)
+    return explicit and (consumer.op in ("astype", "bitcast") or compared)
 
 
 def _is_moderate(x: Any) -> bool:

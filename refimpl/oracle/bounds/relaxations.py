@@ -8,6 +8,7 @@ import numpy as np
 from refimpl.exact.rounding import FORMATS, wide
 from refimpl.exact.sums import Dot
 from refimpl.graph import Array, Node, Program
+from refimpl.graph.bodies import every_node
 from refimpl.graph.dtypes import FLOATS, HALVES
 from refimpl.ops.evaluation import record_of
 from refimpl.ops.models import Ranking, Summation
@@ -49,7 +50,7 @@ def bears_on(relaxation: str, node: Node) -> bool:
 
 
 def matters(relaxation: str, program: Program) -> bool:
-    return any(bears_on(relaxation, node) for node in program.nodes)
+    return any(bears_on(relaxation, node) for node in every_node(program))
 
 
 def flushed(interval: Interval) -> Interval:

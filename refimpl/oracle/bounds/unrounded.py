@@ -9,15 +9,21 @@ from refimpl.exact import sums
 from refimpl.exact.rounding import FLOAT64, FORMATS, round_to, wide
 from refimpl.exact.sums import Dot
 from refimpl.graph import Array, Node
+from refimpl.graph.bodies import bodies
+from refimpl.graph.control import LOOP, LoopForm
 from refimpl.graph.dtypes import FLOATS, NARROW_FLOATS
+from refimpl.ops.control import through_bodies
 from refimpl.ops.evaluation import evaluate_node, record_of
-from refimpl.ops.models import Composite, Pointwise, Ranking, Selection, Summation
+from refimpl.ops.models import Composite, Nested, Pointwise, Ranking, Selection, Summation
+
+PATIENCE = 2**13  # steps of a loop that has no limit. Inputs on which it takes more are not judged
+_USUAL_STEPS = 32  # of such a loop
 
 
 def is_smooth(node: Node) -> bool:
     """Whether its result is a float that moves little when its float operands move little."""
     model = record_of(node.op).model
-    smooth = model.continuous if isinstance(model, Pointwise) else not isinstance(model, Ranking)
+    smooth = model.continuous if isinstance(model, Pointwise) else not isinstance(model, Ranking | Nested)
     return smooth and node.outputs[0].dtype in FORMATS and not quantises(node)
 
 
@@ -48,6 +54,8 @@ def widened(arrays: Sequence[Array]) -> list[Array]:
 def unrounded(node: Node, arrays: Sequence[Array]) -> tuple[Array, ...]:
     """A node's results. A float operand may be in any float dtype, and so may a float result."""
     model = record_of(node.op).model
+    if isinstance(model, Nested):
+        return tuple(through_bodies(unrounded, PATIENCE)(node, list(arrays)))
     if isinstance(model, Selection | Ranking):
         alike = len({x.dtype for x in arrays if x.dtype in FORMATS}) <= 1  # so a table need not be widened
         return evaluate_node(node, arrays if alike else widened(arrays))
@@ -67,9 +75,13 @@ def _estimate(dot: Dot) -> Array:
     return y if np.isfinite(y).all() else sums.estimate(dot)
 
 
-def cost(node: Node) -> float:
+def cost(node: Node, most_steps: float = math.inf) -> float:
     """About how many seconds `unrounded` takes on a node. It is a count, so the same on every machine."""
     model, size = record_of(node.op).model, node.outputs[0].size
+    if isinstance(model, Nested):
+        form = LoopForm(**node.attrs) if node.op == LOOP else None
+        steps = min(_USUAL_STEPS if form.is_open_ended else form.trips, most_steps) if form else 1
+        return steps * max(sum(cost(each, most_steps) for each in x.nodes) for x in bodies(node).values())
     read = size if isinstance(model, Selection) and not model.reach else sum(x.size for x in node.inputs)
     slow = isinstance(model, Composite) or getattr(model, "accuracy", "") == "library"
     products = 0.0

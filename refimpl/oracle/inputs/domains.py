@@ -8,8 +8,11 @@ import numpy as np
 from refimpl.exact.rounding import FORMATS
 from refimpl.graph import DType, Node, Program, Value
 from refimpl.graph.allowances import AnyUpdate, NoNegativeIndex, ValidRange
+from refimpl.graph.control import BRANCH
 from refimpl.graph.dtypes import FLOAT8S, NARROW_INTEGERS
 from refimpl.graph.formats import integer_range
+from refimpl.graph.outline import outline
+from refimpl.graph.values import nodes_between
 from refimpl.ops.evaluation import record_of
 from refimpl.ops.models import Composite, Selection, Summation
 from refimpl.ops.records import Range
@@ -108,6 +111,17 @@ def domains(program: Program, gentle: bool = False) -> dict[Value, Domain]:
             )
     codes = _codes(program)
     return {value: _of_input(value, found.get(value, Domain()), value in codes) for value in program.inputs}
+
+
+def domains_through_bodies(program: Program, gentle: bool) -> dict[Value, Domain]:
+    """The domains in a program's outline. An input that decides a branch may pass the limits in it."""
+    found = domains(outline(program), gentle)
+    tests = [node.inputs[0] for node in program.nodes if node.op == BRANCH]
+    for x in {x for node in nodes_between([], tests) for x in node.inputs if x in found and x.size == 1}:
+        if (limits := found[x].limits) != ANYWHERE and x.dtype.kind in "iu":
+            wider = (2 * limits[0] - 1, 2 * limits[1] + 2)
+            found[x] = replace(found[x], limits=wider, typical=wider)
+    return found
 
 
 def _span(value: Value) -> Range | None:

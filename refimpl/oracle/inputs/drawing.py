@@ -19,6 +19,7 @@ from refimpl.graph.budget import byte_size, require
 from refimpl.graph.custom import expanded
 from refimpl.graph.dtypes import FLOATS, NARROW_INTEGERS
 from refimpl.graph.formats import integer_range
+from refimpl.graph.outline import outline
 from refimpl.graph.shapes import as_int
 from refimpl.graph.size_checks import unchecked
 from refimpl.onnx.folding import Draw
@@ -27,7 +28,7 @@ from refimpl.ops.faults import Need
 from refimpl.ops.models import Pointwise, Ranking
 from refimpl.ops.records import Range, extreme
 from refimpl.oracle.idioms import recognised
-from refimpl.oracle.inputs.domains import ANYWHERE, Domain, domains
+from refimpl.oracle.inputs.domains import ANYWHERE, Domain, domains_through_bodies
 from refimpl.oracle.inputs.generators import (
     COVERAGE,
     COVERING,
@@ -40,7 +41,7 @@ from refimpl.oracle.inputs.generators import (
     ordinary,
     whole_limits,
 )
-from refimpl.oracle.inputs.scaling import gains, weights
+from refimpl.oracle.inputs.scaling import gains, recurrent_gains, weights
 from refimpl.oracle.inputs.variations import Variation, Variations, large_slices, peaks
 
 _MOST_ROUNDS = 4  # the runs over which a small input may spread one family
@@ -135,6 +136,7 @@ class Drawing:
         given, self._examples = program, program.examples
         self.spec = unchecked(expanded(program))
         self.program = program = recognised(self.spec)  # which decides the inputs, and has the mutants
+        self._outline = outline(program)
         by_name = {value.name: value for value in program.inputs}
         for what, mapping in [("inputs", inputs), ("ranges", ranges)]:
             if mapping is not None and not isinstance(mapping, Mapping):
@@ -149,13 +151,13 @@ class Drawing:
         }
         self._random = np.random.default_rng(as_int(seed, "the seed", least=0))
         traps = any(
-            record_of(node.op).traps and node.outputs[0].dtype not in FORMATS for node in program.nodes
+            record_of(node.op).traps and node.outputs[0].dtype not in FORMATS for node in self._outline.nodes
         )
         self._gains: dict[Value, float] | None = None
         self._kept: dict[Slot, Array] = {}
         self.slots: list[Slot] = []
         whole = program if held or not self._examples else recognised(expanded(given))
-        for value, domain in domains(whole, gentle).items():
+        for value, domain in domains_through_bodies(whole, gentle).items():
             if value.distribution:
                 domain = Domain(value.distribution.limits, value.distribution.limits)
             if ranges and value.name in ranges:
@@ -183,7 +185,7 @@ class Drawing:
             yield self._trial("as given", {}, "given")
             return
         most = min(max(COVERAGE // max(1, *(slot.value.size for slot in self.slots)), 1), _MOST_ROUNDS)
-        for label, (family, kind) in families(self.program, self.slots, self._random):
+        for label, (family, kind) in families(self._outline, self.slots, self._random):
             rounds = most if label in COVERING else 1
             with np.errstate(all="ignore"):
                 stacks = {slot: _in_rounds(slot, family, rounds) for slot in self.slots}
@@ -222,7 +224,7 @@ class Drawing:
             and x.domain.limits == ANYWHERE
             and not x.is_switch
         }
-        return weights(self.program, free)
+        return weights(self._outline, free)
 
     def _base(self) -> dict[Slot, Array]:
         """New ordinary values with scaled weights, which a variation starts from. Large ones are kept."""
@@ -231,10 +233,12 @@ class Drawing:
             if self._gains is None:
                 try:
                     self._gains = gains(
-                        self.program, self._trial("", drawn, "ordinary").inputs, self._weights
+                        self._outline, self._trial("", drawn, "ordinary").inputs, self._weights
                     )
                 except Error:  # an index, computed from drawn values, that is out of range
                     self._gains = {}
+                for weight, most in recurrent_gains(self.program, self._weights.values()).items():
+                    self._gains[weight] = min(self._gains.get(weight, most), most)
             for slot in [slot for slot in drawn if slot.value in self._gains]:
                 drawn[slot] = fitted(slot, wide(drawn[slot]) * self._gains[slot.value])
         self._kept |= {slot: array for slot, array in drawn.items() if array.size > _REDRAWN}
@@ -292,7 +296,7 @@ class Drawing:
 
     def peaks(self) -> Iterator[Trial]:
         """A maximum tells of one element in each lane, so each place in a lane is the greatest in turn."""
-        searches = dict.fromkeys(_searched(self.program, self.slots))
+        searches = dict.fromkeys(_searched(self._outline, self.slots))
         runs, elements = _MOST_PEAKS
         for slot, axes, peak, lanes in searches:
             most = max(min(runs, elements // slot.value.size) // len(searches), 2)

@@ -7,6 +7,7 @@ import numpy as np
 
 from refimpl.exact.rounding import FORMATS, wide
 from refimpl.graph import Array, Node, Program, Value
+from refimpl.graph.bodies import every_node
 from refimpl.ops.evaluation import record_of
 from refimpl.ops.models import Composite, Ranking, Summation
 from refimpl.oracle.bounds.allowances import MASK
@@ -16,7 +17,7 @@ _ROOM = 16  # the greatest scale that a kernel is expected to move from a factor
 
 def regimes(program: Program, values: Mapping[Value, Array]) -> set[tuple[Node, str, int]]:
     """The orders of magnitude of each non-linear node's operand. Faults of no standard kind hide there."""
-    nodes = [node for node in program.nodes if is_nonlinear(node)]
+    nodes = [node for node in every_node(program) if node.outputs[0] in values and is_nonlinear(node)]
     return {(node, *regime) for node in nodes for regime in _magnitudes(values[node.inputs[0]])}
 
 
@@ -55,13 +56,18 @@ def _magnitudes(x: Array) -> list[tuple[str, int]]:
 
 def weakest_mask(program: Program) -> float:
     """The number nearest to 0 that a program's constants may use for minus infinity."""
-    floats = (x.data for x in program.constants if x.data is not None and x.dtype in FORMATS and x.size)
+    floats = (
+        x.data
+        for node in every_node(program)
+        for x in node.inputs
+        if x.data is not None and x.dtype in FORMATS and x.size
+    )
     return max((least for x in floats if (least := float(x.min())) <= MASK), default=-math.inf)
 
 
 def is_fair(program: Program, values: Mapping[Value, Array], mask: float) -> bool:
     """Whether every right method works on these values: masks still mask, and no product overflows."""
-    for node in program.nodes:
+    for node in (each for each in every_node(program) if each.outputs[0] in values):
         model, y = record_of(node.op).model, node.outputs[0]
         if isinstance(model, Composite) and model.saturated and node.inputs[0].node:
             if model.saturated(wide(values[node.inputs[0]]), mask, **node.attrs):

@@ -12,9 +12,11 @@ import numpy as np
 
 from refimpl.exact.rounding import FORMATS, wide
 from refimpl.graph import Array, Program, Value
+from refimpl.graph.control import LOOP
 from refimpl.graph.lifetimes import lifetimes
 from refimpl.ops.evaluation import record_of
 from refimpl.ops.models import Summation
+from refimpl.oracle.bounds.relaxations import sum_size
 from refimpl.oracle.bounds.unrounded import only_moves, unrounded
 
 
@@ -80,4 +82,20 @@ def gains(
             values[y], values[weight] = wide(values[y]) * gain, wide(values[weight]) * gain
         for value in ended:
             del values[value]
+    return found
+
+
+def recurrent_gains(program: Program, free: Collection[Value]) -> dict[Value, float]:
+    """The greatest gain for each weight that a loop applies at every step.
+
+    It then enlarges no typical state, so errors fade as in a trained cell. A larger one makes it chaotic.
+    """
+    found: dict[Value, float] = {}
+    for loop in (node for node in program.nodes if node.op == LOOP and node.attrs["carried"]):
+        body, own = loop.attrs["body"], loop.attrs["carried"] + loop.attrs["scanned"]
+        captured = dict(zip(body.inputs[own:][::-1], loop.inputs[::-1], strict=False))
+        for node in (each for each in body.nodes if isinstance(record_of(each.op).model, Summation)):
+            inner = (captured[x] for operand in node.inputs[:2] for x in _factors(operand) if x in captured)
+            for weight in (x for each in inner for x in _factors(each) if x in free):
+                found[weight] = 2.0 ** -math.ceil(math.log2(sum_size(node)[0]) / 2 + 0.5)
     return found

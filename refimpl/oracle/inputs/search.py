@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from refimpl.errors import Error, Unsupported
+from refimpl.graph.bodies import every_node
 from refimpl.graph.budget import budget
 from refimpl.graph.custom import require_meanings
 from refimpl.ops.faults import Need
@@ -25,6 +26,7 @@ from refimpl.oracle.reports import BlindSpot
 FULL, _ROUGH = 20, 4
 _SHORT = 0.015  # the seconds, as `cost` counts them, that a short search may spend on more families
 _BLOCK = 2.6  # the seconds for a block of ordinary size
+_MOST_STEPS = 256  # a longer loop earns the search no more time
 _STRONGER = 2  # a mutant gets another trial when it changes its value this many times more than before
 _STRONG = 0.25  # or when it changes it by this share, as something later must then have hidden it
 _ATTEMPTS = 5  # the trials that may be run for the sake of one mutant
@@ -44,11 +46,12 @@ class Search:
     def __init__(self, drawing: Drawing, profile: Profile) -> None:
         self._drawing, self._program = drawing, drawing.program
         require_meanings(self._program)
-        nodes = self._program.nodes
+        nodes = list(every_node(self._program))
         self._run, self._deep = sum(map(cost, drawing.spec.nodes)), is_deep(drawing.spec)
-        self._left = self._allowed = seconds_allowed(self._run)
+        self._left = self._allowed = seconds_allowed(sum(cost(x, _MOST_STEPS) for x in drawing.spec.nodes))
         self._fits = 16 * sum(value.size for node in nodes for value in node.outputs) < budget()
         self._fused = max(depths(self._program).values(), default=0) > 0 and sum(map(is_inexact, nodes)) > 1
+        self._fused |= len(nodes) > len(self._program.nodes) and self._run > _SHORT
         self._explores = self._fused or (len(nodes) > 2 and any(map(is_nonlinear, nodes)))  # new regimes
         self._survivors = mutants_of(self._program, profile)
         self._count = len(self._survivors)

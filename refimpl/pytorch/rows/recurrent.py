@@ -1,4 +1,4 @@
-"""Rows of the recurrent modules, unrolled."""
+"""Rows of the recurrent modules. Each layer and direction is a loop."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -7,6 +7,7 @@ from refimpl.errors import Unsupported
 from refimpl.graph import Value
 from refimpl.graph import elementwise as ew
 from refimpl.graph import movement as mv
+from refimpl.graph.control import repeated
 from refimpl.onnx.rows.recurrent import gate_sigmoid as sigmoid
 from refimpl.onnx.rows.recurrent import gate_tanh as tanh
 from refimpl.pytorch.rows.contractions import linear
@@ -43,6 +44,24 @@ def _stacked(parts: Sequence[Value]) -> Value:
     return joined([mv.expand_dims(each, 0) for each in parts], 0, parts[0].dtype)
 
 
+def _layer(
+    cell: Cell, x: Value, state: Sequence[Value], weights: Sequence[Value], has_biases: bool, reverse: bool
+) -> tuple[Value, ...]:
+    """The last state, and then the hidden state at each step."""
+    of_input, of_hidden, *rest = weights
+    biases: Sequence[Value | None] = rest[:2] if has_biases else [None, None]
+
+    def step(*now: Value) -> list[Value]:
+        *old, given = now
+        new = cell(given, linear(old[0], of_hidden, biases[1]), *old)
+        if len(rest) % 2:  # an LSTM's projection
+            new[0] = linear(new[0], rest[-1], None)
+        return [*new, new[0]]
+
+    names = [*["hidden", "cell"][: len(state)], "given"]
+    return repeated(step, state, [linear(x, of_input, biases[0])], x.shape[0], names, reverse=reverse)
+
+
 def _module(cell: Cell) -> Callable[..., list[Value]]:
     def build(
         x: Value,
@@ -62,19 +81,12 @@ def _module(cell: Cell) -> Callable[..., list[Value]]:
         finals: list[list[Value]] = []
         for _ in range(num_layers):
             sequences = []
-            for way in (1, -1)[:ways]:
+            for reverse in (False, True)[:ways]:
                 at = len(finals)
-                of_input, of_hidden, *rest = params[at * each : (at + 1) * each]
-                biases: Sequence[Value | None] = rest[:2] if has_biases else [None, None]
                 state = [_item(first, at) for first in ([hx] if isinstance(hx, Value) else hx)]
-                given, steps = linear(x, of_input, biases[0]), []
-                for time in range(x.shape[0])[::way]:
-                    state = cell(_item(given, time), linear(state[0], of_hidden, biases[1]), *state)
-                    if len(rest) % 2:  # an LSTM's projection
-                        state[0] = linear(state[0], rest[-1], None)
-                    steps.append(state[0])
-                sequences.append(_stacked(steps[::way]))
-                finals.append(state)
+                *last, y = _layer(cell, x, state, params[at * each : (at + 1) * each], has_biases, reverse)
+                sequences.append(y)
+                finals.append(last)
             x = joined(sequences, -1, x.dtype)
         return [permuted(x, order), *map(_stacked, zip(*finals, strict=True))]
 
