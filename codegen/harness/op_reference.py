@@ -18,7 +18,7 @@ from refimpl.onnx.rows.refused import REFUSED
 from refimpl.onnx.schemas import find_schema
 from refimpl.onnx.tables import IMPORTS
 from refimpl.ops.evaluation import record_of
-from refimpl.ops.models import Composite, Pointwise, Ranking, Selection, Summation
+from refimpl.ops.models import Composite, Nested, Pointwise, Ranking, Selection, Summation
 from refimpl.ops.samples import sample_programs
 
 LISTED_OPSET = 29  # fixed, so that the page does not depend on which onnx is installed
@@ -83,7 +83,7 @@ def _accuracy(signature: Signature) -> str:
             return "exact"
         case Summation():
             return "sum"
-        case Composite():
+        case Composite() | Nested():
             return "formula"
 
 

@@ -239,6 +239,8 @@ class Flow:
             rows, stride = self._rows(
                 f"{inputs[at].name}_states", 2 if stack is None else trips + 1, x, x.shape
             )
+            now: Expr
+            after: Expr
             if stack is None:
                 first, now, after, last = 0, turn, other, step % 2 if flag else trips % 2
             else:

@@ -252,7 +252,8 @@ def _zeros(shape: Shape, dtype: Any) -> Value:
 def _listed(given: Several) -> list[Value]:
     if given is None:
         raise Error("it got None in place of a tensor. Does each function return its results?")
-    return [operand(ALL, each) for each in (given if isinstance(given, tuple | list) else [given])]
+    several: Sequence[Any] = given if isinstance(given, tuple | list) else [given]
+    return [operand(ALL, each) for each in several]
 
 
 def _trips(over: Sequence[Value], given: int | None) -> int:

@@ -1,7 +1,7 @@
 """Loops and branches as ONNX's `Scan`, `Loop` and `If`. Their graphs read captured values by name."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper
@@ -43,11 +43,11 @@ def control_node(
         values = [*body.inputs[:count], *body.constants, *(y for each in body.nodes for y in each.outputs)]
         own = {x: fresh(prefix + x.name) for x in values}
         own.update(zip(body.inputs[count:], captured, strict=True))
-        ends = (
+        inputs, outputs = (
             [helper.make_value_info(own[x], type_of(x)) for x in each]
             for each in (body.inputs[:count], body.outputs)
         )
-        return helper.make_graph(write(body, own), attribute, *ends)
+        return helper.make_graph(write(body, own), attribute, inputs, outputs)
 
     if node.op == BRANCH:
         then, otherwise = (graph(attribute, operands[1:]) for attribute in bodies(node))
@@ -57,7 +57,9 @@ def control_node(
     body = graph("body", captured)
     if arrays:
         ways = {"scan_input_directions": len(arrays), "scan_output_directions": len(results) - len(state)}
-        backwards = {name: [1] * count for name, count in ways.items() if form.reverse and count}
+        backwards: dict[str, Any] = {
+            name: [1] * count for name, count in ways.items() if form.reverse and count
+        }
         return helper.make_node(
             "Scan", state + arrays, results, body=body, num_scan_inputs=len(arrays), **backwards
         )

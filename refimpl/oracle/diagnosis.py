@@ -61,7 +61,7 @@ def diagnose(
         if (right := _run(program, inputs, Substitute(""), (), fused=False)) is None:
             return None
         longest = max((length for length, _ in sums.values()), default=0)
-        for each in substitutes(longest, any(map(quantises, program.nodes))):
+        for each in substitutes(longest, any(map(quantises, every_node(program)))):
             nodes = [node for node, (_, factors) in sums.items() if _applies(each, node, factors)]
             if each.relaxation in profile.relaxations or not (
                 nodes or each.rounding is not Substitute.rounding

@@ -34,7 +34,7 @@ class Surroundings(Protocol):
         """A graph's outputs. If it has problems, they are noted and the node is given up."""
 
     def attempt(self, graph: GraphProto) -> list[Value] | None:
-        """A branch's outputs, or None if it has sizes that depend on data, or problems. Those are not noted."""
+        """A branch's outputs, or None if it has sizes that depend on data, or problems, which go unnoted."""
 
 
 CONTROL = Registry[str, Callable[..., Sequence[Value]]]("row")  # by ONNX op

@@ -226,8 +226,9 @@ def _linear_attention(
     kv_num_heads: int,
     update_rule: str,
     scale: float,
+    outputs: int,
     v_num_heads: int = 0,
-) -> tuple[Value, Value, Value]:
+) -> list[Value]:
     rule = as_choice(update_rule, "update_rule", ["linear", "gated", "delta", "gated_delta"])
     if ("gated" in rule, "delta" in rule) != (decay is not None, beta is not None):
         raise Error(
@@ -268,10 +269,10 @@ def _linear_attention(
         state = state if decay is None else column(now["decay"]) * state
         update = update if beta is None else now["beta"] * (update - k @ state)
         state = state + column(k) * update
-        return [state, now["query"] @ state * (scale or width**-0.5), state]
+        return [state, now["query"] @ state * (scale or width**-0.5), *[state] * (outputs > 2)]
 
     state, *stacked = repeated(step, [state], list(over.values()), length, ["state", *over])
-    y, states = (mv.permute_dims(each, _SWAPPED) for each in stacked)
+    y, *states = (mv.permute_dims(each, _SWAPPED) for each in stacked)
     kept = (query if past is None else past).dtype
     y = cast(mv.reshape(y, (batch, length, outer * value_width)), query.dtype)
-    return y, ew.astype(state, kept), cast(states, kept)
+    return [y, ew.astype(state, kept), *(cast(each, kept) for each in states)]

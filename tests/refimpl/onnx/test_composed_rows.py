@@ -239,7 +239,6 @@ def test_short_time_transform():
     [
         ("RNN", [(5, 3, 2), (1, 4, 3), (1, 4, 4)], {}, r"its W needs shape \[1, 4, 2\]"),
         ("RNN", [(5, 3, 2), (1, 4, 2), (1, 4, 4)], {"activations": ["Cube"]}, "not 'cube'"),
-        ("RNN", [(4097, 1, 1), (1, 1, 1), (1, 1, 1)], {}, "limit is 4096"),
         ("QuantizeLinear", [(2, 3), (2,)], {}, r"for axis 1 of \[2, 3\] it needs \[3\]"),
         ("Det", [(2, 3)], {}, "square"),
         ("DFT", [(1, 8, 2)], {"onesided": 1}, "from real to complex"),

@@ -12,6 +12,7 @@ import refimpl
 from codegen.harness.op_reference import LISTED_OPSET
 from refimpl import Error
 from refimpl.onnx.noise import RANDOM as RANDOM_OPS
+from refimpl.onnx.rows.control import CONTROL
 from refimpl.onnx.rows.refused import REFUSED
 from refimpl.onnx.schemas import find_schema
 from refimpl.onnx.tables import IMPORTS, import_row
@@ -176,7 +177,7 @@ def test_every_row_names_a_real_op_and_its_real_settings():
 def test_every_version_of_every_op_is_read_whole_or_refused_by_name():
     unread = set()
     for each in onnx.defs.get_all_schemas_with_history():
-        if each.domain or each.name in (*REFUSED, *RANDOM_OPS) or each.since_version > LISTED_OPSET:
+        if each.domain or each.name in (*REFUSED, *RANDOM_OPS, *CONTROL) or each.since_version > LISTED_OPSET:
             continue
         schema = find_schema(each.name, opset := max(each.since_version, 7))
         if row := import_row(each.name, opset):

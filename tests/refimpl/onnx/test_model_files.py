@@ -161,7 +161,7 @@ def test_a_bad_model_gets_one_message(nodes, message):
 
 
 def test_all_that_is_unsupported_is_listed_at_once():
-    branch = "b () => (float[2] o) { o = Relu (x) }"
+    branch = "b () => (float[2] o) { o = StringNormalizer (x) }"
     nodes = f"""
         a = ImageDecoder (x)  b = StringNormalizer (a)  c = StringNormalizer (x)  d = local.F (c)
         e = If <then_branch = {branch}, else_branch = {branch}> (flag)  f = Cast <to = 8> (x)
@@ -179,7 +179,7 @@ def test_all_that_is_unsupported_is_listed_at_once():
         "ImageDecoder: image codecs",
         "StringNormalizer: string ops are out of scope (at StringNormalizer 'c' and 1 more)",
         "StringConcat in local.F: string ops",
-        "If: ops of run-time control flow",
+        "StringNormalizer in If: string ops",
         "Cast: tensors of type string",
         "vendor.Fused: ",
         "Invented: opset 21 has no such op",

@@ -10,6 +10,7 @@ from onnx.backend.test.loader import load_model_tests
 
 import refimpl
 from refimpl.onnx import input_names
+from refimpl.onnx.rows.control import CONTROL
 from refimpl.onnx.tables import IMPORTS
 
 pytestmark = [pytest.mark.slow, pytest.mark.extras]  # onnx takes seconds to generate them
@@ -53,4 +54,4 @@ def test_node_cases():
     assert [name for name in wrong if not re.search("|".join(DIFFERENT), name)] == []
     assert [known for known in DIFFERENT if not any(re.search(known, name) for name in wrong)] == []
     with_cases = {node.op_type for case in cases for node in case.model.graph.node}
-    assert set(IMPORTS) & with_cases <= passed
+    assert {*IMPORTS, *CONTROL} & with_cases <= passed
