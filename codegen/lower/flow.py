@@ -43,7 +43,7 @@ def buffer_of(value: Value, scope: str = "temporary") -> Buffer:
     return Buffer(value.name, value.dtype.name, value.shape, scope)
 
 
-class Flow:
+class Opened:
     """`outputs` are the program's that a node gives, or that are inputs. The others are written by windows.
 
     A window starts at a multiple of `alignment` bytes.

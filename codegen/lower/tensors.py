@@ -8,7 +8,7 @@ from codegen.ir.expr import WINDOW, Buffer, Expr
 from codegen.ir.stages import Loop, Stage
 from codegen.ir.stmt import Store
 from codegen.ir.types import Type
-from codegen.lower.flow import VIEWS, Flow, buffer_of
+from codegen.lower.flow import VIEWS, Opened, buffer_of
 from refimpl.graph import Node, Program, Value
 from refimpl.graph.allowances import Between
 
@@ -21,7 +21,7 @@ class Tensors:
     """
 
     def __init__(self, program: Program, alignment: int = 1) -> None:
-        self.flow = flow = Flow(program, alignment)
+        self.flow = flow = Opened(program, alignment)
         self._names, windows = set(flow.names), flow.windows
         self.outputs = tuple(map(self._output, program.outputs))
         self.inputs = tuple(buffer_of(value, "input") for value in program.inputs)

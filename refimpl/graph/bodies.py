@@ -19,7 +19,7 @@ class Body(Program):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Parameter(Value):
+class StepValue(Value):
     """An input of a body that is being built. It has a value only while its loop runs."""
 
 
@@ -70,7 +70,7 @@ class Scope:
         self.parameters: list[Value] = []
 
     def parameter(self, name: str, shape: Shape, dtype: DType) -> Value:
-        self.parameters.append(Parameter(name, shape, dtype))
+        self.parameters.append(StepValue(name, shape, dtype))
         return self.parameters[-1]
 
     def close(

@@ -7,7 +7,7 @@ import numpy as np
 
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import Array, Node, Program, Value
-from refimpl.graph.bodies import Parameter
+from refimpl.graph.bodies import StepValue
 from refimpl.graph.budget import byte_size, keep
 from refimpl.graph.dtypes import INT64, INTEGERS, type_text
 from refimpl.graph.shapes import check_table
@@ -42,7 +42,7 @@ def _is_lossless(node: Node) -> bool:
 class VariesByStep(Exception):
     """A value that decides a shape depends on a loop's parameter. That loop must be unrolled."""
 
-    def __init__(self, parameter: Parameter) -> None:
+    def __init__(self, parameter: StepValue) -> None:
         self.parameter = parameter
 
 
@@ -153,7 +153,7 @@ class Folder:
         return True
 
     def _in_order(self, sources: frozenset[Value]) -> list[Value]:
-        if parameters := [value for value in sources if isinstance(value, Parameter)]:
+        if parameters := [value for value in sources if isinstance(value, StepValue)]:
             raise VariesByStep(parameters[0])
         if not sources.issubset(self.inputs):
             raise Unsupported("a size in its body depends on values that change as it runs")
