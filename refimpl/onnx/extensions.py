@@ -13,7 +13,7 @@ from typing import Any, TypeAlias, get_args
 from onnx import AttributeProto, NodeProto, helper
 
 from refimpl.errors import Error, Unsupported
-from refimpl.graph import Value
+from refimpl.graph import Array, Value
 from refimpl.onnx.schemas import find_schema
 from refimpl.onnx.structure import in_default_domain
 from refimpl.onnx.tables import Importer, Results, import_row
@@ -29,6 +29,7 @@ _TYPES: dict[Any, int] = {
     list[int]: AttributeProto.INTS,
     list[float]: AttributeProto.FLOATS,
     list[str]: AttributeProto.STRINGS,
+    Array: AttributeProto.TENSOR,
     Subgraph: AttributeProto.GRAPH,
 }
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 from refimpl.errors import Error
-from refimpl.graph import Shape, Value
+from refimpl.graph import Shape, Value, constant
 from refimpl.graph import movement as mv
 from refimpl.graph.allowances import UnitAxes
 from refimpl.graph.shapes import as_axes, as_axis, as_int, as_ints, as_shape, broadcast
@@ -14,6 +14,8 @@ from refimpl.graph.values import allow, described
 from refimpl.onnx.tables import Onnx, exports, imports, same
 
 same("Identity", "identity")
+imports("OptionalGetElement")(lambda x: mv.identity(x))  # of a plain tensor, as no other value is optional
+imports("OptionalHasElement")(lambda x=None: constant(x is not None))
 same("Gather", "take", axis="axis")
 
 

@@ -30,7 +30,7 @@ from refimpl.oracle.bounds.runs import (
     likely,
     without,
 )
-from refimpl.oracle.bounds.unrounded import is_inexact, is_smooth, unrounded, widened
+from refimpl.oracle.bounds.unrounded import is_inexact, is_smooth, only_moves, unrounded, widened
 from refimpl.oracle.bounds.worst_case import Step, enclose
 
 
@@ -87,6 +87,7 @@ class Simulation:
         fixed = centres_of(operands) if moves else widened(centres_of(operands))
         (centre,) = unrounded(node, fixed)
         noise = noise_of(step, fixed, centre, thorough) if not moves or node.allowances else None
+        noise = None if _counts_exactly(step, operands) else noise
         varies, flushes = any(isinstance(x, Runs) for x in operands), step.may("flush-subnormals")
         basic = getattr(model, "accuracy", None) in ("rounded", "product")
         blurred = not step.profile.textbook and is_inexact(node) and (varies or not basic)
@@ -155,6 +156,33 @@ def _differs(step: Step) -> bool:
     return step.skips_cast or (
         is_inexact(step.node) and (accuracy in ("library", "quotient") or step.fusable)
     )
+
+
+def _is_whole(value: Value) -> bool:
+    """Whether it holds whole numbers in every backend, as it was rounded to them and then only moved."""
+    while (node := value.node) and value.dtype in FORMATS:
+        if node.op in ("ceil", "floor", "trunc", "round"):
+            return True
+        bounds = [x.data for x in node.inputs[1:]] if node.op in ("maximum", "minimum") else [None]
+        if not only_moves(node) and not all(x is not None and np.all(wide(x) % 1 == 0) for x in bounds):
+            return False
+        value = node.inputs[0]
+    return value.dtype not in FORMATS
+
+
+def _counts_exactly(step: Step, operands: Sequence[State]) -> bool:
+    """Whether it adds up whole numbers that are small enough for every order to be exact, as durations are."""
+    node = step.node
+    if (
+        node.op not in ("sum", "cumulative_sum")
+        or step.folded
+        or node.allowances
+        or not _is_whole(node.inputs[0])
+    ):
+        return False
+    (x,), limit = operands, 1 / FORMATS[step.dtype].unit
+    runs = [x.centre, *x.noisy] if isinstance(x, Runs) else [x]
+    return all(np.all(np.abs(wide(run)).sum(node.attrs["axis"]) <= limit) for run in runs)
 
 
 def _flushed(x: Array, dtype: DType) -> Array:
