@@ -92,6 +92,14 @@ def nearer_to_float64(case: TestCase, ours: Sequence[Array]) -> str | None:
     return f"rms error against float64: ours {mine:.3g}, stored {stored:.3g}" if mine < stored else None
 
 
+def some_noise_gives_it(case: TestCase, ours: Sequence[Array]) -> str | None:
+    """A proof, for random zeros and ones: the stored ones come from noise at the two ends of its range."""
+    (given, stored), prepared = map(arrays, case.data_sets[0]), refimpl.OnnxBackend.prepare(case.model)
+    noises = (np.where(stored[0] == kind, 0, 0.999).astype(given[0].dtype) for kind in (0, 1))
+    found = any(agree(case, stored, prepared.run([*given, noise])) for noise in noises)
+    return "other noise gives it" if found else None
+
+
 # Where the stored value is further from the model's meaning: the names, the cause, and the proof that is run.
 DISAGREEMENTS: list[tuple[str, str, Callable[[TestCase, Sequence[Array]], str | None]]] = [
     (
@@ -100,6 +108,7 @@ DISAGREEMENTS: list[tuple[str, str, Callable[[TestCase, Sequence[Array]], str | 
         onnx_runtime_agrees,
     ),
     ("_(bf16|fp16|bfloat16|float16)", "the stored value has more 16-bit roundings", nearer_to_float64),
+    ("bernoulli", "the stored value is one random draw", some_noise_gives_it),
     ("dft_inverse", "the stored value has rounding noise where the result is 0", nearer_to_float64),
     ("logsoftmax_small.*_expanded", "the stored value is the op's, not its body's", onnx_reference_agrees),
 ]

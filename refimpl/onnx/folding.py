@@ -5,7 +5,7 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from refimpl.errors import Error, Unsupported
+from refimpl.errors import Error
 from refimpl.graph import Array, Node, Program, Value
 from refimpl.graph.bodies import StepValue
 from refimpl.graph.budget import byte_size, keep
@@ -53,7 +53,8 @@ class Folder:
     in `checks`, so that any inputs will do which give the same.
 
     `draw` makes up the examples that are missing. `seen` has what a backend computed, by name, which then
-    stands in for our own results. `place` names the node that is being imported.
+    stands in for our own results. `place` names the node that is being imported. With `patience`, a loop that
+    has no limit is given up after that many steps.
     """
 
     def __init__(
@@ -62,7 +63,9 @@ class Folder:
         place: Callable[[], str] = str,
         draw: Draw | None = None,
         seen: Mapping[str, Array] | None = None,
+        patience: int | None = None,
     ) -> None:
+        self._patience = patience
         self.inputs: list[Value] = []  # of the program, so far
         self.pinned: dict[str, Array] = {}
         self.drawn: list[str] = []
@@ -155,8 +158,6 @@ class Folder:
     def _in_order(self, sources: frozenset[Value]) -> list[Value]:
         if parameters := [value for value in sources if isinstance(value, StepValue)]:
             raise VariesByStep(parameters[0])
-        if not sources.issubset(self.inputs):
-            raise Unsupported("a size in its body depends on values that change as it runs")
         return [value for value in self.inputs if value in sources]
 
     def _evaluated(self, wanted: Value, allow: Callable[[Node], None]) -> Array:
@@ -173,10 +174,12 @@ class Folder:
             elif missing := [each for each in value.node.inputs if each not in self._known]:
                 stack += [value, *missing]
             else:
-                from refimpl.ops.evaluation import evaluate_node  # slow to import, and often not needed
+                from refimpl.ops.control import through_bodies  # slow to import, and often not needed
+                from refimpl.ops.evaluation import evaluate_node
 
                 allow(value.node)
-                results = evaluate_node(value.node, [self._known[each] for each in value.node.inputs])
+                run = through_bodies(evaluate_node, self._patience) if self._patience else evaluate_node
+                results = run(value.node, [self._known[each] for each in value.node.inputs])
                 self._known.update(zip(value.node.outputs, results, strict=True))
         return self._known[wanted]
 

@@ -291,7 +291,7 @@ class _Around:
         return name.removeprefix(inner_prefix(self.result, graph.name)) or name
 
     def fold(self, value: Value, what: str) -> Array:
-        return self.importer._fold(value, what)
+        return self.importer._fold.checked(value, what)
 
     def run(self, graph: GraphProto, operands: Sequence[Value], named: bool) -> list[Value]:
         given = {name: self.scope[name] for name in outer_names(graph)}

@@ -84,11 +84,15 @@ def load_drawing(
 
 
 def reloaded(
-    program: Program, inputs: Mapping[str, Array], seen: Mapping[str, Array] | None = None
+    program: Program,
+    inputs: Mapping[str, Array],
+    seen: Mapping[str, Array] | None = None,
+    patience: int | None = None,
 ) -> Program:
     """The program's model, loaded for other inputs of the same shapes. Its weights are shared.
 
     With `seen`, a backend's results by name, it is a `PartialProgram` with the sizes that those give.
+    `patience` is the `Folder`'s.
     """
     source = program.source
     assert isinstance(source, ModelSource)
@@ -97,7 +101,9 @@ def reloaded(
     sized = {x.name: np.broadcast_to(np.zeros((), x.dtype), x.shape) for x in program.inputs if x.name in own}
     given = {**program.pinned, **program.examples, **inputs}
     with tally():
-        return _program(model, source, {}, given, None, None if seen is None else StandIns(seen), sized)
+        return _program(
+            model, source, {}, given, None, None if seen is None else StandIns(seen), sized, patience
+        )
 
 
 def is_reloadable(program: Program) -> bool:
@@ -182,11 +188,12 @@ def _program(
     draw: Draw | None = None,
     stand_ins: StandIns | None = None,
     sized: Mapping[str, Array] | None = None,
+    patience: int | None = None,
 ) -> Program:
     """`sized` has arrays of the inputs' shapes, whose values mean nothing."""
     examples: dict[str, Array] = {}
     graph, problems, noise = model.graph, Problems(), NoiseInputs(model)
-    fold = Folder(examples, problems.place, draw, stand_ins.seen if stand_ins else None)
+    fold = Folder(examples, problems.place, draw, stand_ins.seen if stand_ins else None, patience)
     opset, functions = default_opset(model.opset_import, 0), local_functions(model)
     infos = _inputs(model, {*supplied, *(sized or ())})
     values = dict.fromkeys((info.name for info in infos), FAILED)

@@ -14,7 +14,7 @@ from refimpl.graph.size_checks import LOAD_AGAIN, sizes_of
 from refimpl.onnx.loading import is_reloadable, reloaded
 from refimpl.oracle.bounds.propagation import require_memory
 from refimpl.oracle.bounds.sizes import open_size
-from refimpl.oracle.bounds.unrounded import cost
+from refimpl.oracle.bounds.unrounded import PATIENCE, cost
 from refimpl.oracle.inputs import Trial
 from refimpl.oracle.inputs.drawing import Drawing
 from refimpl.oracle.inputs.search import FULL, seconds_allowed
@@ -91,7 +91,7 @@ class OtherInputs:
                 again = ["the model was loaded again, for the sizes that these inputs give"] * other
                 return replace(outcome, report=with_notes(report, *again))
             loads += other
-            if outcome.report.verdict == "unsupported":
+            if outcome.report.verdict == "unsupported" and not notes:
                 notes.append(f"on other inputs ({load.trials[0].label}), {outcome.report.summary}")
         if loads:
             notes.append(f"sizes depend on data, and the model was loaded {counted(loads, 'more time')}")
@@ -141,7 +141,7 @@ class OtherInputs:
         """None for sizes that are invalid, or where edge values leave them open, and so perhaps huge."""
         try:
             with np.errstate(all="ignore"):
-                other = reloaded(self.program, trial.inputs)
+                other = reloaded(self.program, trial.inputs, patience=PATIENCE)
             require_memory(other)
         except Error:
             return None

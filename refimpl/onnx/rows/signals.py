@@ -81,6 +81,8 @@ def _stft(
     onesided: int,
     frame_length: int | None = None,
 ) -> Value:
+    if signal.ndim == 2:  # a real signal, as PyTorch exports it and ONNX Runtime takes it
+        signal = mv.expand_dims(signal, -1)
     if signal.ndim != 3:
         raise Error(f"it takes [batch, samples, 1 or 2], but {described(signal)}.")
     if frame_length is None:

@@ -171,7 +171,7 @@ def _is_whole(value: Value) -> bool:
 
 
 def _counts_exactly(step: Step, operands: Sequence[State]) -> bool:
-    """Whether it adds up whole numbers that are small enough for every order to be exact, as durations are."""
+    """Whether it adds up whole numbers that are small enough for every order to be exact."""
     node = step.node
     if (
         node.op not in ("sum", "cumulative_sum")

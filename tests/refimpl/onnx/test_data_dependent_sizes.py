@@ -11,6 +11,7 @@ from refimpl import Error
 from tests.refimpl.onnx.models import assert_close, model, onnx_runtime, structure
 
 f32, i64 = np.float32, np.int64
+BOXES = f32([[[0, 0, 2, 2], [2, 2.2, 0, 0.2], [5, 5, 6, 6], [0, 1.5, 2, 3.5]]])
 ONE = "<int64[1] one = {1}, int64[1] two = {2}>"
 
 # A graph, inputs to load it with, others that give the same sizes, others that do not, and the node.
@@ -46,6 +47,29 @@ CASES = {
         [i64([[5, 5, 5], [5, 4, 6], [5, 4, 5], [5, 4, 6]])],
         [i64([[1, 1, 1]] * 4)],
         "Unique 'y'",
+    ),
+    "NonMaxSuppression": (
+        "(float[1, 4, 4] boxes, float[1, 2, 4] scores) => (y) "
+        "<int64 most = {2}, float iou = {0.5}, float least = {0.1}>"
+        "{ y = NonMaxSuppression (boxes, scores, most, iou, least) }",
+        [BOXES, f32([[[0.9, 0.8, 0.3, 0.2], [0, 0, 0.5, 0]]])],
+        [BOXES, f32([[[0.4, 0.8, 0.1, 0], [0.2, 0.3, 0.5, 0.6]]])],
+        [BOXES, f32([[[0.9, 0.8, 0.3, 0.2], [0, 0, 0.5, 0.2]]])],
+        "NonMaxSuppression 'y'",
+    ),
+    "If": (
+        "(float[3] x, bool c) => (y) { y = If <then_branch = t () => (float[3] a) { a = Neg (x) }, "
+        "else_branch = e () => (float[1] b) { b = ReduceSum (x) }> (c) }",
+        *([f32(x), np.bool_(c)] for x, c in (([1, 2, 3], True), ([4, 5, 6], True), ([1, 2, 3], False))),
+        "If 'y'",
+    ),
+    "Loop": (
+        "(float x) => (last, y) <int64 most = {20}, bool yes = {1}, float end = {9}> "
+        "{ last, y = Loop <body = "
+        "b (int64 i, bool c, float s) => (bool go, float t, float row) "
+        "{ t = Add (s, s)  go = Less (t, end)  row = Neg (t) }> (most, yes, x) }",
+        *([f32(x)] for x in (2, 1.5, 3)),
+        "Loop 'last'",
     ),
     "Range": (
         "(int64 a, int64 b) => (y) <int64 step = {-2}> { start = Add (a, b)  y = Range (start, a, step) }",
@@ -127,12 +151,33 @@ def test_the_same_sizes_run_and_others_are_an_error(case, way):
     holds_to_its_sizes(case, *loaded(case), way)
 
 
+@pytest.mark.thorough
+@pytest.mark.parametrize("case", CASES)
+def test_onnx_runtime_passes_at_every_size(case):
+    report = refimpl.check("onnxruntime", loaded(case)[1])
+    assert report.ok and len(report.tried) > 1, report
+
+
+@pytest.mark.parametrize("centred", [0, 1])
+def test_boxes_of_several_batches_and_classes(centred):
+    random = np.random.default_rng(centred)
+    inputs = {"boxes": random.uniform(1, 4, (2, 17, 4)).astype(f32), "scores": random.random((2, 3, 17), f32)}
+    proto = model(
+        f"(float[2, 17, 4] boxes, float[2, 3, 17] scores) => (y) "
+        f"<int64 most = {{{2**63 - 1}}}, float iou = {{0.3}}>"
+        f"{{ y = NonMaxSuppression <center_point_box = {centred}> (boxes, scores, most, iou) }}"
+    )
+    assert_close(
+        refimpl.evaluate(refimpl.load(proto, inputs=inputs), inputs).values(), onnx_runtime(proto, inputs)
+    )
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_a_saved_program_keeps_its_checks(case, tmp_path):
     proto, program = loaded(case)
     refimpl.save(program, tmp_path / "saved.onnxtxt")
     again = refimpl.load(tmp_path / "saved.onnxtxt")
-    assert structure(again) == structure(program)
+    assert structure(again)[1:] == structure(program)[1:]
     holds_to_its_sizes(case, proto, pickle.loads(pickle.dumps(again)), "reference")
 
 

@@ -9,7 +9,6 @@ import pytest
 from onnx.backend.test.loader import load_model_tests
 
 import refimpl
-from refimpl.onnx import input_names
 from refimpl.onnx.rows.control import CONTROL
 from refimpl.onnx.tables import IMPORTS
 
@@ -19,6 +18,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.extras]  # onnx takes seconds to gen
 DIFFERENT = {
     "attention_.*(causal|padded_kv)_(bf16|fp16)": "16-bit steps end up to 2 ULP away; ours nearer the truth",
     "logsoftmax_small_log_probability.*_expanded": "log(sum(exp)) step by step loses a result near 0",
+    "bernoulli": "the stored value is one random draw",
     "dft_inverse": "the stored value has rounding noise where the result is 0",
     "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "the stored divisor counts "
     "positions beyond the input and its padding; ONNX Runtime agrees with us",
@@ -41,12 +41,10 @@ def test_node_cases():
     wrong, passed = [], set()
     for case in cases:
         given, expected = map(arrays, case.data_sets[0])
-        inputs = dict(zip(input_names(case.model), given, strict=True))
         try:
-            program = refimpl.load(case.model, inputs=inputs)
+            results = refimpl.OnnxBackend.run_model(case.model, given)
         except refimpl.Unsupported:
             continue
-        results = refimpl.evaluate(program, inputs).values()
         if all(agrees(*pair, case) for pair in zip(results, expected, strict=True)):
             passed.update(node.op_type for node in case.model.graph.node)
         else:
