@@ -125,9 +125,7 @@ class Lowered:
 
         `run` gives the outputs of a program that has no inputs.
         """
-        values = {
-            value.name: value.data for value in self.plan.tensors.flow.constants if value.data is not None
-        }
+        values = {name: x.data for name, x in self.plan.tensors.fixed.items() if x.data is not None}
         sources = (self.plan.tensors.fixed[self._source(each).name] for each in self.module.constants)
         if wanted := {value.name: value for value in sources if value.data is None}:
             values.update(zip(wanted, run(Program(self.plan.program.name, [], wanted)), strict=True))

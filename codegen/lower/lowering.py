@@ -17,7 +17,7 @@ from codegen.ir.stmt import Store
 from codegen.ir.types import INT64, Type, position_type
 from codegen.ir.writer import Writer
 from codegen.lower.tensors import Tensors
-from refimpl.graph import Node, Value
+from refimpl.graph import Array, Node, Value, constant
 from refimpl.registry import Registry
 
 At: TypeAlias = tuple[Expr, ...]
@@ -113,6 +113,12 @@ class Lowering:
     def temporary(self, role: str, shape: Sequence[int], type: Type | None = None) -> Buffer:
         """A buffer named after the result, by default of the type that the first operand is worked in."""
         return Buffer(self._name(role), (type or working_type(self.inputs[0])).dtype, tuple(shape))
+
+    def constant(self, role: str, data: Array) -> Buffer:
+        """Weights in another form, which a strategy has made at build time."""
+        value = constant(data, name=self._name(role))
+        self.tensors.fixed[value.name] = value
+        return Buffer(value.name, value.dtype.name, value.shape, "constant")
 
     def raw(self, tensor: Tensor, at: Sequence[Expr]) -> Expr:
         """An element as it is stored. Indices are matched to the tensor as numpy broadcasts."""

@@ -65,6 +65,9 @@ class Tensors:
         """The value that holds this one's elements."""
         return self._viewed.get(value, value)
 
+    def has(self, value: Value) -> bool:
+        return value in self._buffers
+
     def buffer(self, value: Value) -> Buffer:
         return self._buffers[value]
 

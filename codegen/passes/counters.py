@@ -29,6 +29,8 @@ def _counter_name(loop: For) -> str:
         if isinstance(axis.value, Var) and axis.value.key == loop.var.key and name.startswith(axis.name):
             name = axis.name
     whole, parts = splits(name)
+    if loop.kind in BLOCK_AXES and "_inner" in whole:  # the parts of several tiled loops, fused
+        return "block"
     if loop.kind in BLOCK_AXES and parts == ["outer"]:
         return f"{whole}_block"
     return name if len(parts) < 2 else f"{whole}_middle" if len(set(parts)) > 1 else f"{whole}_{parts[0]}most"

@@ -10,7 +10,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from codegen.ir import build, index, stmt
-from codegen.ir.expr import Address, Buffer, Const, Expr, Guard, Load, Var
+from codegen.ir.expr import Address, Buffer, Const, Expr, Guard, Load, Prim, Var
 from codegen.ir.instructions import INSTRUCTIONS, Fragment
 from codegen.ir.lanes import is_wide
 from codegen.ir.stages import Loop, Stage
@@ -41,10 +41,12 @@ def _around(loops: Sequence[Loop], body: Block) -> Block:
 def _is_padded(plan: Plan, buffer: Buffer) -> bool:
     """Whether a cache holds zeros where its tile overhangs."""
     copy = plan.packed.get(buffer.name) or next(iter(plan.writers([buffer])), None)
-    read = copy.stores[0].value if copy and buffer.copy_of else None
-    if not isinstance(read, Load) or (isinstance(read.fill, Const) and read.fill.value):
-        return False
-    return read.fill is not None or _is_padded(plan, read.buffer)
+    match copy.stores[0].value if copy and buffer.copy_of else None:
+        case Load(fill=Const(padding)) | Prim("select", (Prim("inside"), _, Const(padding))):
+            return not padding
+        case Load(source):
+            return _is_padded(plan, source)
+    return False
 
 
 class Tensorized:

@@ -49,6 +49,13 @@ def use_strategy(plan: Plan, result: str, strategy: str, /) -> None:
     for stage in stages:
         plan.remove(stage.name)
     plan.lower(position, node, strategy)
+    new = {x.buffer for stage in plan.lowered[result][1] for x in stage.reads if not plan.writers([x.buffer])}
+    for buffer in (x for x in new if x.scope == "temporary"):
+        if any(buffer in stage.outputs for _, own in plan.lowered.values() for stage in own):
+            raise Error(
+                f"cannot change the strategy of {result!r}: {strategy!r} reads {buffer.name!r}, which is "
+                "already scheduled. Choose it first."
+            )
 
 
 def _notes(*stages: Stage) -> tuple[str, ...]:

@@ -207,7 +207,7 @@ def cache_read(plan: Plan, stage: str, tensor: str, /, at: str | None = None, sc
     source, padding = Buffer(tensor, read.type.dtype, ()), None
     if isinstance(read, Load):
         source, padding = read.buffer, read.fill
-        if source.scope == "shared" or (scope == "shared" and source.copy_of and build.in_bounds(read)):
+        if "shared" in (scope, source.scope) and source.copy_of and build.in_bounds(read):
             guard = ()  # such a cache is filled to its very end
 
     place = Place(stage, at) if at else found.computed_at

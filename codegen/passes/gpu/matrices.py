@@ -153,7 +153,7 @@ def _explained(block: Block, tiles: list[Buffer]) -> Block:
             return (each,)
         accesses = [x for x in stmt.nodes((each,)) if isinstance(x, Load | Address) and x.buffer in tiles]
         chunks = [
-            Axis(f"{access.buffer.tensor}_chunk", "read" if isinstance(each, Call) else "written", atom)
+            Axis(f"{access.buffer.tensor}_chunk", "read" if isinstance(each, Call) else "new", atom)
             for access in accesses
             for atom, _ in index.parts(access.indices[-1])[0]
             if isinstance(atom, Prim) and atom.op == "xor"

@@ -3,11 +3,12 @@
 from codegen.ir import build
 from codegen.ir.expr import Buffer, Const, Expr, Load, Prim
 from codegen.ir.stages import Stage, trips
-from codegen.ir.types import INDEX
+from codegen.ir.types import FLOAT32, INDEX
 from codegen.scheduling import fusing
 from codegen.scheduling.plan import Plan
 from codegen.scheduling.recipes.decoding import decoders
 from codegen.scheduling.recipes.patterns import IRREGULAR, hot, moving, sides, stride
+from codegen.scheduling.tensorizing import narrowed, offered
 
 MAX_NODES = 160  # in one stage's formulas, which are rewritten whole by each directive
 MAX_OPS = 500  # in one stage: moves may cancel, and leave nothing but their notes
@@ -65,7 +66,7 @@ def _is_worth_inlining(plan: Plan, stage: Stage, readers: list[Stage], codes: Bu
     But what is decoded from `codes` is never stored, unless windows slide over it.
     """
     (value,), (buffer,) = hot(stage), stage.outputs
-    if isinstance(value, Const):
+    if isinstance(value, Const) or not readers:  # a strategy may read its source instead
         return True
     if codes and (codes.scope == "constant" or not any(_has_windows(each, buffer) for each in readers)):
         return True
@@ -86,16 +87,31 @@ def _bloats_a_tile(epilogue: Stage) -> bool:
     return steps > MAX_EPILOGUE or any(x.var in at.vars for x in moving(epilogue.loops)[-1:] for at in places)
 
 
+def _feeds_an_instruction(plan: Plan, stage: Stage, readers: list[Stage]) -> bool:
+    """Whether it only widens a factor of products that the machine can take narrow."""
+    (value,), types = hot(stage), {x.type for each in offered(plan.machine) for x in (each.a, each.b)}
+    source = value.args[0] if isinstance(value, Prim) and value.op == "cast" else None
+    if not isinstance(source, Load) or source.type not in types or source.type == FLOAT32:
+        return False
+    is_plain = not any(read.guard for each in (stage, *readers) for read in each.reads)
+    return (
+        is_plain
+        and bool(narrowed(value, source.type))
+        and all(sides(fusing.inlined(stage, x)) for x in readers)
+    )
+
+
 def fuse_stages(plan: Plan) -> None:
     decoded = decoders(plan)
     # From the end, so that a tensor whose readers have all become one stage counts as read once.
     for name in reversed(plan.names):
         stage, readers = plan[name], plan.readers(plan[name])
         movable = stage.is_plain_map and stage.outputs[0].scope == "temporary"
-        if (
-            movable
-            and all(_fits(stage, each) for each in readers)
-            and _is_worth_inlining(plan, stage, readers, decoded.get(name))
+        movable &= not any(each.order for each in stage.outputs)  # a strategy has made it for its layout
+        fits = movable and all(_fits(stage, each) for each in readers)
+        if fits and (
+            _is_worth_inlining(plan, stage, readers, decoded.get(name))
+            or _feeds_an_instruction(plan, stage, readers)
         ):
             fusing.inline(plan, name)
     for name in plan.names:

@@ -48,7 +48,7 @@ def _spread(copy: Stage, run: list[Loop], piece: int, lanes: int, block: dict[st
 
 def _ways(plan: Plan, copy: Stage, read: Load, block: dict[str, int]) -> Iterator[Stage]:
     """The widest first."""
-    run = _contiguous(copy, read)
+    run = _contiguous(copy, read) or moving(copy.loops)[-1:]  # a fused loop may be contiguous in pieces
     piece, sector = trips(run), GPU.sector_bytes * 8 // copy.writes[0].type.bits
     turned = bool(run) and run[-1] != moving(copy.loops)[-1]
     # Padding spreads a column over the banks only if it has no more bytes than they have. Rows that are read

@@ -81,7 +81,7 @@ def thread_per_element(plan: Plan, name: str) -> None:
         if loop.role != "spatial" or loop.kind != "serial":
             break
         outer.append(loop)
-    if outer and plan[name].lanes:
-        bind(plan, name, joined(plan, name, outer).name, "blockIdx.x")
-    elif outer:
+    if outer and not plan[name].lanes:
         thread_per_trip(plan, name, joined(plan, name, outer))
+    elif outer and outer[0] == plan[name].loops[0]:
+        bind(plan, name, joined(plan, name, outer).name, "blockIdx.x")

@@ -24,6 +24,7 @@ from codegen.scheduling.recipes.patterns import operands as operands_of
 from codegen.scheduling.tensorizing import instruction_for, narrowed, tensorize
 
 MIN_TERMS, MIN_RESULTS = 16, 128  # one instruction's worth of 16-bit floats
+MAX_GROWTH = 2  # of a packed operand over its tensor. Beyond that it would be a matrix of windows
 MIN_USES = 512  # of each element of an operand, for a kernel that packs it to pay
 
 
@@ -76,10 +77,9 @@ class _Operand:
         self.is_turned = can_turn and lies_across and not _runs_along(read, terms)
         is_direct = _runs_along(read, own if self.is_turned else terms)
         is_alone = self.tensor != _read(stage, other).buffer.name
-        is_window = trips(x for x in stage.loops if x.var in read.vars) > read.buffer.size
-        is_worth_it = (
-            read.buffer.scope == "constant" or other.extent >= MIN_USES or (lies_across and not can_turn)
-        )
+        size, is_fixed = trips(x for x in stage.loops if x.var in read.vars), read.buffer.scope == "constant"
+        is_window = size > MAX_GROWTH * read.buffer.size and not is_fixed
+        is_worth_it = is_fixed or other.extent >= MIN_USES or (lies_across and not can_turn)
         self.is_packed = not is_direct and is_alone and not is_window and is_worth_it
         self.is_wide = is_direct or self.is_packed
 

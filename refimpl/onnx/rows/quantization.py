@@ -138,11 +138,7 @@ def _by_row(parameter: Value) -> Value:
 
 @imports("MatMulInteger")
 def _integer_matmul(a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
-    """Constant weights are multiplied as floats where that is exact, which takes half the time."""
-    rows, weights = _centred(a, None if a_zero is None else _by_row(a_zero)), _ahead(_centred(b, b_zero))
-    if weights.data is not None and weights.ndim > 1 and _fits_float32(weights, (-2,)):
-        return cast(cast(rows, "float32") @ _ahead(cast(weights, "float32")), "int32")
-    return rows @ weights
+    return _centred(a, None if a_zero is None else _by_row(a_zero)) @ _ahead(_centred(b, b_zero))
 
 
 def _requantized(total: Value, scales: tuple[Value, Value], y_scale: Value, y_zero: Value) -> Value:

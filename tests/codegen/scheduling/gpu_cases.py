@@ -66,7 +66,7 @@ CASES = {
     "matmul by vectors": (program(ops.matmul, (3, 36, 72), (72, 44)), "load_if_f32x4"),
     "skinny matmul": (program(ops.matmul, (2, 64), (64, 300), dtype="int32"), "__shared__"),
     "split matmul": (program(ops.matmul, (9, 1500), (1500, 10), dtype="float64"), "y_merged_kernel"),
-    "gram matrix": (program(lambda a: a @ turned(a), (20, 40), dtype="float16"), "a_shared_2"),
+    "gram matrix": (program(lambda a: a @ turned(a), (20, 40)), "a_shared_2"),
     "matrix by vector": (program(ops.matmul, (19, 260), (260,)), "exchange_f32"),
     "vector by matrix": (program(ops.matmul, (70,), (70, 45)), "sum_all_parts"),
     "conv": (program(conv(padding=1), (2, 5, 9, 8), (11, 5, 3, 3)), "__shared__"),

@@ -15,7 +15,7 @@ from refimpl import ops
 SIZES = (1, 2, 3, 4, 4, 5, 6, 7, 8, 9, 12, 16, 17, 20)
 DTYPES = ("float32",) * 6 + ("int32", "int32", "float64", "float16", "int8", "uint16", "int64")
 MAX_ELEMENTS = 300
-ROUNDING = ("split_reduction", "use_fma")
+ROUNDING = ("split_reduction", "use_fma", "tensorize")
 
 
 class Graph:
@@ -276,3 +276,40 @@ def random_case(seed, target="c"):
     )
     walk.go()
     return Case(seed, cpu, program, inputs, walk.steps, walk.refusals)
+
+
+def random_product(rng, prefix):
+    """A product of a type that has an instruction, with inputs for it, and that instruction's depth."""
+    graph, dtype = Graph(rng, prefix), rng.choice(("float16", "float16", "bfloat16", "int8", "uint8"))
+    m, n, k = rng.choice((3, 16, 17, 32)), rng.choice((5, 8, 16, 18, 32)), rng.choice((7, 16, 32, 40, 64))
+    a = graph.leaf([2] * (rng.random() < 0.2) + [m, k], dtype, constants=0)
+    b = ops.permute_dims(graph.leaf((n, k), dtype), name=graph.name()) if rng.random() < 0.5 else None
+    y = ops.matmul(a, graph.leaf((k, n), dtype) if b is None else b, name=graph.name())
+    if rng.random() < 0.5:
+        y = ops.add(y, graph.leaf([n], dtype), name=graph.name())
+    program = refimpl.Program(f"{prefix}case", graph.inputs, {y.name: y})
+    return program, {x.name: array for x, array in graph.inputs.items()}, 32 // y.dtype.itemsize
+
+
+def random_tensorized(seed):
+    """A product that is tensorized for the GPU, among random directives before and after."""
+    rng = random.Random(seed)
+    program, inputs, depth = random_product(rng, f"p{seed}_")
+    walk, y = Walk(rng, program, codegen.schedule(program, "cuda")), program.outputs[0].name
+    for stage in list(walk.steps.stages)[:-1]:
+        walk.attempt("inline", stage)
+    walk.attempt("split_reduction", y)
+    walk.attempt("split", y, i=16, j=8, k=depth)
+    outer = ["i_outer", "j_outer", "k_outer"]
+    rng.shuffle(outer)
+    walk.attempt("reorder", y, *outer, *rng.sample(["i_inner", "j_inner", "k_inner"], 3))
+    if rng.random() < 0.5:
+        for read in walk.steps._plan[y].reads[:2]:
+            walk.attempt("cache_read", y, read.buffer.name, at=rng.choice(outer), scope="shared")
+    assert walk.attempt("tensorize", y, list(walk.steps.stages[y])[-3]), walk.refusals
+    for loop in outer:
+        if rng.random() < 0.4:
+            walk.attempt("unroll", y, loop)
+    for _ in range(rng.randint(0, 14)):
+        walk.step([y])
+    return Case(seed, "gpu", program, inputs, walk.steps, walk.refusals)

@@ -11,7 +11,7 @@ import codegen
 import refimpl
 from codegen.scheduling.machines import CPUS
 from codegen.scheduling.plan import DIRECTIVES
-from tests.codegen.scheduling.random_cases import random_case
+from tests.codegen.scheduling.random_cases import random_case, random_tensorized
 
 QUICK = range(64)
 case_of = functools.lru_cache(len(QUICK))(random_case)
@@ -26,12 +26,12 @@ def run(case, *options, **more):
     return named(case.program, codegen.compile(case.program, *options, **more)(*case.inputs.values()))
 
 
-def judge(case, got, plain, exact):
+def judge(case, got, plain, exact, profile="strict"):
     if exact:  # either zero, and any NaN
         for name, array in plain.items():
             np.testing.assert_array_equal(got[name], array, f"{name} in {case}", strict=True)
     else:
-        report = refimpl.compare(case.program, case.inputs, {name: got[name] for name in plain}, "strict")
+        report = refimpl.compare(case.program, case.inputs, {name: got[name] for name in plain}, profile)
         assert report.verdict != "wrong", f"{report}\n{case}"
 
 
@@ -63,8 +63,9 @@ def check_on_gpu(case, emulated=False):
         return False
     check_interpreted(case)
     if emulated:
-        got, exact = run(case, "cuda-emulated", case.steps), case.keeps_rounding
-        judge(case, got, run(case, "loops", "plain"), exact and not case.has_transcendentals)
+        kernel = codegen.compile(case.program, "cuda-emulated", case.steps)
+        got, exact = named(case.program, kernel(*case.inputs.values())), case.keeps_rounding
+        judge(case, got, run(case, "loops", "plain"), exact and not case.has_transcendentals, kernel.profile)
     return True
 
 
@@ -76,6 +77,13 @@ def test_interpreted_on_the_gpu():
 @pytest.mark.parametrize("seed", range(11, 400))
 def test_many_more_on_the_gpu(seed):
     check_on_gpu(random_case(seed, "cuda"), emulated=seed % 4 == 0)
+
+
+@pytest.mark.parametrize(
+    "seed", [pytest.param(x, marks=pytest.mark.thorough if x < 4 else pytest.mark.slow) for x in range(200)]
+)
+def test_tensorized_on_the_gpu(seed):
+    check_on_gpu(random_tensorized(seed), emulated=True)
 
 
 def test_interpreted():

@@ -149,11 +149,11 @@ def test_quantised_weights_are_decoded_at_load():
     assert np.array_equal(y, (w.astype("f4") - zero) * scale)
 
 
-@pytest.mark.parametrize(("terms", "dtype"), [(257, "float32"), (259, "int32")])
-def test_products_with_constant_integers_are_floats_only_while_that_is_exact(terms, dtype):
+@pytest.mark.parametrize("terms", [257, 259])
+def test_products_with_constant_integers_stay_integers(terms):
     a, b = np.full((2, terms), 255, "uint8"), np.full((terms, 3), -128, "int8")
     program, y = with_weights("MatMulInteger", [a, b, np.uint8(0), np.int8(127)], 1)
-    assert [node.outputs[0].dtype.name for node in program.nodes if node.op == "matmul"] == [dtype]
+    assert [node.outputs[0].dtype.name for node in program.nodes if node.op == "matmul"] == ["int32"]
     assert y.tolist() == [[-255 * 255 * terms] * 3] * 2
     _, y = with_weights("ConvInteger", [a[..., None], b.T[..., None], np.uint8(0), np.int8(127)], 1)
     assert y[..., 0].tolist() == [[-255 * 255 * terms] * 3] * 2
