@@ -5,18 +5,22 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from codegen.lower.lowering import axis_names
 from codegen.lower.reductions import FOLDS
-from codegen.lower.translation import COUNTER, REDUCE, Translation
-from refimpl.errors import Error, prefixed
+from codegen.lower.translation import COUNTER, PART, REDUCE, STATE, TUPLE, Combination, Translation
+from refimpl.errors import Error, counted, prefixed
 from refimpl.float_mode import standard_mode
 from refimpl.graph import Program, Shape, Value
 from refimpl.graph.custom import COMPUTE, Custom
-from refimpl.graph.dtypes import INT64, NUMBERS, ORDINARY, type_text
+from refimpl.graph.dtypes import FLOATS, HALVES, INT64, NUMBERS, ORDINARY, type_text
+from refimpl.graph.elementwise import astype
 from refimpl.graph.shapes import Ints, as_shape
 from refimpl.graph.signatures import as_choice, operand, result
-from refimpl.graph.values import ELEMENT, IN_FORMULA, described
+from refimpl.graph.values import ELEMENT, IN_FORMULA, constant, described
 
+FLOAT32 = np.dtype("float32")
 MAX_DEPTH = 64  # of the ops in a formula, one inside the other
 
 
@@ -38,11 +42,10 @@ def _counters(shape: Shape, formula: Callable[..., Any], role: str) -> list[Valu
     ]
 
 
-def _element(formula: Callable[..., Any], axes: Sequence[Value]) -> Value:
-    """What the formula gives for these counters."""
+def _called(formula: Callable[..., Any], arguments: Sequence[Any]) -> Any:
     entered = IN_FORMULA.set(True)
     try:
-        given = formula(*axes)
+        return formula(*arguments)
     except (TypeError, ValueError, IndexError, AttributeError) as error:
         raise Error(
             f"the formula raised {type(error).__name__}: {str(error).rstrip('.')}. Its indices and elements "
@@ -51,7 +54,11 @@ def _element(formula: Callable[..., Any], axes: Sequence[Value]) -> Value:
         ) from error
     finally:
         IN_FORMULA.reset(entered)
-    if not isinstance(given, Value):
+
+
+def _element(formula: Callable[..., Any], axes: Sequence[Value]) -> Value:
+    """What the formula gives for these counters."""
+    if not isinstance(given := _called(formula, axes), Value):
         raise Error(
             f"the formula must give an element, as in `a[i] + 1`, not {given!r}. ops.full fills a tensor."
         )
@@ -120,23 +127,90 @@ def compute(
         return result(COMPUTE, inputs, sizes, element.dtype, name, formula=custom)
 
 
-def reduce(op: str, extents: Ints, formula: Callable[..., Value]) -> Value:
+def _single(term: Value) -> Value:
+    if term.shape:
+        raise Error(f"a formula works on single elements, but {described(term)}. Index it.")
+    return term
+
+
+def _parts(given: Any, what: str, like: Sequence[Value] = ()) -> tuple[Value, ...]:
+    """A tuple of elements, or one alone. A number takes the dtype of its part of `like`, or of the floats."""
+    parts = tuple(given) if isinstance(given, tuple | list) else (given,)
+    if not parts or (like and len(parts) != len(like)):
+        raise Error(f"{what} has {counted(len(parts), 'part')}, but a term has {len(like) or 'one or more'}.")
+    wide = [x.dtype for x in parts if isinstance(x, Value) and x.dtype in FLOATS and x.dtype not in HALVES]
+    found = []
+    for at, each in enumerate(parts):
+        if not isinstance(each, Value | bool | int | float | np.number):
+            raise Error(f"{what} must be an element or a number, or a tuple of those, not {each!r}.")
+        if not isinstance(each, Value):
+            own = [*wide, FLOAT32][0] if isinstance(each, float) else np.asarray(each).dtype
+            each = constant(each, like[at].dtype if like else own)
+        if like and each.dtype != like[at].dtype:
+            raise Error(
+                f"part {at} of {what} is {each.dtype}, but that of a term is {like[at].dtype}. Use ops.astype."
+            )
+        found.append(_single(each))
+    return tuple(found)
+
+
+def _combined(
+    function: Callable[..., Any], axes: Sequence[Value], given: Any, identity: Any, any_order: bool
+) -> Value | tuple[Value, ...]:
+    if identity is None:
+        raise Error("a reduction by a function needs identity=, the result of no terms, as in identity=(0, 1).")
+    narrow, is_tuple = _parts(given, "a term"), isinstance(given, tuple | list)
+    terms = [astype(x, FLOAT32) if x.dtype in HALVES else x for x in narrow]
+    ours, theirs = (tuple(result(STATE, [], (), x.dtype, None) for x in terms) for _ in range(2))
+    merged = _called(function, [each if is_tuple else each[0] for each in (ours, theirs)])
+    parts = _parts(merged, "what the function gives", terms), _parts(identity, "identity", terms)
+    if any(each.data is None for each in parts[1]):
+        raise Error("identity must be numbers, which depend on no index and no input.")
+    for each in parts[0]:
+        _steps(each, ())
+    term, op = result(TUPLE, terms, (), terms[0].dtype, None), Combination(ours, theirs, *parts, any_order)
+    whole = result(REDUCE, [term, *axes], (), term.dtype, None, op=op)
+    found = [result(PART, [whole], (), x.dtype, None, at=at) for at, x in enumerate(terms)]
+    found = [x if x.dtype == y.dtype else astype(x, y.dtype) for x, y in zip(found, narrow, strict=True)]
+    return tuple(found) if is_tuple else found[0]
+
+
+def reduce(
+    op: str | Callable[..., Any],
+    extents: Ints,
+    formula: Callable[..., Any],
+    *,
+    identity: Any = None,
+    any_order: bool = False,
+) -> Any:
     """In a formula of `compute`: the "sum", "max" or "min" of `formula(*position)` over some more axes.
 
         y = codegen.compute(8, [a, x], lambda i: codegen.reduce("sum", 64, lambda k: a[i, k] * x[k]))
 
-    Terms are taken in order, and 16-bit floats are summed in float32.
+    `op` may also be a function that combines the result so far with the next term. Terms may then be tuples,
+    and so is the result. `identity` is the result of no terms.
+
+        low, high = codegen.reduce(
+            lambda a, b: (ops.minimum(a[0], b[0]), ops.maximum(a[1], b[1])),
+            64, lambda k: (x[k], x[k]), identity=(math.inf, -math.inf), any_order=True,
+        )
+
+    Terms are taken in order, and 16-bit floats are combined in float32. `any_order` says that the function is
+    associative and commutative but for rounding, so that a schedule may share the terms out.
     """
     if not IN_FORMULA.get():
         raise Error("codegen.reduce belongs in a formula of codegen.compute. On tensors, use ops.sum.")
-    as_choice(op, "the reduction", list(FOLDS))
+    if not callable(op):
+        as_choice(op, "the reduction", list(FOLDS))
+        if identity is not None:
+            raise Error(f"identity= is for a reduction by a function. That of {op!r} is known.")
     if isinstance(extents, range | Value):
         raise Error(
             "a reduction's extent is a fixed number of terms, not a range or an index. "
             "Reduce over the most that there can be, and leave the others out with ops.where."
         )
     axes = _counters(as_shape(extents), formula, "reduce")
-    term = operand(NUMBERS if op == "sum" else ORDINARY, _element(formula, axes))
-    if term.shape:
-        raise Error(f"a formula works on single elements, but {described(term)}. Index it.")
+    if callable(op):
+        return _combined(op, axes, _called(formula, axes), identity, bool(any_order))
+    term = _single(operand(NUMBERS if op == "sum" else ALL, _element(formula, axes)))
     return result(REDUCE, [term, *axes], (), term.dtype, None, op=op)

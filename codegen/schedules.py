@@ -11,6 +11,7 @@ from typing import Any, Concatenate, ParamSpec
 from codegen.pipeline import readable
 from codegen.printers.loops import print_loops
 from codegen.scheduling import binding, constants, fusing, loops, reductions, storage, tensorizing
+from codegen.scheduling.attention import online, tiling
 from codegen.scheduling.machines import Machine
 from codegen.scheduling.plan import Plan
 from codegen.scheduling.replay import apply_checked, replayed, signature_of
@@ -112,6 +113,8 @@ class Schedule:
     split_reduction = _step(reductions.split_reduction)
     use_fma = _step(reductions.use_fma)
     tensorize = _step(tensorizing.tensorize)
+    online_softmax = _step(online.online_softmax)
+    tile_attention = _step(tiling.tile_attention)
 
 
 @standard_mode()

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from codegen import api
 from codegen.api import Kernel, Schedule
 from codegen.schedules import plan_of
-from codegen.scheduling.machines import Gpu
 from codegen.targets import TARGETS, target_named
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import Program
@@ -23,15 +22,11 @@ class Compiled:
     source: str | None = None
 
     def profile(self, program: Program) -> str:
-        """That of its kernel. Only a GPU's instructions round otherwise than their loops."""
+        """That of its kernel, which depends on the schedule."""
         target = target_named(self.target)
-        if target.takes_schedules and (
-            isinstance(self.schedule, Schedule) or isinstance(target.machine, Gpu)
-        ):
+        if target.takes_schedules:
             with suppress(Error):  # `prepare` reports it
-                return target.profile_of(
-                    plan_of(api.schedule(program, self.target, self.schedule, cpu=self.cpu))
-                )
+                return target.profile_of(plan_of(api.schedule(program, self.target, self.schedule, cpu=self.cpu)))
         return target.profile(program)
 
     @property

@@ -1,11 +1,14 @@
 """How a reduction combines its terms, one at a time, in partial results, and across a vector's lanes."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from codegen.ir import build
-from codegen.ir.expr import Expr, Prim, Var
-from codegen.ir.stmt import Block, store, when
+from codegen.ir.expr import Expr, Load, Named, Prim, Var
+from codegen.ir.stmt import Block, Declare, store, when
 from codegen.ir.types import BOOL, Type
 
 
@@ -81,4 +84,75 @@ class Best:
         return False
 
 
-Combiner = Fold | Best
+@dataclass(frozen=True)
+class Combine:
+    """A tuple of accumulators under formulas of their own. A term is a tuple too.
+
+    `merged` is what the state `ours` becomes when it takes in `theirs`. With `any_order` the formulas are
+    associative and commutative but for rounding, so that parts of the terms can be combined separately.
+    """
+
+    names: tuple[str, ...]
+    start: tuple[Expr, ...]
+    ours: tuple[Var, ...]
+    theirs: tuple[Var, ...]
+    merged: tuple[Expr, ...]
+    any_order: bool
+
+    def identity(self, types: Sequence[Type]) -> tuple[Expr, ...]:
+        return self.start
+
+    def step(self, state: Sequence[Expr], terms: Sequence[Expr]) -> Block:
+        return self.merge(state, terms)
+
+    def merge(self, state: Sequence[Expr], partial: Sequence[Expr]) -> Block:
+        """Every part is computed before any is stored. What several of them use is computed once."""
+        owner = next(f"{x.buffer.owner} {x.buffer.name}" for x in state if isinstance(x, Load))
+        values = dict(zip(self.ours + self.theirs, (*state, *partial), strict=True))
+        formulas = [*map(build.substituter(values), self.merged)]
+        wanted = {x: f"new_{name}" for x, name in zip(formulas, self.names, strict=True)}
+        uses = Counter(node for each in formulas for node in build.nodes([each]))
+        wanted |= {x: x.name for x in uses if isinstance(x, Named) and uses[x] > 1 and x not in wanted}
+        wanted |= {x: "term" for x in partial if x.children and uses[x] > 1 and x not in wanted}
+        held: dict[Expr, Expr] = {}
+        declared = []
+        for node in build.nodes(formulas):
+            held[node] = build.rebuilt(node, [held[child] for child in node.children])
+            if node in wanted:
+                var = Var(wanted[node], f"{owner} {len(declared)}", node.type, (0, 0))
+                declared.append(Declare(var, held[node].children[0] if isinstance(node, Named) else held[node]))
+                held[node] = var
+        return *declared, *(store(place, held[each]) for place, each in zip(state, formulas, strict=True))
+
+    def commutes(self, types: Sequence[Type]) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class OnlineSoftmax(Combine):
+    """The greatest score, the sum of exp(score - that), and the sum of those weights times values.
+
+    A term is (score, 1, value). The peak starts at the least finite number, so a score of -inf has the
+    weight 0 even when it comes first. `weights` is the narrowest type that the program holds a weight in.
+    """
+
+    weights: Type
+
+    @staticmethod
+    def weight(score: Expr, peak: Expr) -> Expr:
+        """Of a score under a peak. That of an earlier peak rescales what was summed under it."""
+        return build.prim("exp_nonpositive", score - peak)
+
+    @staticmethod
+    def of(type: Type, weights: Type) -> "OnlineSoftmax":
+        names = "peak", "total", "weighted"
+        ours, theirs = (tuple(Var(name, side, type, (0, 0)) for name in names) for side in ("ours", "theirs"))
+        peak = build.prim("larger", theirs[0], ours[0])  # a NaN reaches the sums through its weight
+        rescale = build.named("rescale", OnlineSoftmax.weight(ours[0], peak))
+        weight = build.named("weight", OnlineSoftmax.weight(theirs[0], peak))
+        sums = (a * rescale + b * weight for a, b in zip(ours[1:], theirs[1:], strict=True))
+        start = tuple(build.const(x, type) for x in (float(np.finfo(type.dtype).min), 0, 0))
+        return OnlineSoftmax(names, start, ours, theirs, (peak, *sums), True, weights)
+
+
+Combiner = Fold | Best | Combine

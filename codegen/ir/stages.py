@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from codegen.ir import build, index, stmt
-from codegen.ir.combiners import Combiner
+from codegen.ir.combiners import Combine, Combiner
 from codegen.ir.expr import Buffer, Expr, Guard, Load, Var
 from codegen.ir.instructions import INSTRUCTIONS, Instruction, instructions_in
 from codegen.ir.stmt import Axes, Axis, Block, Store
@@ -142,6 +142,12 @@ class Stage:
         """Its loads of what others provide."""
         own = self._private | set(self.outputs)
         return tuple(each for each in build.loads(self.formulas) if each.buffer not in own)
+
+    @property
+    def keeps_order(self) -> bool:
+        """Whether it is a reduction in which one accumulator must take all the terms, in their order."""
+        combiner = self.reduction and self.reduction.combiner
+        return isinstance(combiner, Combine) and not combiner.any_order
 
     @property
     def is_map(self) -> bool:

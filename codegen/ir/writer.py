@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 from codegen.ir import build, index, stmt
 from codegen.ir.expr import Buffer, Expr, Load, Operand, Prim, Var
+from codegen.ir.stages import Loop
 from codegen.ir.stmt import Allocate, Block, Declare, For, If, Stmt, While
 from codegen.ir.types import INDEX, Type, position_type
 
@@ -52,6 +53,18 @@ class Writer:
             yield index.settled(var)
 
     @contextmanager
+    def over(self, *loops: Loop) -> Iterator[None]:
+        """Loops whose counters are made already, so that several nests can share their formulas."""
+
+        def close(body: Block) -> Block:
+            for loop in reversed(loops):
+                body = stmt.loop(loop.var, body, loop.kind)
+            return body
+
+        with self._nested(close):
+            yield
+
+    @contextmanager
     def vector_loop(self, name: str, extent: int, lanes: int) -> Iterator[Expr]:
         """A loop whose trips are independent, run a vector at a time."""
         with self.loop(name, -(-extent // lanes)) as outer, self.loop("lane", lanes, "vector") as lane:
@@ -61,6 +74,15 @@ class Writer:
 
     def when(self, condition: Expr) -> AbstractContextManager[None]:
         return self._nested(lambda body: stmt.when(condition, body))
+
+    def either(self, condition: Expr, first: Callable[[], None], second: Callable[[], None]) -> None:
+        """A branch whose arms two functions write. The condition may be a constant."""
+        arms = []
+        for write in first, second:
+            self._open.append([])
+            write()
+            arms.append(tuple(self._open.pop()))
+        self.add(*stmt.when(condition, *arms))
 
     def otherwise(self) -> AbstractContextManager[None]:
         """The other arm of the branch just closed."""

@@ -4,23 +4,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from codegen.ir import build
-from codegen.ir.combiners import Fold
+from codegen.ir.combiners import Combiner
 from codegen.ir.expr import Buffer, Expr, Load, Var
 from codegen.ir.stages import Loop
 from codegen.lower.lowering import At, Lowering, Tensor, counters, lowers
-from codegen.lower.reductions import FOLDS
 from refimpl.graph.custom import COMPUTE
 
 
 @dataclass(frozen=True)
 class Reduced:
-    """A reduction in a formula. `result` stands for its value, which depends on the `outer` loops."""
+    """A reduction in a formula. `results` stand for its parts, which depend on the `outer` loops."""
 
-    result: Var
-    op: str
+    results: tuple[Var, ...]
+    combiner: Combiner
     outer: tuple[Loop, ...]
     loops: tuple[Loop, ...]
-    term: Expr
+    terms: tuple[Expr, ...]
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,22 +54,26 @@ def _compute(to: Lowering) -> None:
     def own(tensor: Tensor, loops: Sequence[Loop], role: str) -> tuple[Loop, ...]:
         return tuple(Loop.over(loop.name, tensor.name, loop.extent, role) for loop in loops)
 
-    def reduce(each: Reduced, tensor: Tensor, outer: Sequence[Loop], finish: Expr) -> None:
-        spatial, inner = own(tensor, outer, "spatial"), own(tensor, each.loops, "reduce")
+    def reduce(each: Reduced, outer: Sequence[Loop], finishes: dict[Tensor, Expr]) -> None:
+        first = next(iter(finishes))
+        spatial, inner = own(first, outer, "spatial"), own(first, each.loops, "reduce")
         at = counters(spatial)
-        term = placed(each.term, (*outer, *each.loops), counters(spatial + inner), stored)
+        terms = [placed(x, (*outer, *each.loops), counters(spatial + inner), stored) for x in each.terms]
 
-        def finished(total: Expr) -> Expr:
-            return placed(finish, outer, at, stored | {each.result: total})
+        def finished(*totals: Expr) -> list[Expr]:
+            results = stored | dict(zip(each.results, totals, strict=True))
+            return [placed(finish, outer, at, results) for finish in finishes.values()]
 
-        to.reduce(tensor, spatial + inner, at, Fold(FOLDS[each.op]), [term], finished)
+        to.reduce_several(list(finishes), spatial + inner, at, each.combiner, terms, finished)
 
     moving = {loop for loop in formula.loops if loop.extent > 1}
+    used = formula.value.vars.union(*(term.vars for each in formula.reductions for term in each.terms))
     for each in formula.reductions:
         if each is formula.reductions[-1] and moving <= set(each.outer):
-            return reduce(each, to.result, formula.loops, formula.value)
-        table = to.temporary(each.op, [loop.extent for loop in each.outer], each.term.type)
-        reduce(each, table, each.outer, each.result)
-        stored[each.result] = table[counters(each.outer)]
+            return reduce(each, formula.loops, {to.result: formula.value})
+        parts = [result for result in each.results if result in used] or each.results[:1]
+        tables = {x: to.temporary(x.name, [loop.extent for loop in each.outer], x.type) for x in parts}
+        reduce(each, each.outer, {table: result for result, table in tables.items()})
+        stored |= {result: table[counters(each.outer)] for result, table in tables.items()}
     names = [loop.name for loop in formula.loops]
     to.map(to.result, lambda at: placed(formula.value, formula.loops, at, stored), names)

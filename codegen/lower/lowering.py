@@ -106,7 +106,7 @@ class Lowering:
 
     def _name(self, role: str) -> str:
         name = f"{self.result.name}_{role}"
-        while self.is_taken(name) or any(name == stage.name for stage in self.stages):
+        while self.is_taken(name) or any(name in (x.name, *(y.name for y in x.outputs)) for x in self.stages):
             name += "_"
         return name
 
@@ -159,12 +159,27 @@ class Lowering:
         guard: Guard = (),
     ) -> None:
         """tensor[at] = finish(the terms, combined over the "reduce" loops where the guard holds)"""
+        self.reduce_several([tensor], loops, at, combiner, terms, lambda *totals: [finish(*totals)], guard)
+
+    def reduce_several(
+        self,
+        tensors: Sequence[Tensor],
+        loops: Sequence[Loop],
+        at: Sequence[Expr],
+        combiner: Combiner,
+        terms: Sequence[Expr],
+        finish: Callable[..., Sequence[Expr]],
+        guard: Guard = (),
+    ) -> None:
+        """The same, where `finish` gives an element of each tensor. The stage is named after the first."""
+        tensor = tensors[0]
         named = zip(combiner.names, terms, strict=True)
         results = tuple(Var(name, f"{tensor.name} result", term.type, (0, 0)) for name, term in named)
         reduction = Reduction(
             combiner, tuple(terms), results, tuple(each for each in guard if each.span[0] < 0)
         )
-        self._add(Stage(tensor.name, tuple(loops), (self._store(tensor, at, finish(*results)),), reduction))
+        stores = (self._store(x, at, value) for x, value in zip(tensors, finish(*results), strict=True))
+        self._add(Stage(tensor.name, tuple(loops), tuple(stores), reduction))
 
     @contextmanager
     def routine(self, name: str, loops: Sequence[Loop] = ()) -> Iterator[Writer]:

@@ -8,20 +8,35 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from codegen.ir import build, codes, index
+from codegen.ir.combiners import Combine, Fold
 from codegen.ir.expr import Buffer, Const, Expr, Guard, Load, Prim, Span, Var
 from codegen.ir.primitives import COMPARISONS
 from codegen.ir.stages import Loop
 from codegen.ir.types import INDEX, Type
 from codegen.lower.formulas import Formula, Reduced
 from codegen.lower.lowering import STRATEGIES, At, Lowering, Tensor, type_of
-from refimpl.errors import Error
+from codegen.lower.reductions import FOLDS
+from refimpl.errors import Error, prefixed
 from refimpl.graph import SIGNATURES, Node, Value
 from refimpl.graph.elementwise import floor_divide
 from refimpl.graph.values import ELEMENT, described
 
-COUNTER, REDUCE = "counter", "reduce"  # with ELEMENT, the ops that only formulas have
+# With ELEMENT, the ops that only formulas have. A user's own reduction takes a TUPLE as its term, and its
+# function takes a STATE for each part of two such. A PART is one of its results.
+COUNTER, REDUCE, TUPLE, STATE, PART = "counter", "reduce", "tuple", "state", "part"
 _INDEX_OPS = ("add", "subtract", "multiply", "negative", "minimum", "maximum", *COMPARISONS)
 _INDEX_LIMIT = 2**60
+
+
+@dataclass(frozen=True, eq=False)
+class Combination:
+    """A user's function, as the values that it has made of two tuples."""
+
+    ours: tuple[Value, ...]
+    theirs: tuple[Value, ...]
+    merged: tuple[Value, ...]
+    identity: tuple[Value, ...]
+    any_order: bool
 
 
 class _OneElement(Lowering):
@@ -100,6 +115,7 @@ class Translation:
     loops: dict[Value, Loop] = field(default_factory=dict)  # by counter, outermost first
     reductions: list[Reduced] = field(default_factory=list)
     done: dict[Value, Expr] = field(default_factory=dict)
+    results: dict[Node, tuple[Var, ...]] = field(default_factory=dict)
     _open: list[Loop] = field(default_factory=list)  # the loops around what is being translated
     checked: set[tuple[Value, frozenset[Expr], frozenset[Value]]] = field(default_factory=set)
 
@@ -160,7 +176,12 @@ class Translation:
             buffer, at = self._buffer(node.inputs[0]), [self.position(each) for each in node.inputs[1:]]
             return build.load(buffer, at, index.within(at, buffer.shape))
         if node.op == REDUCE:
-            return self._reduced(node)
+            return build.cast(self._reduced(node)[0], type_of(value))
+        if node.op == PART:
+            assert node.inputs[0].node
+            return self._reduced(node.inputs[0].node)[node.attrs["at"]]
+        if node.op == STATE:
+            raise Error("an argument of a reduction's function is used outside that function.")
         family = SIGNATURES[node.op].family if node.op in SIGNATURES else ""
         if family not in ("elementwise", "activations") and node.op != "identity":
             raise Error(
@@ -194,16 +215,21 @@ class Translation:
                 return index.extreme("maximum", index.extreme("maximum", a, -a), index.number(0))
         return build.prim(op, *args) if op in _INDEX_OPS else None
 
-    def _reduced(self, node: Node) -> Expr:
-        (term, *axes), around = node.inputs, list(self._open)
+    def _reduced(self, node: Node) -> tuple[Var, ...]:
+        if node in self.results:
+            return self.results[node]
+        (term, *axes), around, op = node.inputs, list(self._open), node.attrs["op"]
         loops = self._declare(axes, "reduce")
-        value = build.widened(self.number(term))
-        self._open = around
-        inner = [loop for each in self.reductions if each.result in value.vars for loop in each.outer]
-        outer = tuple(loop for loop in around if loop.var in value.vars or loop in inner)
-        result = Var(node.attrs["op"], f"result {len(self.reductions)}", value.type, (0, 0))
-        self.reductions.append(Reduced(result, node.attrs["op"], outer, loops, value))
-        return build.cast(result, type_of(term))
+        parts = term.node.inputs if term.node and term.node.op == TUPLE else [term]
+        terms = tuple(build.widened(self.number(each)) for each in parts)
+        self._open, used = around, frozenset[Var]().union(*(each.vars for each in terms))
+        inner = [loop for each in self.reductions if used.intersection(each.results) for loop in each.outer]
+        outer = tuple(loop for loop in around if loop.var in used or loop in inner)
+        combiner = _combiner(op) if isinstance(op, Combination) else Fold(FOLDS[op])
+        named = zip(combiner.names if isinstance(op, Combination) else [op], terms, strict=True)
+        self.results[node] = tuple(Var(x, f"result {len(self.reductions)}", y.type, (0, 0)) for x, y in named)
+        self.reductions.append(Reduced(self.results[node], combiner, outer, loops, terms))
+        return self.results[node]
 
     def _check(self, value: Value, facts: frozenset[Expr], known: frozenset[Value]) -> None:
         """Refuses an index that can leave its tensor in spite of the selects around it."""
@@ -233,3 +259,17 @@ class Translation:
                     )
         for each in operands:
             self._check(each, facts, known)
+
+
+def _combiner(function: Combination) -> Combine:
+    names = tuple(f"state_{at}" for at in range(len(function.ours))) if function.ours[1:] else ("state",)
+    ours, theirs = (
+        tuple(Var(name, side, type_of(x), (0, 0)) for name, x in zip(names, function.ours, strict=True))
+        for side in ("ours", "theirs")
+    )
+    alone = Translation([], done=dict(zip(function.ours + function.theirs, ours + theirs, strict=True)))
+    with prefixed("a reduction's function may use only its two arguments and numbers"):
+        merged, start = (tuple(map(alone.number, each)) for each in (function.merged, function.identity))
+        if alone.reductions:
+            raise Error("it calls codegen.reduce.")
+    return Combine(names, start, ours, theirs, merged, function.any_order)

@@ -1,7 +1,7 @@
 """The comments that say what each part of a kernel does, where several stages share it."""
 
 from codegen.ir import build
-from codegen.ir.combiners import Fold
+from codegen.ir.combiners import Combine, Fold
 from codegen.ir.expr import Buffer, Expr, Load, Named, Prim, Var
 from codegen.ir.stages import Stage
 from codegen.ir.stmt import Block, Comment
@@ -57,7 +57,7 @@ def _formula(stage: Stage) -> Expr | None:
     value = _on_tensors(stage.stores[0].value) if len(stage.stores) == 1 else None
     if value is None or (reduction := stage.reduction) is None:
         return value
-    if (term := _on_tensors(reduction.terms[0])) is None:
+    if isinstance(reduction.combiner, Combine) or (term := _on_tensors(reduction.terms[0])) is None:
         return None
     op = reduction.combiner.op
     names = reduction.combiner.names if isinstance(reduction.combiner, Fold) else (op, f"arg{op[:3]}")
@@ -76,7 +76,7 @@ def of_stage(stage: Stage) -> Comment:
 def of_terms(stage: Stage) -> Comment:
     """For a part of a reduction's loops."""
     assert stage.reduction
-    if formula := _on_tensors(stage.reduction.terms[0]):
+    if not isinstance(stage.reduction.combiner, Combine) and (formula := _on_tensors(stage.terms[0])):
         return Comment(f"Accumulate the {stage.reduction.combiner.names[0]} of", formula)
     return Comment(f"Accumulate {stage.name} from {_sources(stage)}")
 

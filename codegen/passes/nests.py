@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from codegen.ir import build, index, stmt
+from codegen.ir.combiners import Combine
 from codegen.ir.expr import Buffer, Expr, Guard, Load, Var
 from codegen.ir.stages import Loop, Place, Reduction, Stage, trips
 from codegen.ir.stmt import GPU_AXES, Allocate, Axes, Axis, Block, Call, Comment
@@ -225,7 +226,14 @@ class _Builder:
             )
             values = total.places
         if lanes and lanes[0].role == "partial":
-            values, lanes = reduction.combiner.across(values, lanes[0].var), []
+            if isinstance(reduction.combiner, Combine):  # no instruction folds a vector by its formulas
+                total, in_turn = self.accumulators([], "_folded"), [replace(lanes[0], kind="unrolled")]
+                merge += total.starting_at(identity)
+                merge += nest(in_turn, (), reduction.combiner.merge(total.places, values))
+                values = total.places
+            else:
+                values = reduction.combiner.across(values, lanes[0].var)
+            lanes = []
         if threads := [loop for loop in bound if loop.role == "partial"]:
             total, shape = self.accumulators(lanes, "_all"), block_shape(self.plan, self.stage)
             merge += total.starting_at(values)

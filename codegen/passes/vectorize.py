@@ -71,6 +71,8 @@ class _Lanes:
                 return build.named(name, self.vector(value))
             case Load():
                 return self._as_mask(self._load(node))
+            case Prim("lane_of", (vector, _)):
+                return vector
             case Prim("inside", tests):
                 if found := lane_range(tuple(x for x in tests if self.lane in x.vars), self.lane):
                     uniform = index.inside(x for x in tests if self.lane not in x.vars)
@@ -115,6 +117,8 @@ class _Lanes:
         )
 
     def _lane_by_lane(self, node: Expr) -> Expr:
+        if any(isinstance(each, Prim) and each.op == "lane_of" for each in build.nodes([node])):
+            raise _Irregular
         name = f"{node.buffer.tensor}_lanes" if isinstance(node, Load) else "lanes"
         owner = f"{self.lane.owner} {len(self.before)}"
         buffer = Buffer(name, node.type.dtype, (self.count,), "register", lanes=self.count, owner=owner)
@@ -203,10 +207,14 @@ class _Lanes:
 
     def block(self, block: Block, mask: Expr | None = None) -> Block:
         result: list[Stmt] = []
-        for each in block:
+        while block:
+            each, block = block[0], block[1:]
             self.done.clear()
             done = len(self.before)
             made = self._statement(each, mask)
+            if isinstance(each, Declare) and isinstance(whole := made[0], Declare) and whole != each:
+                own = Prim("lane_of", (whole.var, self.lane), each.var.type)  # which `vector` takes off again
+                block = stmt.rewrite(block, build.substituter({each.var: own}))
             result += (*self.before[done:], *made)
             del self.before[done:]
         return tuple(result)
@@ -215,6 +223,11 @@ class _Lanes:
         match each:
             case Store():
                 return (self._store(each, mask),)
+            case Declare(_, value) if self.lane not in value.vars:
+                return (each,)
+            case Declare(var, value) if var.type != INDEX:
+                vector = self.vector(value)
+                return (Declare(Var(*var.key, vector.type, (0, 0)), vector),)
             case If(condition, body, otherwise) if self.lane not in condition.vars:
                 return stmt.when(condition, self.block(body, mask), self.block(otherwise, mask))
             case If(Prim("inside", tests), body, ()):

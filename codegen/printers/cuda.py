@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from codegen.ir import stmt
-from codegen.ir.expr import Buffer, Expr
+from codegen.ir.expr import Buffer, Expr, Prim
 from codegen.ir.instructions import instructions_in
 from codegen.ir.module import Function, bound_extents
 from codegen.ir.stmt import GPU_AXES, THREAD_AXES, Allocate, Block, For, If
@@ -30,6 +30,9 @@ def _launch_bounds(function: Function) -> str:
     loops = [each for each in stmt.walk(function.body) if isinstance(each, For) and each.kind == "serial"]
     tiled = any(BARRIER in each.body for each in loops) and _registers(function.body) in TILE_REGISTERS
     tiled &= not instructions_in(function.body)  # its fragments and addresses would not fit
+    steps = (node for each in loops if BARRIER in each.body for node in stmt.nodes(each.body))
+    if any(isinstance(node, Prim) and node.op == "exchange" for node in steps) and 2 * threads <= RESIDENT // 2:
+        return f"{threads}, 2"  # it holds the tiles of two products. Left to itself, ptxas would spill some
     if tiled and RESIDENT // threads in (2, 4) and not function.needs_wide_indices:
         return f"{threads}, {RESIDENT // threads}"
     return str(threads)

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from codegen.ir import build
-from codegen.ir.combiners import Best, Fold
+from codegen.ir.combiners import Best, Combine, Fold
 from codegen.ir.expr import Buffer, Var
 from codegen.ir.stages import Loop, Place, Reduction, Stage
 from codegen.ir.stmt import BLOCK_AXES, GPU_AXES, THREAD_AXES, WARP, For, store, walk
@@ -72,7 +72,8 @@ def _across_blocks(plan: Plan, stage: Stage, at: int) -> Stage:
     loops = [Loop.over(x.name, name, x.extent) for x in spatial]
     loops.append(Loop.over(part.name, name, part.extent, "reduce"))
     combiner = reduction.combiner
-    combiner = Fold(combiner.op) if isinstance(combiner, Fold) else Best(combiner.op, ordered=False)
+    if not isinstance(combiner, Combine):
+        combiner = Fold(combiner.op) if isinstance(combiner, Fold) else Best(combiner.op, ordered=False)
     merging = Reduction(combiner, tuple(places), reduction.results, any_order=True)
     merge = Stage(name, tuple(loops), stage.stores, merging, guard=stage.guard, notes=stage.notes)
     own: dict[Var, Var] = {old.var: new.var for old, new in zip((*spatial, part), loops, strict=True)}

@@ -1,11 +1,13 @@
 """Directives on which stages there are, and on where each is computed."""
 
+import itertools
 import math
 from dataclasses import replace
 
 from codegen.ir import build, index
 from codegen.ir.expr import Expr, Load, Var
-from codegen.ir.stages import Loop, Place, Stage
+from codegen.ir.stages import Loop, Place, Stage, trips
+from codegen.ir.stmt import Store
 from codegen.lower import STRATEGIES
 from codegen.scheduling.plan import Plan, directive, listed, position_of
 from refimpl.errors import Error
@@ -76,8 +78,24 @@ def inlined(producer: Stage, reader: Stage) -> Stage:
     return replace(reader.rewritten(build.rewriter(substitute)), notes=_notes(producer, reader))
 
 
-def with_epilogue(producer: Stage, reader: Stage) -> Stage | None:
+def _joined_axes(read: Load, result: Store, reader: Stage) -> dict[Var, Expr] | None:
+    """A map's counters at the trip that takes an element, if each runs through some whole axes as one."""
+    values: dict[Var, Expr] = {}
+    for loop in (each for each in reader.loops if each.extent > 1):
+        axes = [axis for axis, at in enumerate(read.indices) if loop.var in at.vars]
+        for order in itertools.permutations(axes):
+            sizes = [read.buffer.shape[axis] for axis in order]
+            parts = index.reshaped([loop.var], [loop.extent], sizes)
+            if math.prod(sizes) == loop.extent and parts == tuple(read.indices[axis] for axis in order):
+                (values[loop.var],) = index.reshaped([result.indices[x] for x in order], sizes, [loop.extent])
+    is_whole = len(values) == sum(x.extent > 1 for x in reader.loops) and trips(reader.loops) == read.buffer.size
+    return values if is_whole else None
+
+
+def with_epilogue(producer: Stage, reader: Stage, *, joins_axes: bool = False) -> Stage | None:
     """A reduction that stores what a map makes of its result, if that map takes each element just once."""
+    if len(producer.stores) != 1:
+        return None
     (result,) = producer.stores
     reads = [each for each in reader.reads if each.buffer == result.buffer]
     if not reader.is_plain_map or len(reads) != 1 or reads[0].guard:
@@ -89,7 +107,9 @@ def with_epilogue(producer: Stage, reader: Stage) -> Stage | None:
         == sum(size > 1 for size in result.buffer.shape)
         == sum(x.extent > 1 for x in reader.loops)
     ):
-        return None
+        if not joins_axes or not (joined := _joined_axes(reads[0], result, reader)):
+            return None
+        values = joined
     substitute = build.substituter(values)
     place, value = substitute(reads[0]), build.named(producer.name, result.value)
     (final,) = (
@@ -135,7 +155,7 @@ def inline(plan: Plan, stage: str, /) -> None:
         raise refusal("its loops have been changed. Inline it first.")
     if found.is_map:
         fused = [inlined(found, reader) for reader in readers]
-    elif len(readers) == 1 and (joined := with_epilogue(found, readers[0])):
+    elif len(readers) == 1 and (joined := with_epilogue(found, readers[0], joins_axes=True)):
         fused = [joined]
     else:
         raise refusal(

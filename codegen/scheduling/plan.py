@@ -67,6 +67,7 @@ class Plan:
         self.nodes = tuple(self.tensors.flow.nodes)  # with those of its bodies, which positions count
         self._choices = choices
         self.directives: list[Directive] = []
+        self.is_strict = True  # until a directive takes a method that only the profile `default` allows
         self.faults: list[str] = []
         self.packed: dict[str, Stage] = {}  # constants that are rearranged at build time, and how
         self.lowered: dict[str, tuple[int, list[Stage]]] = {}  # by a node's first result: as first written

@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import replace
 
-from codegen.ir.combiners import Fold
+from codegen.ir.combiners import Best, Fold
 from codegen.ir.expr import Prim
 from codegen.ir.stages import Reduction, Stage
 from codegen.scheduling.loops import changed, divided, outside_instruction, refusal
@@ -53,6 +53,11 @@ def split_reduction(plan: Plan, stage: str, /, *loops: str, **factors: int) -> N
     """
     found = plan[stage]
     _reduction(plan, "split_reduction", found)
+    if found.keeps_order:
+        raise Error(
+            f"cannot apply split_reduction to {stage!r}: its terms must be combined in order. If its function "
+            "is associative and commutative, give codegen.reduce any_order=True."
+        )
     for loop in (*loops, *factors):
         if found.loops[outside_instruction("split the reduction at", found, loop)].role != "reduce":
             legal = listed(each.name for each in found.loops if each.role == "reduce")
@@ -65,7 +70,7 @@ def split_reduction(plan: Plan, stage: str, /, *loops: str, **factors: int) -> N
             found, loop = divided(plan, found, loop, factors[loop]), f"{loop}_inner"
         found = changed(found, position_of(found, loop), role="partial")
     reduction = _reduction(plan, "split_reduction", found)
-    plan.put(replace(found, reduction=replace(reduction, any_order=isinstance(reduction.combiner, Fold))))
+    plan.put(replace(found, reduction=replace(reduction, any_order=not isinstance(reduction.combiner, Best))))
 
 
 def is_sum_of_products(stage: Stage) -> bool:

@@ -86,9 +86,11 @@ class Target(ABC):
         return "strict"
 
     def profile_of(self, plan: Plan) -> str:
-        """The same, with what the instructions in a schedule need allowed."""
+        """The same, with what a schedule's methods and instructions need allowed."""
         relaxations = {each.relaxation for name in plan.names for each in plan[name].instructions}
-        return "+".join([self.profile(plan.program), *sorted(relaxations - {""})])
+        base = self.profile(plan.program) if plan.is_strict else "default"
+        allowed = {""} if plan.is_strict else {"", "tensor-cores"}
+        return "+".join([base, *sorted(relaxations - allowed)])
 
     def tool(self) -> object:
         """The compiler or device that running needs. If it is missing, an Error says how to get it."""

@@ -67,6 +67,7 @@ _FUNCTIONS: dict[str, Scalar] = {
     **{name: getattr(np, name) for name in _IN_NUMPY.split()},
     "erf": math.erf,
     "exp_nonpositive": np.exp,
+    "exp_roughly": np.exp,
     "sigmoid": _sigmoid,
     "gelu": _gelu,
     "gelu_tanh": lambda x: _gated(x, _sigmoid(np.sqrt(8 / _PI) * (x + _LONG("0.044715") * x**3))),

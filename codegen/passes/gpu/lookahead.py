@@ -15,7 +15,7 @@ The loads stand before the barrier, which does not wait for them. After it, nvcc
 from dataclasses import replace
 
 from codegen.ir import build, stmt
-from codegen.ir.expr import Buffer, Const, Expr, Var
+from codegen.ir.expr import Buffer, Expr, Var
 from codegen.ir.stmt import GPU_AXES, Allocate, Axes, Axis, Block, Comment, Declare, For, If, Stmt, Store
 from codegen.passes.gpu.barriers import BARRIER, reads
 from codegen.passes.gpu.buffers import SHARED_BYTES, copies, moved, shared_bytes
@@ -61,7 +61,8 @@ def _ahead(loop: For, changing: set[Buffer]) -> Block:
                 *stmt.rewrite(tuple(fetch), build.substituter({loop.var: trip})),
             )
             ahead = Comment("Start loading the next trip's tiles"), *stmt.when(loop.var + 1 < loop.stop, then)
-            first = Comment("Load the first trip's tiles into registers"), *held, *_first_trip(loop, fetch)
+            start = stmt.when(loop.start < loop.stop, _first_trip(loop, fetch))
+            first = Comment("Load the first trip's tiles into registers"), *held, *start
             return *first, replace(loop, body=(*body, *ahead, *loop.body[at:]))
         found = _copy(each)
         if found and changing.isdisjoint(read.buffer for read in build.loads([found[0].value])):
@@ -83,12 +84,7 @@ def look_ahead(block: Block) -> Block:
     changing = stmt.written(block)
 
     def rule(each: Stmt) -> Block:
-        if (
-            isinstance(each, For)
-            and each.kind == "serial"
-            and isinstance(each.start, Const)
-            and isinstance(each.stop, Const)
-        ):
+        if isinstance(each, For) and each.kind == "serial" and not build.loads([each.start, each.stop]):
             return _ahead(each, changing)
         return (each,)
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from codegen.ir import build, index, stmt
 from codegen.ir.expr import Address, Buffer, Expr, Load, Prim, Var
-from codegen.ir.instructions import instruction_of
+from codegen.ir.instructions import instruction_of, instructions_in
 from codegen.ir.stmt import WARP, Axis, Block, Call, Comment, For, If, Stmt, Store
 from codegen.ir.types import Type
 from codegen.passes import captions
@@ -64,7 +64,9 @@ class _Loader:
         for each in block:
             if isinstance(each, For) and (loads := self._loads(each)):
                 result += loads
-            elif isinstance(each, For) or (isinstance(each, If) and _is_uniform(each.condition)):
+            elif isinstance(each, For) or (
+                isinstance(each, If) and (_is_uniform(each.condition) or instructions_in(each.body))
+            ):
                 result += stmt.with_blocks(each, self.block)
             else:
                 result.append(each)

@@ -67,6 +67,40 @@ HELPER float scaled_exp_f32(float x, int shift) {
   return (1 + fmaf(r * r, series, r)) * first * second;
 }
 
+//: f32_from f16
+HELPER float f32_from_f16(f16 x) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x));
+  return wide;
+}
+
+//: f16_from f32
+HELPER f16 f16_from_f32(float x) {
+  f16 narrow;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow) : "f"(x));
+  return narrow;
+}
+
+//: bf16_from f32
+HELPER bf16 bf16_from_f32(float x) {
+#if __CUDA_ARCH__ >= 800
+  bf16 narrow;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow) : "f"(x));
+  return narrow;
+#else
+  const uint32_t bits = __float_as_uint(x);
+  return (bf16)((x != x ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+#endif
+}
+
+//: exp_roughly f32
+// The hardware's power of two. It is within 2 + |x| ULP, and gives 0 in place of a subnormal.
+HELPER float exp_roughly_f32(float x) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * 1.442695f));
+  return power;
+}
+
 //: accurate_exp f32
 HELPER float accurate_exp_f32(float x) { return scaled_exp_f32(x, 0); }
 

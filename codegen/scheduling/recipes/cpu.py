@@ -5,7 +5,7 @@ from codegen.ir.stages import Stage, trips
 from codegen.scheduling import storage
 from codegen.scheduling.loops import native_lanes
 from codegen.scheduling.plan import Plan
-from codegen.scheduling.recipes import cpu_contractions, cpu_decoding, cpu_loops, layout, rows
+from codegen.scheduling.recipes import attention, cpu_contractions, cpu_decoding, cpu_loops, layout, rows
 from codegen.scheduling.recipes.patterns import (
     FUNCTION_COST,
     NEAR,
@@ -47,12 +47,13 @@ def _fetch_next_row(plan: Plan, host: Stage) -> None:
 
 
 def tune(plan: Plan) -> None:
+    tiled = attention.fuse(plan)
     for name in plan.names:
         layout.choose_layout(plan, name)
         _in_storage_order(plan, name)
     # Asked now: an operand that is stored in shared loops loses their indices, and then looks reused.
     products = {name for name in plan.names if sides(plan[name])}
-    for name in reversed(plan.names):
+    for name in (each for each in reversed(plan.names) if each not in tiled):
         stage = plan[name]
         min_rows = 2 if work(plan, stage) < cpu_loops.PARALLEL_WORK else cpu_loops.MIN_PIECES
         rows.share_rows(plan, name, min_rows, native_lanes(plan, stage), plan.machine.l1_bytes)

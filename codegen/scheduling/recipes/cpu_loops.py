@@ -142,6 +142,8 @@ def _reduction(plan: Plan, name: str, large: bool) -> None:
         build.loads(hot(stage)), key=lambda read: trips(loop for loop in loops if loop.var in read.vars)
     )
     lanes = directives.native_lanes(plan, stage)
+    if stage.keeps_order:
+        return _down_columns(plan, name, spatial[-1], reduced, lanes) if spatial and reduced else None
     along = min(reversed(reduced), key=lambda loop: stride(main, loop) or IRREGULAR, default=None)
     if along and spatial:
         near, far = stride(main, along) or IRREGULAR, stride(main, spatial[-1]) or IRREGULAR

@@ -8,6 +8,7 @@ from codegen.scheduling import binding, storage
 from codegen.scheduling import loops as directives
 from codegen.scheduling.plan import Plan
 from codegen.scheduling.recipes import (
+    attention,
     gpu_contractions,
     gpu_copies,
     gpu_decoding,
@@ -107,7 +108,7 @@ def _transpose(plan: Plan, name: str, outer: list[Loop], down: Loop, along: Loop
 
 def _by_pattern(plan: Plan, name: str) -> None:
     stage = plan[name]
-    if stage.routine or trips(stage.loops) <= 1:
+    if stage.routine or stage.keeps_order or trips(stage.loops) <= 1:
         return
     if gpu_reductions.share_rows(plan, name):
         return
@@ -127,6 +128,7 @@ def _by_pattern(plan: Plan, name: str) -> None:
 
 def tune(plan: Plan) -> None:
     """From the end, so that a stage can take in its producers. A split sum adds a stage, which comes next."""
+    attention.fuse(plan)
     for name in reversed(plan.names):
         if name in plan and not plan[name].computed_at:
             outputs = plan[name].outputs

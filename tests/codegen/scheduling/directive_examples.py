@@ -35,7 +35,14 @@ def row_sums(*shape):
     return start(lambda x: ops.sum(x, axis=-1), x=shape)
 
 
+def attention():
+    shapes = dict.fromkeys("qkv", (16, 16))
+    return start(lambda q, k, v: ops.softmax(ops.matmul(q, k, name="s")) @ v, **shapes).online_softmax("y")
+
+
 EXAMPLES = {
+    "online_softmax": lambda: start(lambda x, v: ops.softmax(x, name="p") @ v, x=8, v=8),
+    "tile_attention": attention,
     "use_strategy": lambda: start(lambda x: ops.argmax(x, axis=0), x=8),
     "precompute": lambda: start(
         lambda x: x * ops.exp(refimpl.constant([1.0] * 8, "float32", name="w"), name="t"), x=8
