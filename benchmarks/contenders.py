@@ -73,6 +73,7 @@ def torch_ways(workload, tensors):
     special = {
         "conv": lambda x, w: functional.conv2d(x, w, **attrs),
         "max_pool": lambda x: functional.max_pool2d(x, attrs["kernel"], attrs["stride"], attrs["padding"]),
+        "attention": lambda *qkv: functional.scaled_dot_product_attention(*qkv, is_causal=attrs["causal"]),
         "softmax": lambda x: torch.softmax(x, -1),
         "layer_norm": lambda x, scale, bias: functional.layer_norm(x, scale.shape, scale, bias),
         "sort": lambda x: torch.sort(x, stable=True).values,
@@ -166,6 +167,9 @@ def jax(workload, arrays, threads):
         "sigmoid": jax.nn.sigmoid,
         "softmax": jax.nn.softmax,
         "erf": lax.erf,
+        "attention": lambda *qkv: jax.nn.dot_product_attention(
+            *(each.swapaxes(1, 2) for each in qkv), is_causal=attrs["causal"]
+        ).swapaxes(1, 2),
         "scale_shift": _per_channel,
         "permute_dims": lambda x: x.T,
         "top_k": lambda x: lax.top_k(x, attrs["k"]),
@@ -201,7 +205,7 @@ def tvm(workload, arrays, threads):
             x, [attrs["kernel"]] * 2, [stride] * 2, [1, 1], [pad] * 4, "max"
         ),
     }
-    if op == "top_k" or (op == "matmul" and any(len(shape) != 2 for shape in workload.shapes)):
+    if op in ("top_k", "attention") or (op == "matmul" and any(len(shape) != 2 for shape in workload.shapes)):
         return []
     inputs = [
         te.placeholder(shape, workload.dtype, name)

@@ -13,13 +13,13 @@ import contenders
 import torch
 import workloads
 from gpu_clocks import GraphClock, HostClock, race
-from workloads import case
+from workloads import attention_case, case
 
 import codegen
 import refimpl
 
 STREAMING_BYTES = 200e6  # several times the L2 cache
-GOALS = {"of a copy": 0.8, "matmul 4096×4096": 0.8, "geometric mean": 1.0}
+GOALS = {"of a copy": 0.8, "matmul 4096×4096": 0.8, "attention": 0.7, "geometric mean": 1.0}
 
 
 def large_rows():
@@ -40,6 +40,11 @@ def large_rows():
         case("top_k", (256, 50257), note="k=50", k=50),
         case("sort", (1024, 4096)),
         case("softmax", (1024, 50257)),
+        *(
+            attention_case((4, 2048 // depth, 2048, depth), dtype, causal=causal)
+            for dtype, depth in (("float32", 64), ("float16", 64), ("bfloat16", 128))
+            for causal in (False, True)
+        ),
     ]
 
 
@@ -59,6 +64,8 @@ def check(workload, inputs, ours, theirs):
         return None if report.ok else str(report)
     got, expected = ours[0], theirs[0]  # of top_k the values, as PyTorch's order of ties is not defined
     slack = 1e-3 * expected.abs().mean().item() if got.is_floating_point() else 0
+    if workload.op == "attention":  # each side rounds its weights, so the error goes by the values' size
+        slack = max(slack, 2 * torch.finfo(got.dtype).eps * expected.abs().max().item())
     close = torch.allclose(got, expected, rtol=1e-3 if slack else 0, atol=slack)
     return None if close else "differs from PyTorch"
 
@@ -103,7 +110,7 @@ def run_list(title, rows, on_gpu):
         ours, theirs, copy, fault = measure(workload, on_gpu)
         ratios.append(theirs / ours)
         rate = f"{workload.flops() / ours / 1e12:.1f} TFLOP/s" if workload.flops() else ""
-        goal, reached = GOALS.get(workload.label, 0), ratios[-1]
+        goal, reached = GOALS.get(workload.label, GOALS.get(workload.op, 0)), ratios[-1]
         if streams(workload):
             rate = f"{workload.bytes() / ours / 1e9:.0f} GB/s, {copy / ours:.0%} of a copy"
             goal, reached = GOALS["of a copy"], copy / ours

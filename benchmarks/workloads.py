@@ -15,6 +15,15 @@ POSITIVE = {"log": 0, "log2": 0, "log10": 0, "sqrt": 0, "acosh": 1}
 WITHIN_ONE = ("asin", "acos", "atanh")
 
 
+def attention(q, k, v, causal):
+    """As PyTorch's `scaled_dot_product_attention`, which holds 16-bit scores in float32."""
+    scores = ops.astype(q, "float32") @ ops.permute_dims(ops.astype(k, "float32"), (0, 1, 3, 2))
+    scores = scores * q.shape[-1] ** -0.5
+    if causal:
+        scores = ops.where(refimpl.constant(np.tri(*scores.shape[-2:], dtype=bool)), scores, -math.inf)
+    return ops.astype(ops.softmax(scores), v.dtype) @ v
+
+
 @dataclass(frozen=True)
 class Workload:
     op: str
@@ -33,6 +42,8 @@ class Workload:
         inputs = [refimpl.placeholder("abc"[at], shape, self.dtype) for at, shape in enumerate(self.shapes)]
         if self.op == "scale_shift":
             built = ops.add(ops.multiply(inputs[0], inputs[1], axis=1), inputs[2], axis=1)
+        elif self.op == "attention":
+            built = attention(*inputs, **self.attrs)
         else:
             built = getattr(ops, self.op)(*inputs, **self.attrs)
         outputs = dict(zip("yz", built, strict=True)) if isinstance(built, tuple) else {"y": built}
@@ -57,7 +68,9 @@ class Workload:
         return arrays
 
     def flops(self):
-        """Of a sum of products, and otherwise 0."""
+        """Of a sum of products, and otherwise 0. A causal mask halves those of attention."""
+        if self.op == "attention":
+            return (2 if self.attrs["causal"] else 4) * math.prod(self.shapes[0]) * self.shapes[1][-2]
         if self.op not in ("matmul", "conv"):
             return 0
         terms = self.shapes[0][-1] if self.op == "matmul" else math.prod(self.shapes[1][1:])
@@ -70,6 +83,15 @@ class Workload:
 
 def case(op, *shapes, dtype="float32", note="", **attrs):
     return Workload(op, shapes, attrs, dtype, note)
+
+
+def attention_case(shape, dtype="float32", *, causal):
+    return case("attention", *[shape] * 3, dtype=dtype, note="causal" * causal, causal=causal)
+
+
+def attention_rows():
+    """A decoder's long sequence, and MiniLM's short one."""
+    return [attention_case((1, 8, 2048, 64), causal=True), attention_case((1, 12, 128, 32), causal=False)]
 
 
 def main_rows():

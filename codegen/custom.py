@@ -14,7 +14,7 @@ from refimpl.errors import Error, counted, prefixed
 from refimpl.float_mode import standard_mode
 from refimpl.graph import Program, Shape, Value
 from refimpl.graph.custom import COMPUTE, Custom
-from refimpl.graph.dtypes import FLOATS, HALVES, INT64, NUMBERS, ORDINARY, type_text
+from refimpl.graph.dtypes import FLOATS, HALVES, INT64, NUMBERS, type_text
 from refimpl.graph.elementwise import astype
 from refimpl.graph.shapes import Ints, as_shape
 from refimpl.graph.signatures import as_choice, operand, result
@@ -148,7 +148,7 @@ def _parts(given: Any, what: str, like: Sequence[Value] = ()) -> tuple[Value, ..
             each = constant(each, like[at].dtype if like else own)
         if like and each.dtype != like[at].dtype:
             raise Error(
-                f"part {at} of {what} is {each.dtype}, but that of a term is {like[at].dtype}. Use ops.astype."
+                f"part {at} of {what} is {each.dtype}, but a term has {like[at].dtype}. Use ops.astype."
             )
         found.append(_single(each))
     return tuple(found)
@@ -158,7 +158,9 @@ def _combined(
     function: Callable[..., Any], axes: Sequence[Value], given: Any, identity: Any, any_order: bool
 ) -> Value | tuple[Value, ...]:
     if identity is None:
-        raise Error("a reduction by a function needs identity=, the result of no terms, as in identity=(0, 1).")
+        raise Error(
+            "a reduction by a function needs identity=, the result of no terms, as in identity=(0, 1)."
+        )
     narrow, is_tuple = _parts(given, "a term"), isinstance(given, tuple | list)
     terms = [astype(x, FLOAT32) if x.dtype in HALVES else x for x in narrow]
     ours, theirs = (tuple(result(STATE, [], (), x.dtype, None) for x in terms) for _ in range(2))
@@ -212,5 +214,5 @@ def reduce(
     axes = _counters(as_shape(extents), formula, "reduce")
     if callable(op):
         return _combined(op, axes, _called(formula, axes), identity, bool(any_order))
-    term = _single(operand(NUMBERS if op == "sum" else ALL, _element(formula, axes)))
+    term = _single(operand(NUMBERS if op == "sum" else ORDINARY, _element(formula, axes)))
     return result(REDUCE, [term, *axes], (), term.dtype, None, op=op)

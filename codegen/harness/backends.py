@@ -26,7 +26,9 @@ class Compiled:
         target = target_named(self.target)
         if target.takes_schedules:
             with suppress(Error):  # `prepare` reports it
-                return target.profile_of(plan_of(api.schedule(program, self.target, self.schedule, cpu=self.cpu)))
+                return target.profile_of(
+                    plan_of(api.schedule(program, self.target, self.schedule, cpu=self.cpu))
+                )
         return target.profile(program)
 
     @property

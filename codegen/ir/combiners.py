@@ -115,12 +115,14 @@ class Combine:
         wanted |= {x: x.name for x in uses if isinstance(x, Named) and uses[x] > 1 and x not in wanted}
         wanted |= {x: "term" for x in partial if x.children and uses[x] > 1 and x not in wanted}
         held: dict[Expr, Expr] = {}
-        declared = []
+        declared: list[Declare] = []
         for node in build.nodes(formulas):
             held[node] = build.rebuilt(node, [held[child] for child in node.children])
             if node in wanted:
                 var = Var(wanted[node], f"{owner} {len(declared)}", node.type, (0, 0))
-                declared.append(Declare(var, held[node].children[0] if isinstance(node, Named) else held[node]))
+                declared.append(
+                    Declare(var, held[node].children[0] if isinstance(node, Named) else held[node])
+                )
                 held[node] = var
         return *declared, *(store(place, held[each]) for place, each in zip(state, formulas, strict=True))
 

@@ -179,7 +179,7 @@ class Translation:
             return build.cast(self._reduced(node)[0], type_of(value))
         if node.op == PART:
             assert node.inputs[0].node
-            return self._reduced(node.inputs[0].node)[node.attrs["at"]]
+            return self._reduced(node.inputs[0].node)[int(node.attrs["at"])]
         if node.op == STATE:
             raise Error("an argument of a reduction's function is used outside that function.")
         family = SIGNATURES[node.op].family if node.op in SIGNATURES else ""

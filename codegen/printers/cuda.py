@@ -31,7 +31,10 @@ def _launch_bounds(function: Function) -> str:
     tiled = any(BARRIER in each.body for each in loops) and _registers(function.body) in TILE_REGISTERS
     tiled &= not instructions_in(function.body)  # its fragments and addresses would not fit
     steps = (node for each in loops if BARRIER in each.body for node in stmt.nodes(each.body))
-    if any(isinstance(node, Prim) and node.op == "exchange" for node in steps) and 2 * threads <= RESIDENT // 2:
+    if (
+        any(isinstance(node, Prim) and node.op == "exchange" for node in steps)
+        and 2 * threads <= RESIDENT // 2
+    ):
         return f"{threads}, 2"  # it holds the tiles of two products. Left to itself, ptxas would spill some
     if tiled and RESIDENT // threads in (2, 4) and not function.needs_wide_indices:
         return f"{threads}, {RESIDENT // threads}"

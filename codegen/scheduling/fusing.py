@@ -88,7 +88,9 @@ def _joined_axes(read: Load, result: Store, reader: Stage) -> dict[Var, Expr] | 
             parts = index.reshaped([loop.var], [loop.extent], sizes)
             if math.prod(sizes) == loop.extent and parts == tuple(read.indices[axis] for axis in order):
                 (values[loop.var],) = index.reshaped([result.indices[x] for x in order], sizes, [loop.extent])
-    is_whole = len(values) == sum(x.extent > 1 for x in reader.loops) and trips(reader.loops) == read.buffer.size
+    is_whole = (
+        len(values) == sum(x.extent > 1 for x in reader.loops) and trips(reader.loops) == read.buffer.size
+    )
     return values if is_whole else None
 
 

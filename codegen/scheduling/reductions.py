@@ -55,7 +55,7 @@ def split_reduction(plan: Plan, stage: str, /, *loops: str, **factors: int) -> N
     _reduction(plan, "split_reduction", found)
     if found.keeps_order:
         raise Error(
-            f"cannot apply split_reduction to {stage!r}: its terms must be combined in order. If its function "
+            f"cannot apply split_reduction to {stage!r}: its terms must be taken in order. If its function "
             "is associative and commutative, give codegen.reduce any_order=True."
         )
     for loop in (*loops, *factors):

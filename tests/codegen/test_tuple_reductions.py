@@ -41,8 +41,11 @@ def standardised(x, i, j):
 
 def horner(x, i):
     """Composes the maps y -> 3 y + x, which is associative and does not commute."""
-    compose = lambda a, b: (a[0] * b[0], a[1] * b[0] + b[1])  # noqa: E731
-    return codegen.reduce(compose, x.shape[1], lambda k: (ops.astype(x[i, k] * 0 + 3, x.dtype), x[i, k]), identity=(1, 0))[1]
+
+    def compose(a, b):
+        return a[0] * b[0], a[1] * b[0] + b[1]
+
+    return codegen.reduce(compose, x.shape[1], lambda k: (np.int32(3), x[i, k]), identity=(1, 0))[1]
 
 
 def drawn(*shape):
@@ -94,7 +97,10 @@ def test_a_lone_part_of_16_bits_is_combined_in_32():
     def total(x):
         return codegen.reduce(lambda a, b: a + b, 4096, lambda k: x[k], identity=0)
 
-    assert codegen.compile(program_of(total, (), 4096, dtype="float16"), "loops")(np.ones(4096, "float16")) == 4096
+    assert (
+        codegen.compile(program_of(total, (), 4096, dtype="float16"), "loops")(np.ones(4096, "float16"))
+        == 4096
+    )
 
 
 @pytest.mark.parametrize(
@@ -112,4 +118,6 @@ def test_a_lone_part_of_16_bits_is_combined_in_32():
 )
 def test_mistakes_are_named(function, identity, message):
     with pytest.raises(Error, match=message):
-        program_of(lambda x: codegen.reduce(function(x), 4, lambda k: (x[k], x[k]), identity=identity)[0], (), 4)
+        program_of(
+            lambda x: codegen.reduce(function(x), 4, lambda k: (x[k], x[k]), identity=identity)[0], (), 4
+        )

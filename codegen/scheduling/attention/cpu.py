@@ -6,7 +6,7 @@ strip of a few vectors. Only the queries and the results are transposed, once ea
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from codegen.ir import build, index
 from codegen.ir.expr import Buffer, Expr, Var
@@ -21,6 +21,8 @@ from codegen.scheduling.machines import Machine
 
 ROWS = 6  # of a register tile. With a broadcast for each, the loads leave the multiply-adds no gaps
 SPARE_ROWS = 2  # of registers: one holds the strip, and one the broadcasts
+Tile = Callable[[Expr, Expr], Expr]  # the element at two places
+Row = Callable[[Expr], Expr]  # that of a query in a strip
 
 
 def lanes_of(machine: Machine, type: Type) -> int:
@@ -50,9 +52,11 @@ class _Strips:
     @contextmanager
     def across(self) -> Iterator[tuple[Expr, Expr]]:
         """A strip's vectors, and their lanes."""
-        with self.code.loop("vector", self.vectors, "unrolled") as vector:
-            with self.code.loop("lane", self.lanes, "vector") as lane:
-                yield vector, lane
+        with self.code.loop("vector", self.vectors, "unrolled") as vector, self.each_lane() as lane:
+            yield vector, lane
+
+    def each_lane(self) -> AbstractContextManager[Expr]:
+        return self.code.loop("lane", self.lanes, "vector")
 
     def registers(self, name: str, *shape: int) -> Buffer:
         return self.code.array(name, self.form.type, [*shape, self.vectors, self.lanes], self.lanes)
@@ -75,9 +79,12 @@ class _Strips:
         """Each place along an axis and in the strip, in squares that a pass can transpose in registers."""
         code = self.code
         for start, size in self.groups(name, extent, self.lanes):
-            with code.loop("vector", self.vectors) as vector, code.loop(name, size, "unrolled") as step:
-                with code.loop("lane", self.lanes, "vector") as lane:
-                    yield start + step, self.lanes * vector + lane
+            with (
+                code.loop("vector", self.vectors) as vector,
+                code.loop(name, size, "unrolled") as step,
+                self.each_lane() as lane,
+            ):
+                yield start + step, self.lanes * vector + lane
 
     @contextmanager
     def each_strip(self, first_query: Expr) -> Iterator[tuple[Expr, Expr]]:
@@ -91,50 +98,60 @@ class _Strips:
                     first = known
                 yield strip, first
 
-    def copied(self, name: str, formula: Expr, role: str, first_key: Expr) -> Callable[[Expr, Expr], Expr]:
+    def copied(self, name: str, formula: Expr, role: str, first_key: Expr) -> Tile:
         """Copies a tile of keys or values, with zeros past the last. Gives its element by key and by role."""
         form, code, other = self.form, self.code, getattr(self.form, role)
         turned = moves_by_one(formula, form.key) and not moves_by_one(formula, other)
         order = slice(None, None, -1 if turned else 1)
-        names, extents = ("key", role)[order], (self.keys, other.extent)[order]
+        names, extents = ["key", role][order], [self.keys, other.extent][order]
         tile = code.array(name, form.type, extents)
-        with code.loop(names[0], extents[0]) as outer, code.vector_loop(names[1], extents[1], self.lanes) as at:
-            key, place = (outer, at)[order]
+        with (
+            code.loop(names[0], extents[0]) as outer,
+            code.vector_loop(names[1], extents[1], self.lanes) as at,
+        ):
+            key, place = [outer, at][order]
             value = form.at(formula, key=first_key + key, **{role: place})
             zero = build.const(0, form.type)
             code.set(tile[outer, at], build.guarded(value, form.within(key=first_key + key), zero))
-        return lambda key, place: tile[(key, place)[order]]
+        return lambda key, place: tile[tuple([key, place][order])]
 
     def multiply(
         self,
         names: tuple[str, str],
         extents: tuple[int, int],
-        result: Callable[[Expr, Expr], Expr],
-        scalar: Callable[[Expr, Expr], Expr],
-        strip: Callable[[Expr, Expr], Expr],
+        result: Tile,
+        scalar: Tile,
+        strip: Tile,
         rescale: Buffer | None = None,
     ) -> None:
-        """result(row, query) = the sum of scalar(row, term) × strip(term, query), and what it was, rescaled."""
+        """result(row, query) = the sum of scalar(row, term) × strip(term, query), plus itself rescaled."""
         code = self.code
-        for start, size in self.groups(names[0], extents[0], ROWS, -(-self.machine.in_flight // self.vectors)):
+        for start, size in self.groups(
+            names[0], extents[0], ROWS, -(-self.machine.in_flight // self.vectors)
+        ):
             sums = self.registers(f"{names[0]}_sums" if size == ROWS else f"last_{names[0]}_sums", size)
             with code.loop(names[0], size, "unrolled") as row, self.across() as (vector, lane):
                 before = result(start + row, self.lanes * vector + lane)
                 code.set(sums[row, vector, lane], before * rescale[vector, lane] if rescale else 0)
-            with code.loop(names[1], extents[1]) as term:
-                with code.loop(names[0], size, "unrolled") as row, self.across() as (vector, lane):
-                    a, b = scalar(start + row, term), strip(term, self.lanes * vector + lane)
-                    own = sums[row, vector, lane]
-                    code.set(own, build.prim("fma", a, b, own) if self.machine.has_fma else own + a * b)
+            with (
+                code.loop(names[1], extents[1]) as term,
+                code.loop(names[0], size, "unrolled") as row,
+                self.across() as (vector, lane),
+            ):
+                a, b = scalar(start + row, term), strip(term, self.lanes * vector + lane)
+                own = sums[row, vector, lane]
+                code.set(own, build.prim("fma", a, b, own) if self.machine.has_fma else own + a * b)
             with code.loop(names[0], size, "unrolled") as row, self.across() as (vector, lane):
                 code.set(result(start + row, self.lanes * vector + lane), sums[row, vector, lane])
 
     def score(self, formula: Expr, scores: Buffer, peak: Buffer, first_row: Expr, first_key: Expr) -> None:
         """Makes scores of the products, and raises the peaks to them."""
         form, code = self.form, self.code
-        if any({form.query.var, form.key.var} <= read.vars for read in build.loads([formula])):
+        if form.tables:
             for key, at in self.transposing("key", self.keys):
-                code.set(scores[key, at], form.scored(formula, scores[key, at], first_row + at, first_key + key))
+                code.set(
+                    scores[key, at], form.scored(formula, scores[key, at], first_row + at, first_key + key)
+                )
             formula = form.product
         with code.loop("key", self.keys) as key, self.across() as (vector, lane):
             at = self.lanes * vector + lane
@@ -144,7 +161,7 @@ class _Strips:
                 code.set(scores[key, at], score)
             code.set(peak[vector, lane], build.prim("larger", score, peak[vector, lane]))
 
-    def weigh(self, scores: Buffer, state: list[Callable[[Expr], Expr]], row: Expr, key: Expr) -> Buffer:
+    def weigh(self, scores: Buffer, state: list[Row], row: Expr, key: Expr) -> Buffer:
         """Makes weights of a tile's products, and adds them up. Gives what rescales the earlier sums."""
         form, code, (peak, total), weight = self.form, self.code, state, self.form.combiner.weight
         code.add(Comment("Make scores of the products, and find each query's new peak"))
@@ -159,7 +176,9 @@ class _Strips:
             lambda: self.score(form.unmasked, scores, new_peak, row, index.settled(inner)),
             lambda: self.score(form.score, scores, new_peak, row, key),
         )
-        code.add(Comment("Weigh each key against the new peak, and rescale what was summed under the old one"))
+        code.add(
+            Comment("Weigh each key against the new peak, and rescale what was summed under the old one")
+        )
         rescale, sums = self.registers("rescale"), self.registers("tile_total")
         with self.across() as (vector, lane):
             at = self.lanes * vector + lane
@@ -176,10 +195,12 @@ class _Strips:
             code.set(total(at), total(at) * rescale[vector, lane] + sums[vector, lane])
         for step, at in self.transposing("key", self.keys) if form.factor else ():
             assert form.factor
-            code.set(scores[step, at], scores[step, at] * form.at(form.factor, query=row + at, key=key + step))
+            code.set(
+                scores[step, at], scores[step, at] * form.at(form.factor, query=row + at, key=key + step)
+            )
         return rescale
 
-    def may_count(self, peak: Callable[[Expr], Expr], first_row: Expr, first_key: Expr) -> Expr:
+    def may_count(self, peak: Row, first_row: Expr, first_key: Expr) -> Expr:
         """Whether a tile may have a weight that is not 0, by the mask's values."""
         form, code = self.form, self.code
         assert form.ceiling
@@ -187,19 +208,36 @@ class _Strips:
         counts = code.variable("counts", ~form.corner(first_row, self.width, first_key))
         with code.when(~counts):
             highest = code.lanes("highest", build.const(-math.inf, form.type), self.lanes)
-            with code.loop("row", self.width if form.query.var in form.ceiling.vars else 1) as row:
-                with code.loop("key", -(-self.keys // self.lanes)) as step:
-                    with code.loop("lane", self.lanes, "vector") as lane:
-                        places = {"query": first_row + row, "key": first_key + self.lanes * step + lane}
-                        bound = form.at(form.ceiling, **places)
-                        bound = build.select(index.inside(form.within(**places)), bound, -math.inf)
-                        code.set(highest[lane], build.prim("maximum", highest[lane], bound))
+            rows, steps = (
+                self.width if form.query.var in form.ceiling.vars else 1,
+                -(-self.keys // self.lanes),
+            )
+            with code.loop("row", rows) as row, code.loop("key", steps) as step, self.each_lane() as lane:
+                places = {"query": first_row + row, "key": first_key + self.lanes * step + lane}
+                bound = form.at(form.ceiling, **places)
+                bound = build.select(index.inside(form.within(**places)), bound, -math.inf)
+                code.set(highest[lane], build.prim("maximum", highest[lane], bound))
             lowest = code.lanes("lowest_peak", build.const(math.inf, form.type), self.lanes)
             with self.across() as (vector, lane):
                 code.set(lowest[lane], build.prim("minimum", lowest[lane], peak(self.lanes * vector + lane)))
             floor = masks.floor_under(code.let("least", code.fold("minimum", lowest)))
             code.set(counts, ~(code.fold("maximum", highest) <= floor))
         return counts
+
+    def attend(
+        self, queries: Tile, weighted: Tile, keys: Tile, values: Tile, state: list[Row], row: Expr, key: Expr
+    ) -> None:
+        """Takes a tile of keys into the sums of a strip. They start at `key` and at `row`."""
+        form, code = self.form, self.code
+        with code.when(self.may_count(state[0], row, key) if form.ceiling and key.vars else index.inside(())):
+            code.add(Comment("Multiply the keys by the queries"))
+            scores = code.array("scores", form.type, [self.keys, self.width])
+            extents = self.keys, form.depth.extent
+            self.multiply(("key", "depth"), extents, lambda *at: scores[at], keys, queries)
+            rescale = self.weigh(scores, state, row, key)
+            code.add(Comment("Add the values, by their weights"))
+            extents, turned = (form.column.extent, self.keys), lambda column, key: values(key, column)
+            self.multiply(("column", "key"), extents, weighted, turned, lambda *at: scores[at], rescale)
 
     def write(self, tile: Expr) -> None:
         form, code, width = self.form, self.code, self.width
@@ -228,28 +266,8 @@ class _Strips:
                 live = index.inside(form.over_tile(first_row, width, first_key, self.keys, surely=False))
                 with code.when(live):
                     state = [lambda at: peak[strip, at], lambda at: total[strip, at]]
-                    is_worth_a_look = form.ceiling and key_tile.vars
-                    counts = self.may_count(state[0], first_row, first_key) if is_worth_a_look else None
-                    with code.when(counts or index.inside(())):
-                        code.add(Comment("Multiply the keys by the queries"))
-                        scores = code.array("scores", form.type, [self.keys, width])
-                        self.multiply(
-                            ("key", "depth"),
-                            (self.keys, form.depth.extent),
-                            lambda key, at: scores[key, at],
-                            keys,
-                            lambda depth, at: queries[strip, depth, at],
-                        )
-                        rescale = self.weigh(scores, state, first_row, first_key)
-                        code.add(Comment("Add the values, by their weights"))
-                        self.multiply(
-                            ("column", "key"),
-                            (form.column.extent, self.keys),
-                            lambda column, at: weighted[strip, column, at],
-                            lambda column, key: values(key, column),
-                            lambda key, at: scores[key, at],
-                            rescale,
-                        )
+                    own = (lambda *at: queries[strip, *at]), (lambda *at: weighted[strip, *at])
+                    self.attend(*own, keys, values, state, first_row, first_key)
 
         code.add(Comment(f"Divide by the totals, and store {form.stores[0].buffer.tensor}"))
         with self.each_strip(first_query) as (strip, first_row):
@@ -268,7 +286,9 @@ def on_cpu(form: Attention, machine: Machine, queries: int, keys: int) -> Stage:
     tiles = Loop.over("query_tile", form.name, -(-form.query.extent // strips.rows))
     tile = tiles.at
     if (form.tests or form.ceiling) and tiles.extent > 2:
-        strips.code.add(Comment("Early and late queries take turns, so that a mask leaves threads equal work"))
+        strips.code.add(
+            Comment("Early and late queries take turns, so that a mask leaves threads equal work")
+        )
         turned = build.select(tile % 2 < 1, tile // 2, tiles.extent - 1 - tile // 2)
         tile = strips.code.let("tile", turned)
     strips.write(tile)

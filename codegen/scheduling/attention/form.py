@@ -130,7 +130,9 @@ class Attention:
 
     def finish(self, query: Expr, column: Expr, values: dict[Var, Expr]) -> Block:
         put = build.substituter({self.query.var: query, self.column.var: column} | values)
-        return stmt.when(index.inside(self.within(query=query, column=column)), stmt.rewrite(self.stores, put))
+        return stmt.when(
+            index.inside(self.within(query=query, column=column)), stmt.rewrite(self.stores, put)
+        )
 
 
 def _is_light(formula: Expr, across: frozenset[Var]) -> bool:
@@ -138,7 +140,9 @@ def _is_light(formula: Expr, across: frozenset[Var]) -> bool:
     nodes = build.nodes([formula])
     steps = {x.op for x in nodes if isinstance(x, Prim) and x.type != INDEX and x.vars}
     places = [at for read in build.loads([formula]) for at in build.loads(read.indices)]
-    return len(nodes) <= MAX_NODES and steps <= {*_LIGHT.split()} and not any(across <= x.vars for x in places)
+    return (
+        len(nodes) <= MAX_NODES and steps <= {*_LIGHT.split()} and not any(across <= x.vars for x in places)
+    )
 
 
 class _Reader:
@@ -192,7 +196,16 @@ class _Reader:
         batch = tuple(x for x in self.spatial if x not in (query, column))
         parts = self.operand(left, query), right, product, kept_wide(score, product), value, factor
         found = Attention(
-            stage.name, batch, query, key, depth, column, *parts, combiner, stage.reduction.results, stage.stores
+            stage.name,
+            batch,
+            query,
+            key,
+            depth,
+            column,
+            *parts,
+            combiner,
+            stage.reduction.results,
+            stage.stores,
         )
         return self.with_mask_peaks(found)
 
@@ -219,7 +232,11 @@ class _Reader:
 
         def rule(node: Expr) -> Expr:
             """Whatever else were asked of that peak would need its value in every row."""
-            if node.type.dtype != "bool" or found.column.var in node.vars or not isinstance(node, Load | Prim):
+            if (
+                node.type.dtype != "bool"
+                or found.column.var in node.vars
+                or not isinstance(node, Load | Prim)
+            ):
                 return node
             whole = self.through.expanded(node, lambda _, formula: _is_light(formula, frozenset()))
             for read in build.loads([whole]):

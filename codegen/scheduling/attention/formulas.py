@@ -81,7 +81,7 @@ def _folded(node: Expr) -> Expr:
         case Prim("cast", (Prim("cast", (narrow,)) as wide,)) if narrow.type == node.type:
             if node.type.is_float and wide.type.is_float and wide.type.bits > node.type.bits:
                 return narrow
-    if not isinstance(node, Prim):
+    if not isinstance(node, Prim) or any(each.type.is_narrow for each in (node, *node.args)):
         return node
     is_foldable = node.op in _EXACT and node.type != INDEX and all(map(_is_choice, node.args))
     if is_foldable and sum(not isinstance(each, Const) for each in node.args) <= 1:
@@ -160,7 +160,9 @@ class Expansion:
     def _known(self, read: Load, depth: int) -> Expr | None:
         """An element that no input affects, as a formula with no load in it."""
         name = read.buffer.name
-        if (value := self.plan.tensors.fixed.get(name)) is None or not value.size or depth > MAX_DEPTH:
+        if (value := self.plan.tensors.fixed.get(name)) is None or not value.size:
+            return None
+        if read.type.is_narrow or depth > MAX_DEPTH:
             return None
         if value.data is not None and not read.vars and build.in_bounds(read):
             return build.const(value.data[tuple(at.span[0] for at in read.indices)].item(), read.type)
@@ -172,7 +174,9 @@ class Expansion:
         stages = self.plan.lowered[name][1] if name in self.plan.lowered else []  # it may be precomputed
         if len(stages) != 1 or not stages[0].is_plain_map or not (put := placed(stages[0], read)):
             return None
-        values = {each: self._known(each, depth + 1) for each in build.loads([put(stages[0].stores[0].value)])}
+        values = {
+            each: self._known(each, depth + 1) for each in build.loads([put(stages[0].stores[0].value)])
+        }
         if None in values.values() or any(build.loads(each.children) for each in values):
             return None
 
@@ -217,10 +221,16 @@ def holds(formulas: Iterable[Expr], part: Expr) -> bool:
     return part in build.nodes(formulas)
 
 
+def is_rounding(node: Expr) -> bool:
+    """Whether it converts a float, and to no narrow type: that would be quantising, which must be kept."""
+    is_cast = isinstance(node, Prim) and node.op == "cast"
+    return is_cast and all(x.type.is_float and not x.type.is_narrow for x in (node, *node.children))
+
+
 def uncast(formula: Expr) -> Expr:
-    """A float without the conversions around it."""
-    while isinstance(formula, Prim) and formula.op == "cast" and formula.args[0].type.is_float:
-        formula = formula.args[0]
+    """A float without the roundings around it."""
+    while is_rounding(formula):
+        formula = formula.children[0]
     return formula
 
 

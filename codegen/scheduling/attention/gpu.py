@@ -62,7 +62,9 @@ class _Teams:
             lambda: score(form.unmasked, build.substituter(inner)(key)),
             lambda: score(form.score, key),
         )
-        code.add(Comment("Weigh each key against its row's new peak, and rescale what was summed under the old"))
+        code.add(
+            Comment("Weigh each key against its row's new peak, and rescale what was summed under the old")
+        )
         with code.over(*own.row_loops):
             new_peak = code.variable("new_peak", peak)
             with code.over(*own.key_loops):
@@ -80,7 +82,11 @@ class _Teams:
 
     def write(self, first_query: Expr) -> None:
         form, code, own = self.form, self.code, self.products
-        code.add(Comment(f"A team of {2**own.team_bits} threads shares some queries, and holds their sums in registers"))
+        code.add(
+            Comment(
+                f"A team of {2**own.team_bits} threads shares some queries, and holds their sums in registers"
+            )
+        )
         row = tuple(loop.at for loop in own.row_loops)
         state = [own.registers(name, *own.row_loops)[row] for name in form.combiner.names[:2]]
         state.append(own.weighted(form.combiner.names[2]))
@@ -97,7 +103,9 @@ class _Teams:
             first_key = own.keys * key_tile
             own.take_keys(first_key)
             is_worth_a_look = form.ceiling and key_tile.vars
-            counts = self.may_count(state[0], first_query, first_key) if is_worth_a_look else build.const(1, BOOL)
+            counts = (
+                self.may_count(state[0], first_query, first_key) if is_worth_a_look else build.const(1, BOOL)
+            )
             code.add(Comment("Multiply the queries by the keys"))
             with code.over(own.thread), code.when(counts):
                 self.weigh(own.scores(), state, first_query, first_key)
@@ -106,7 +114,9 @@ class _Teams:
                 own.add_values()
         self.first_key = first_key
 
-        code.add(Comment(f"Add up each team's totals, divide by them, and store {form.stores[0].buffer.tensor}"))
+        code.add(
+            Comment(f"Add up each team's totals, divide by them, and store {form.stores[0].buffer.tensor}")
+        )
         with code.over(own.thread, *own.row_loops):
             self.merge(state[1], "add", own.team_bits)
             known = dict(zip(form.results, state, strict=True))
@@ -128,7 +138,9 @@ def on_gpu(form: Attention, own: Multiplier) -> Stage:
     first_query = own.queries * (tiles.extent - 1 - tiles.at if is_masked else tiles.at)
     teams.write(first_query)
     places = index.reshaped([head.at], [heads], [loop.extent for loop in form.batch])
-    routine = stmt.rewrite(own.code.block, build.substituter({x.var: at for x, at in zip(form.batch, places, strict=True)}))
+    routine = stmt.rewrite(
+        own.code.block, build.substituter({x.var: at for x, at in zip(form.batch, places, strict=True)})
+    )
     named = {
         **own.named,
         "first_query": first_query,
@@ -137,4 +149,9 @@ def on_gpu(form: Attention, own: Multiplier) -> Stage:
         "key": teams.first_key + own.key,
         "column": teams.column,
     }
-    return Stage(form.name, (head, tiles), routine=routine, axes=tuple(Axis(x, form.name, at) for x, at in named.items()))
+    return Stage(
+        form.name,
+        (head, tiles),
+        routine=routine,
+        axes=tuple(Axis(x, form.name, at) for x, at in named.items()),
+    )

@@ -79,7 +79,9 @@ class Multiplier(ABC):
 
         def element(row: Expr, column: Expr) -> Expr:
             places = dict(zip(roles, (first + row, column), strict=True))
-            return build.guarded(form.at(formula, **places), form.within(**places), build.const(0, formula.type))
+            return build.guarded(
+                form.at(formula, **places), form.within(**places), build.const(0, formula.type)
+            )
 
         def steps(count: int) -> tuple[Loop, Expr]:
             step = Loop.over("step", tile.name, -(-count // thread.extent), kind="unrolled")
@@ -106,7 +108,11 @@ class Multiplier(ABC):
         code.add(Comment(f"Copy a tile of {tile.name} into shared memory"))
         first_lane = build.substituter({lane.var: index.number(0)})
         axes = Axis("tile_row", tile.name, row), Axis("tile_column", tile.name, column)
-        with code.over(thread, step), code.when((row < rows) & (first_lane(column) < width)), code.over(*loops[1:]):
+        with (
+            code.over(thread, step),
+            code.when((row < rows) & (first_lane(column) < width)),
+            code.over(*loops[1:]),
+        ):
             code.add(stmt.store(tile[row, column], element(row, column), axes))
 
     def weight(self, score: Expr, peak: Expr) -> Expr:
@@ -156,7 +162,10 @@ class RegisterTiles(Multiplier):
         run = math.gcd(self.width // self.TEAM, self.lanes, form.column.extent)
         self.row = self.unrolled("row", self.queries // self.TEAMS)
         self.row_loops, self.key_loops = [self.row], [self.unrolled("own_key", self.keys // self.TEAM)]
-        self.column_loops = [self.unrolled("run", self.width // (self.TEAM * run)), self.unrolled("lane", run)]
+        self.column_loops = [
+            self.unrolled("run", self.width // (self.TEAM * run)),
+            self.unrolled("lane", run),
+        ]
         self.query, self.key = self.TEAMS * self.row.at + team, self.TEAM * self.key_loops[0].at + member
         self.column = run * (self.TEAM * self.column_loops[0].at + member) + self.column_loops[1].at
         self.shared_bytes = sum(map(math.prod, self.shapes.values())) * form.type.bits // 8

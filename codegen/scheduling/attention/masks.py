@@ -7,7 +7,7 @@ import numpy as np
 from codegen.ir import build, index
 from codegen.ir.expr import Const, Expr, Guard, Prim, Var
 from codegen.ir.types import Type
-from codegen.scheduling.attention.formulas import folded
+from codegen.scheduling.attention.formulas import folded, is_rounding
 
 # A score so far below its row's peak has the weight 0, in float64 too.
 VANISHES = 1024
@@ -29,7 +29,7 @@ def ceiling(score: Expr, product: Var) -> Expr:
         if node.type.is_float:
             found[node] = unmasked if product in node.vars else build.cast(node, type)
         match node:
-            case Prim("cast", (a,)) if a in found and node in found:
+            case Prim("cast", (a,)) if is_rounding(node):
                 found[node] = found[a]
             case Prim("add", (a, b)) if node in found:
                 found[node] = next(filter(is_nothing, (found[a], found[b])), found[a] + found[b])

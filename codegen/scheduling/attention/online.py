@@ -8,7 +8,7 @@ from codegen.ir.expr import Buffer, Const, Expr, Load, Prim, Var
 from codegen.ir.stages import Loop, Reduction, Stage
 from codegen.ir.stmt import Store
 from codegen.ir.types import BOOL, Type
-from codegen.scheduling.attention.formulas import Expansion, holds, placed, uncast
+from codegen.scheduling.attention.formulas import Expansion, holds, is_rounding, placed, uncast
 from codegen.scheduling.plan import Plan, directive
 from codegen.scheduling.reductions import is_sum_of_products
 from refimpl.errors import Error
@@ -38,7 +38,10 @@ def row_fold(through: Expansion, read: Expr, key: Loop) -> RowFold | None:
     if not isinstance(read, Load) or read.guard or key.var in read.vars or not (stage := through.maker(read)):
         return None
     along, put, reduction = summed_loop(stage), placed(stage, read), stage.reduction
-    if not (along and put and reduction and isinstance(reduction.combiner, Fold)) or along.extent != key.extent:
+    if (
+        not (along and put and reduction and isinstance(reduction.combiner, Fold))
+        or along.extent != key.extent
+    ):
         return None
     term = put(build.substituter({along.var: key.at})(reduction.terms[0]))
     finish = through.expanded(put(stage.stores[0].value), lambda *_: False)
@@ -76,9 +79,9 @@ class _Weights:
         return None
 
     def peeled(self, weight: Expr, share: Expr, mean: Expr) -> tuple[Expr | None, Expr] | None:
-        """Of a weight that is made of a softmax's `share`: a factor for each value, and what the sum comes to.
+        """Of a weight that is made of a softmax's `share`: a factor for each value, and the result.
 
-        `mean` is what it would come to with the share itself as the weight.
+        `mean` is the result with the share itself as the weight.
         """
         if weight.type.bits < self.narrowest.bits:
             self.narrowest = weight.type
@@ -91,7 +94,7 @@ class _Weights:
             return None
         factor, result = found
         match weight.op, weight.args:
-            case "cast", _:
+            case "cast", _ if is_rounding(weight):
                 return found
             case "multiply", (a, b) if len(inner) == 1:
                 other = build.cast(b if a is inner[0] else a, mean.type)
@@ -121,7 +124,9 @@ class _Weights:
         own = build.substituter({old.var: new.at for old, new in zip((*outer, self.key), loops, strict=True)})
         buffer, result = Buffer(name, "bool", tuple(x.extent for x in outer)), Var("all", name, BOOL, (0, 0))
         stores = (Store(buffer, tuple(x.at for x in loops[:-1]), result),)
-        self.before.append(Stage(name, loops, stores, Reduction(Fold("minimum"), (own(condition),), (result,))))
+        self.before.append(
+            Stage(name, loops, stores, Reduction(Fold("minimum"), (own(condition),), (result,)))
+        )
         return buffer[tuple(loop.at for loop in outer)]
 
     def joined(self, weight: Expr, value: Expr) -> list[Stage] | None:
@@ -131,7 +136,9 @@ class _Weights:
         share, score = next(((node, x) for node, x in scores if x), (None, None))
         if not share or not score or not type.is_float or score.type != type:
             return None
-        results = tuple(Var(x, f"{stage.name} result", type, (0, 0)) for x in OnlineSoftmax.of(type, type).names)
+        results = tuple(
+            Var(x, f"{stage.name} result", type, (0, 0)) for x in OnlineSoftmax.of(type, type).names
+        )
         self.total, self.narrowest = results[1], type
         if not (found := self.peeled(weight, share, results[2] / self.total)):
             return None

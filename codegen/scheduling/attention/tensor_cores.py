@@ -24,7 +24,11 @@ Source = Callable[..., Expr]  # an element of a tile, by a fragment's axes
 def instruction_for(form: Attention) -> Instruction | None:
     """The one that takes the operands as they are, if the program rounds its weights to their type too."""
     type = form.combiner.weights
-    if not type.is_half or form.factor or not all(narrowed(x, type) for x in (form.left, form.right, form.value)):
+    if (
+        not type.is_half
+        or form.factor
+        or not all(narrowed(x, type) for x in (form.left, form.right, form.value))
+    ):
         return None
     found = INSTRUCTIONS[f"mma_m{M}n{N}k{K}_{type.suffix}"]
     return found if found.c.type == form.type else None
@@ -53,21 +57,30 @@ class Fragments(Multiplier):
         self.key_loops = [self.unrolled("key_group", self.keys // N), self.pair]
         self.column_loops = [self.unrolled("column_group", self.width // N), self.pair]
         self.query = self.first_row + M * self.band.at + M // 2 * self.half.at + team
-        self.key, self.column = (N * x[0].at + 2 * member + self.pair.at for x in (self.key_loops, self.column_loops))
+        self.key, self.column = (
+            N * x[0].at + 2 * member + self.pair.at for x in (self.key_loops, self.column_loops)
+        )
 
         size, self.holds_queries = self.narrow.bits // 8, self.depth <= MAX_HELD_DEPTH
         trip = self.keys * (self.depth + self.width) * size
         self.shared_bytes = self.queries * self.depth * size + trip
         self.waits = self.shared_bytes + trip > SHARED_BYTES
-        floats, halves = self.width + self.keys * (1 + len(form.tables)), self.keys + self.depth * self.holds_queries
+        floats, halves = (
+            self.width + self.keys * (1 + len(form.tables)),
+            self.keys + self.depth * self.holds_queries,
+        )
         self.held = self.band.extent * M * (floats + halves // 2) // WARP
 
     def accumulators(self, name: str, groups: Loop) -> tuple[Buffer, Expr]:
         """And the element of a row, a group and a place in a pair."""
-        buffer = self.registers(name, self.band, groups, self.unrolled("element", self.instruction.c.elements))
+        buffer = self.registers(
+            name, self.band, groups, self.unrolled("element", self.instruction.c.elements)
+        )
         return buffer, buffer[self.band.at, groups.at, 2 * self.half.at + self.pair.at]
 
-    def gather(self, buffer: Buffer, loops: list[Loop], fragment: Fragment, source: Source, at: list[Expr]) -> None:
+    def gather(
+        self, buffer: Buffer, loops: list[Loop], fragment: Fragment, source: Source, at: list[Expr]
+    ) -> None:
         """Fills fragments from a tile. `at` is where each starts, by its own axes."""
         element = self.unrolled("element", fragment.elements)
         places = [a + b for a, b in zip(at, fragment.at(self.lane, element.at), strict=True)]
@@ -94,7 +107,13 @@ class Fragments(Multiplier):
         self.query_fragments = self.fragments("query_fragment", self.instruction.a, *steps, self.band)
         with self.code.over(*[self.thread] * len(steps)):
             start = [self.first_row + M * self.band.at, K * step]
-            self.gather(self.query_fragments, [*steps, self.band], self.instruction.a, lambda *at: self.query_tile[at], start)
+            self.gather(
+                self.query_fragments,
+                [*steps, self.band],
+                self.instruction.a,
+                lambda *at: self.query_tile[at],
+                start,
+            )
 
     def take_queries(self, first: Expr) -> None:
         self.step = self.unrolled("depth_step", self.depth // K)
@@ -138,7 +157,13 @@ class Fragments(Multiplier):
     def add_values(self) -> None:
         with self.code.over(self.key_step):
             a = self.weights[self.key_step.at, self.band.at, 0]
-            self.multiply(self.sums, a, "value_fragment", lambda column, key: self.value_tile[key, column], self.key_step.at)
+            self.multiply(
+                self.sums,
+                a,
+                "value_fragment",
+                lambda column, key: self.value_tile[key, column],
+                self.key_step.at,
+            )
 
     def hand_over(self, sum: Expr) -> tuple[list[Loop], Expr, Expr]:
         (groups, pair), member = self.column_loops, self.lane % QUAD

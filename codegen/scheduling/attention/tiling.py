@@ -18,8 +18,8 @@ from refimpl.graph.shapes import as_int
 def tile_attention(plan: Plan, stage: str, /, queries: int, keys: int, tensor_cores: bool = False) -> None:
     """Computes an online softmax's scores inside it, a tile at a time, so that they are never stored whole.
 
-    The scores may be any formula of a product of queries and keys. The peak and the sums are rescaled once for
-    each tile of keys, and tiles that are wholly masked are skipped. Sizes are rounded up to fit the machine.
+    The scores may be any formula of a product of queries and keys. The sums are rescaled once for each
+    tile of keys, and tiles that are wholly masked are skipped. Sizes are rounded up to fit the machine.
     The stage keeps its outer loops and gains `query_tile`. On the GPU, they are bound to blocks, and with
     `tensor_cores` those take both products of 16-bit floats.
 
@@ -42,7 +42,7 @@ def tile_attention(plan: Plan, stage: str, /, queries: int, keys: int, tensor_co
         raise Error(f"cannot apply tile_attention to {stage!r}: {form}")
     if tensor_cores and not (machine.is_gpu and instruction_for(form)):
         raise Error(
-            f"cannot apply tile_attention to {stage!r} with tensor cores: they are a GPU's, and need queries, "
+            f"cannot apply tile_attention to {stage!r} with tensor cores: they need a GPU, and queries, "
             "keys, values and weights that are all float16 or all bfloat16. Leave tensor_cores out."
         )
     if not machine.is_gpu:
@@ -50,13 +50,13 @@ def tile_attention(plan: Plan, stage: str, /, queries: int, keys: int, tensor_co
     own = (Fragments if tensor_cores else RegisterTiles)(form, queries, keys)
     if own.shared_bytes > SHARED_BYTES:
         raise Error(
-            f"cannot apply tile_attention to {stage!r}: tiles of {own.queries} queries and {own.keys} keys need "
-            f"{own.shared_bytes} bytes of shared memory, and a block has {SHARED_BYTES}. Use smaller tiles."
+            f"cannot apply tile_attention to {stage!r}: tiles of {own.queries} queries and {own.keys} keys "
+            f"need {own.shared_bytes} bytes of shared memory, and a block has {SHARED_BYTES}. Use fewer."
         )
     tiled = on_gpu(form, own)
     if wide := [loop for loop in tiled.loops if loop.extent > LIMITS[loop.kind]]:
         raise Error(
-            f"cannot apply tile_attention to {stage!r}: its loop {wide[0].name!r} would have {wide[0].extent} "
+            f"cannot apply tile_attention to {stage!r}: its loop {wide[0].name!r} has {wide[0].extent} "
             f"trips, and {wide[0].kind} takes at most {LIMITS[wide[0].kind]}. Use tiles of more queries."
         )
     through.commit(replace(tiled, notes=plan[stage].notes))

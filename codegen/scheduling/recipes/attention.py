@@ -27,7 +27,7 @@ Sizes = dict[str, Any]
 
 
 def _on_cpu(plan: Plan, form: Attention) -> Sizes | None:
-    """With fewer queries than lanes, the scores are no larger than the keys, and plain products are faster."""
+    """With fewer queries than lanes, the scores are smaller than the keys, and plain products are faster."""
     count, length = form.query.extent, form.key.extent
     if count < cpu.lanes_of(plan.machine, form.type):
         return None
@@ -41,7 +41,10 @@ def _on_cpu(plan: Plan, form: Attention) -> Sizes | None:
     queries = [round_up(-(-count // each), strip) for each in (pieces, 2 * pieces, -(-pieces // 2))]
     limits = (min(each, length) for each in (CPU_KEYS, CPU_KEYS // 2, 2 * CPU_KEYS))
     keys = [min(range(1, limit + 1), key=cost) for limit in limits]
-    return {"queries": plan.choose(form.name, "queries", queries), "keys": plan.choose(form.name, "keys", keys)}
+    return {
+        "queries": plan.choose(form.name, "queries", queries),
+        "keys": plan.choose(form.name, "keys", keys),
+    }
 
 
 def _on_gpu(plan: Plan, form: Attention) -> Sizes | None:
@@ -68,7 +71,7 @@ def _on_gpu(plan: Plan, form: Attention) -> Sizes | None:
 
 
 def _may_be_weighted(plan: Plan, stage: Stage) -> bool:
-    """Whether it reads a reduction's result by way of a map. Most products do not, and this is quick to see."""
+    """Whether it is a product that reads more than other products, which is quick to see."""
     makers = plan.writers(read.buffer for read in stage.reads)
     return is_sum_of_products(stage) and any(each.is_map or not is_sum_of_products(each) for each in makers)
 
@@ -76,7 +79,11 @@ def _may_be_weighted(plan: Plan, stage: Stage) -> bool:
 def _take_epilogue(plan: Plan, name: str) -> str:
     """The CPU's recipe for products may have left it out, but here it is done once for each result."""
     stage, readers = plan[name], plan.readers(plan[name])
-    if stage.outputs[0].scope == "temporary" and len(readers) == 1 and fusing.with_epilogue(stage, readers[0], joins_axes=True):
+    if (
+        stage.outputs[0].scope == "temporary"
+        and len(readers) == 1
+        and fusing.with_epilogue(stage, readers[0], joins_axes=True)
+    ):
         fusing.inline(plan, name)
         return readers[0].name
     return name

@@ -211,8 +211,10 @@ def _group(plan: Plan, name: str) -> tuple[int, list[Stage]] | None:
         def admits(stage: Stage, depth: int = depth) -> bool:
             own = len(moving(stage.loops, "spatial"))
             row = trips(_row_of(stage, depth))
-            return trips(stage.loops) > 0 and not stage.keeps_order and (
-                own >= depth if stage.is_map else own == depth and row > 1 and not _slides(stage)
+            return (
+                trips(stage.loops) > 0
+                and not stage.keeps_order
+                and (own >= depth if stage.is_map else own == depth and row > 1 and not _slides(stage))
             )
 
         members = rows.members_of(plan, host, depth, admits)

@@ -38,7 +38,9 @@ def masked(seen, fill=-math.inf):
 
 
 def causal(queries, keys=None, *sizes, **options):
-    return attention(queries, keys or queries, *sizes, scores=masked(band(queries, keys or queries)), **options)
+    return attention(
+        queries, keys or queries, *sizes, scores=masked(band(queries, keys or queries)), **options
+    )
 
 
 def by_positions(s):
@@ -54,7 +56,9 @@ def in_onnx(queries, keys, depth=8, heads=(4, 2), dtype=TensorProto.FLOAT, mask=
     inputs = [helper.make_tensor_value_info(name, dtype, shape) for name, shape in shapes.items()]
     inputs += [helper.make_tensor_value_info("mask", mask, (queries, keys))] if mask else []
     node = helper.make_node("Attention", [each.name for each in inputs], ["o"], **attributes)
-    graph = helper.make_graph([node], "attention", inputs, [helper.make_tensor_value_info("o", dtype, shapes["q"])])
+    graph = helper.make_graph(
+        [node], "attention", inputs, [helper.make_tensor_value_info("o", dtype, shapes["q"])]
+    )
     return refimpl.load(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 24)]))
 
 
@@ -66,7 +70,9 @@ def as_exported(length=40, heads=4, groups=2, depth=8):
 
     def split(x, count):
         x = ops.permute_dims(ops.reshape(x, (2, length, count, 1, depth)), (0, 2, 3, 1, 4))
-        return ops.reshape(ops.broadcast_to(x, (2, count, heads // count, length, depth)), (2, heads, length, depth))
+        return ops.reshape(
+            ops.broadcast_to(x, (2, count, heads // count, length, depth)), (2, heads, length, depth)
+        )
 
     seen = refimpl.constant(band(length, length)) & ops.reshape(present, (2, 1, 1, length))
     bias = ops.where(seen, refimpl.constant(0.0, "float32"), -math.inf)
@@ -77,7 +83,9 @@ def as_exported(length=40, heads=4, groups=2, depth=8):
 
 def spelled_out():
     """With keys that are stored transposed, heads that are flattened for the products, and no `softmax`."""
-    q, k, v = (refimpl.placeholder(*each) for each in zip("qkv", [(6, 20, 8), (6, 8, 48), (6, 48, 8)], strict=True))
+    q, k, v = (
+        refimpl.placeholder(*each) for each in zip("qkv", [(6, 20, 8), (6, 8, 48), (6, 48, 8)], strict=True)
+    )
     s = ops.reshape(q @ k, (2, 3, 20, 48)) / 3
     power = ops.exp(s - ops.max(s, -1, keepdims=True))
     p = ops.reshape(power / ops.sum(power, -1, keepdims=True), (6, 20, 48))
@@ -109,7 +117,9 @@ CASES = {
     "odd halves": lambda: causal(37, 75, 20, 12, dtype="bfloat16"),
     "onnx": lambda: in_onnx(80, 80, is_causal=1, softcap=20.0),
     "onnx with a mask": lambda: in_onnx(24, 80, mask=TensorProto.BOOL),
-    "onnx in halves": lambda: in_onnx(40, 88, 16, dtype=TensorProto.FLOAT16, mask=TensorProto.FLOAT16, is_causal=1),
+    "onnx in halves": lambda: in_onnx(
+        40, 88, 16, dtype=TensorProto.FLOAT16, mask=TensorProto.FLOAT16, is_causal=1
+    ),
     "exported": as_exported,
     "spelled out": spelled_out,
 }

@@ -42,9 +42,14 @@ def module_of(program, target):
     return Lowered.of(plan_of(codegen.schedule(program, target, "tuned", cpu="avx2"))).module
 
 
-def assert_right(kernel, inputs=None):
+def normal(program):
+    random = np.random.default_rng(0)
+    return {x.name: random.normal(size=x.shape).astype(x.dtype) for x in program.inputs}
+
+
+def assert_right(kernel):
     program = kernel.program
-    inputs = inputs or draw(program)
+    inputs = normal(program)
     report = refimpl.compare(program, inputs, {"o": kernel(*inputs.values())}, kernel.profile)
     assert report.ok, report
 
@@ -75,7 +80,9 @@ def test_results_in_cuda(name, target):
     assert ("mma_m16n8k16" in kernel.source) == ("halves" in name)
     assert_right(kernel)
     if target == "cuda-emulated":  # a mask's rows are read a few elements at a time
-        assert not [line for line in waste(kernel) if "conflicts" in line or not re.search("mask|seen|constant", line)]
+        assert not [
+            line for line in waste(kernel) if "conflicts" in line or not re.search("mask|seen|constant", line)
+        ]
 
 
 @SLOW
@@ -91,7 +98,14 @@ def test_other_processors(name, cpu):
         pytest.param("causal", "c", marks=THOROUGH),
         *(
             pytest.param(name, target, marks=SLOW)
-            for name in ("least number for a mask", "onnx in halves", "halves", "odd halves", "onnx with a mask", "bias")
+            for name in (
+                "least number for a mask",
+                "onnx in halves",
+                "halves",
+                "odd halves",
+                "onnx with a mask",
+                "bias",
+            )
             for target in ("c", "cuda-emulated")
         ),
     ],
@@ -104,7 +118,7 @@ def test_the_oracle_has_no_false_alarm(name, target):
 @pytest.mark.parametrize("target", BOTH)
 def test_edge_rows(target):
     kernel = codegen.compile(CASES["given mask"](), target)
-    inputs = {name: np.random.default_rng(0).normal(size=x.shape).astype(x.dtype) for name, x in draw(kernel.program).items()}
+    inputs = normal(kernel.program)
     seen = inputs["seen"] = np.ones((24, 160), bool)
     seen[1], seen[2, :150], seen[3, 1:], seen[16:, 60:] = False, False, False, False
     inputs["q"][0, 4, 0], inputs["q"][0, 5, 0], inputs["v"][1, 3, 2] = math.nan, math.inf, math.inf
@@ -116,7 +130,7 @@ def test_edge_rows(target):
 @pytest.mark.parametrize("make", [CASES["onnx with a mask"], masked_twice])
 def test_a_row_with_no_key_is_zero_where_the_program_says_so(make, target):
     kernel = codegen.compile(make(), target)
-    inputs = {name: np.random.default_rng(0).normal(size=x.shape).astype(x.dtype) for name, x in draw(kernel.program).items()}
+    inputs = normal(kernel.program)
     seen = list(inputs.values())[-1]
     seen[:] = band(*seen.shape)
     seen[3:5] = False
@@ -128,7 +142,7 @@ def test_a_row_with_no_key_is_zero_where_the_program_says_so(make, target):
 def test_a_finite_mask_on_a_whole_row_averages_every_key(target):
     seen = band(32, 200, ahead=-150) & (np.arange(32) != 20)[:, None]
     kernel = codegen.compile(attention(32, 200, scores=masked(seen, LEAST)), target)
-    inputs = {name: np.random.default_rng(0).normal(size=x.shape).astype(x.dtype) for name, x in draw(kernel.program).items()}
+    inputs = normal(kernel.program)
     assert "counts" in kernel.source
     assert_as_the_reference(kernel, inputs)
 
@@ -162,17 +176,25 @@ def test_memory_is_linear_and_no_mask_is_stored(target):
     assert sum(each.bytes for each in module.constants) <= 2048
 
 
-@pytest.mark.parametrize("architecture", [pytest.param("sm_90", marks=THOROUGH), pytest.param("sm_80", marks=SLOW)])
+@pytest.mark.parametrize(
+    "architecture", [pytest.param("sm_90", marks=THOROUGH), pytest.param("sm_80", marks=SLOW)]
+)
 def test_nothing_spills(nvcc, architecture):
     sizes = [(64, "float32"), (64, "float16"), (128, "bfloat16")]
     programs = [causal(1024, 1024, depth, heads=(32,), dtype=dtype) for depth, dtype in sizes]
-    assert not [x for x in nvcc([codegen.emit(x, "cuda") for x in programs], architecture) if x.spill_store_bytes]
+    assert not [
+        x for x in nvcc([codegen.emit(x, "cuda") for x in programs], architecture) if x.spill_store_bytes
+    ]
 
 
 @SLOW
 def test_nothing_spills_at_other_sizes(nvcc):
     programs = [
-        *(causal(1000, 1021, x, heads=(32,), dtype=y) for x in (32, 80, 128, 256) for y in ("float32", "float16")),
+        *(
+            causal(1000, 1021, x, heads=(32,), dtype=y)
+            for x in (32, 80, 128, 256)
+            for y in ("float32", "float16")
+        ),
         causal(1024, 1024, 64, heads=(32,), dtype="float64"),
         *(in_onnx(1024, 1024, 64, heads=(32, 8), dtype=x, mask=x, is_causal=1) for x in (1, 10)),
     ]
@@ -240,7 +262,9 @@ def test_pytorch_attention_is_one_kernel(options):
     def spec(q, k, v, *mask):
         return torch.nn.functional.scaled_dot_product_attention(q, k, v, *mask, **({} if mask else options))
 
-    program = refimpl.from_torch(spec, *(torch.ones(1, x, 40, 8) for x in (4, *[4 if masks else 2] * 2)), *masks)
+    program = refimpl.from_torch(
+        spec, *(torch.ones(1, x, 40, 8) for x in (4, *[4 if masks else 2] * 2)), *masks
+    )
     assert [len(module_of(program, target).launches) for target in ("c", "cuda")] == [1, 1]
     inputs, kernel = draw(program), codegen.compile(program)
     assert refimpl.compare(program, inputs, {program.outputs[0].name: kernel(*inputs.values())}).ok
