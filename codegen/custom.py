@@ -14,7 +14,7 @@ from refimpl.errors import Error, counted, prefixed
 from refimpl.float_mode import standard_mode
 from refimpl.graph import Program, Shape, Value
 from refimpl.graph.custom import COMPUTE, Custom
-from refimpl.graph.dtypes import FLOATS, HALVES, INT64, NUMBERS, type_text
+from refimpl.graph.dtypes import FLOATS, HALVES, INT64, NUMBERS, ORDINARY, type_text
 from refimpl.graph.elementwise import astype
 from refimpl.graph.shapes import Ints, as_shape
 from refimpl.graph.signatures import as_choice, operand, result

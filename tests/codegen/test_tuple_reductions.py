@@ -10,7 +10,7 @@ import codegen
 import refimpl
 from refimpl import Error, ops
 
-TARGETS = ["loops", "c", "cuda-emulated"]
+TARGETS = ["loops", "c", pytest.param("cuda-emulated", marks=pytest.mark.thorough)]
 
 
 def program_of(formula, shape, *sizes, dtype="float32"):

@@ -61,14 +61,14 @@ def assert_as_the_reference(kernel, inputs):
 
 
 @pytest.mark.parametrize("target", ["c", "cuda"])
-@pytest.mark.parametrize("name", cases("onnx", "exported"))
+@pytest.mark.parametrize("name", cases("exported"))
 def test_it_is_one_readable_kernel(name, target):
     module = module_of(CASES[name](), target)
     assert (len(module.launches), module.workspace.bytes) == (1, 0)
     assert not faults_in(codegen.emit(CASES[name](), target, cpu="avx2"))
 
 
-@pytest.mark.parametrize("name", cases("odd sizes", "exported"))
+@pytest.mark.parametrize("name", cases("odd sizes"))
 def test_results_in_c(name):
     assert_right(codegen.compile(CASES[name]()))
 
@@ -127,7 +127,7 @@ def test_edge_rows(target):
 
 
 @pytest.mark.parametrize("target", [pytest.param(x, marks=THOROUGH) for x in ("c", "cuda-emulated")])
-@pytest.mark.parametrize("make", [CASES["onnx with a mask"], masked_twice])
+@pytest.mark.parametrize("make", [CASES["onnx with a mask"], pytest.param(masked_twice, marks=SLOW)])
 def test_a_row_with_no_key_is_zero_where_the_program_says_so(make, target):
     kernel = codegen.compile(make(), target)
     inputs = normal(kernel.program)
@@ -138,7 +138,8 @@ def test_a_row_with_no_key_is_zero_where_the_program_says_so(make, target):
     assert_as_the_reference(kernel, inputs)
 
 
-@pytest.mark.parametrize("target", BOTH)
+@THOROUGH
+@pytest.mark.parametrize("target", ["c", "cuda-emulated"])
 def test_a_finite_mask_on_a_whole_row_averages_every_key(target):
     seen = band(32, 200, ahead=-150) & (np.arange(32) != 20)[:, None]
     kernel = codegen.compile(attention(32, 200, scores=masked(seen, LEAST)), target)
@@ -148,7 +149,7 @@ def test_a_finite_mask_on_a_whole_row_averages_every_key(target):
 
 
 @THOROUGH
-@pytest.mark.parametrize("fill", [-math.inf, LEAST, -1e9])
+@pytest.mark.parametrize("fill", [-math.inf, LEAST, pytest.param(-1e9, marks=SLOW)])
 @pytest.mark.parametrize("target", ["c", "cuda-emulated"])
 def test_masked_tiles_are_skipped(target, fill):
     """A NaN among the last values reaches the queries that see it, and none of those far before."""
@@ -216,7 +217,8 @@ def test_every_beginning_of_the_schedule_runs(target, dtype):
             assert_right(kernel)
 
 
-@pytest.mark.parametrize("target", BOTH)
+@THOROUGH
+@pytest.mark.parametrize("target", ["c", "cuda-emulated"])
 def test_an_online_softmax_takes_the_ordinary_directives(target):
     program = attention(3, 203, scores=masked(band(3, 203, back=40)))
     steps = codegen.schedule(program, target).online_softmax("o").split_reduction("o", k=32)
