@@ -74,7 +74,7 @@ define("add subtract multiply divide remainder fmod pow maximum minimum", "value
 define("larger smaller", "value value", _same)  # the second operand, if either is NaN
 define("fma", "float float float", _same)
 define("sqrt cbrt floor ceil trunc rint round exp exp_nonpositive expm1 log log1p log2 log10", "float", _same)
-define("exp_roughly", "float", _same)  # on a GPU, for a result that is rounded to 16 bits
+define("exp_roughly", "float", _same)  # for a result that is then rounded to 16 bits
 define("sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf", "float", _same)
 define("sigmoid silu gelu gelu_tanh mish softplus", "float", _same)
 define("atan2 swish", "float float", _same)

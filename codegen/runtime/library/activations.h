@@ -7,8 +7,8 @@ HELPER $T splat_$t($T x) { return x; }
 //: select f32|f64
 HELPER $T select_$t(bool test, $T a, $T b) { return test ? a : b; }
 
-//: exp_nonpositive f32|f64(x\d+)?
-HELPER $T exp_nonpositive_$t($T x) { return exp_$t(x); }
+//: exp_nonpositive|exp_roughly f32|f64(x\d+)?
+HELPER $T ${name}_$t($T x) { return exp_$t(x); }
 
 //: accurate_exp f\d+(x\d+)?
 // For an x that is not positive. A target whose exp is too coarse for the activations has its own.
