@@ -145,7 +145,7 @@ def _is_light(formula: Expr, across: frozenset[Var]) -> bool:
     )
 
 
-class _Reader:
+class _ScoreReader:
     def __init__(self, through: Expansion, stage: Stage, key: Loop) -> None:
         self.through, self.stage, self.key = through, stage, key
         self.spatial = [loop for loop in stage.loops if loop.role == "spatial" and loop.extent > 1]
@@ -263,7 +263,7 @@ def attention_of(through: Expansion, stage: Stage) -> Attention | str:
         return "it is no online softmax. Apply online_softmax first."
     if not (key := summed_loop(stage)) or through.plan.guests(stage):
         return "its loops have been changed. Apply this right after online_softmax."
-    reader = _Reader(through, stage, key)
+    reader = _ScoreReader(through, stage, key)
     score = reader.mask(stage.terms[0])
     for read in reader.products(score):
         if found := reader.attention(combiner, score, read):

@@ -48,7 +48,7 @@ def row_fold(through: Expansion, read: Expr, key: Loop) -> RowFold | None:
     return RowFold(reduction.combiner.op, term, reduction.results[0], finish)
 
 
-class _Weights:
+class _SoftmaxFinder:
     """Finds a softmax along the keys in one factor of a sum's terms, and what is done to it on the way."""
 
     def __init__(self, through: Expansion, stage: Stage, key: Loop) -> None:
@@ -156,7 +156,7 @@ def with_online_softmax(through: Expansion, stage: Stage) -> list[Stage] | str:
         return "it needs one loop over two terms or more, and loops that no directive has changed."
     a, b = stage.terms[0].children
     for weight, value in (a, b), (b, a):
-        if found := _Weights(through, stage, key).joined(weight, value):
+        if found := _SoftmaxFinder(through, stage, key).joined(weight, value):
             return found
     return (
         "neither factor is a softmax along the summed axis, in a temporary and of the sum's type. Between "
