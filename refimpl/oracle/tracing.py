@@ -13,6 +13,7 @@ from refimpl.graph.bodies import bodies
 from refimpl.graph.values import allow, nodes_between
 from refimpl.ops.evaluation import evaluate
 from refimpl.oracle.backends.session import Session
+from refimpl.oracle.bounds.allowances import quantises
 from refimpl.oracle.bounds.intervals import Interval
 from refimpl.oracle.bounds.propagation import expect, is_deep
 from refimpl.oracle.bounds.truncation import narrow_type
@@ -127,11 +128,12 @@ def _judged(
             allow(copy.outputs[0], NarrowFactors(dtype.name))
         copies.update(zip(node.outputs, copy.outputs, strict=True))
     part = Program("part", [copies[x] for x in operands], {y.name: copies[y] for y in results})
+    noisy = any(map(quantises, nodes))
     arrays = {value.name: known[value.name] for value in operands}
     with np.errstate(all="ignore"):
         intervals = {value.name: _as_used(value, arrays[value.name], profile) for value in operands}
         try:
-            expected = expect(part, arrays if is_deep(part) else intervals, profile)
+            expected = expect(part, arrays if is_deep(part) else intervals, profile, noisy=noisy)
         except Error:  # an index out of range, after an op whose result was unspecified
             return None, False
         for name, expectation in expected.items():

@@ -33,6 +33,7 @@ from refimpl.oracle.bounds.intervals import Interval, around, ordinal
 from refimpl.oracle.bounds.unrounded import PATIENCE
 
 MASK = -1000  # a constant of this or less stands for minus infinity
+_COARSE = 2**14  # rounding units of float32, which leave 10 bits
 
 
 def declared_error(node: Node, at: int | None, size: Array) -> Any:
@@ -57,6 +58,12 @@ def declared_error(node: Node, at: int | None, size: Array) -> Any:
             case LosesNan() if at is None:
                 error = np.where(np.isnan(size), np.inf, error)
     return error
+
+
+def quantises(node: Node) -> bool:
+    """Whether it may round a float32 result to a coarse grid, whose step the greatest element sets."""
+    doubts = (each for each in node.allowances if isinstance(each, Doubt) and each.of == "greatest")
+    return node.op == "identity" and any(each.units >= _COARSE for each in doubts)
 
 
 def _as_declared(node: Node, at: int | None, interval: Interval) -> Interval:

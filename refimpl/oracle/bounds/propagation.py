@@ -162,11 +162,13 @@ def expect(
     profile: Profile,
     typical: bool = True,
     rough: bool = False,
+    noisy: bool = False,
 ) -> dict[str, Expectation]:
     """For each output, the tighter of the worst-case and the statistical bound, where both are valid.
 
     After one sum the worst case is tight enough, and a proof. After more than `SHALLOW` it says nothing. In
     between, the statistical bound is valid on moderate inputs, and on `typical` ones is better than none.
+    So it is after one sum of `noisy` terms, whose errors are as large as a quantiser's and as unrelated.
     A sum on float8 tensor cores is in between by itself, as its accumulator is so short.
     """
     program = unchecked(expanded(program))
@@ -209,7 +211,11 @@ def expect(
             found = {name: rated(interval, False) for name, interval in intervals.items()}
         vague = {name for name, each in found.items() if not each.meaningful}
         deep = [y for y in program.outputs if y.name not in found]
-        between = [y for y in program.outputs if y.name in found and depth.get(y, 0) == SHALLOW]
+        between = [
+            y
+            for y in program.outputs
+            if y.name in found and (depth.get(y, 0) == SHALLOW or (noisy and y.name in vague))
+        ]
         valid = False
         if between and not any(isinstance(x, Interval) for x in operands.values()):
             valid = all(map(_is_moderate, (*operands.values(), *(x.data for x in program.constants))))
