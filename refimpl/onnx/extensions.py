@@ -125,7 +125,7 @@ def extension_row(node: NodeProto, opset: int) -> Extension | None:
     return None if schema and not schema.raw.deprecated else EXTENSIONS.get(("", node.op_type))
 
 
-def standard(op_type: str, *operands: Value | None, **attributes: Any) -> Any:
+def standard(op_type: str, *operands: Any, **attributes: Any) -> Any:
     """The results of one of ONNX's own ops, for a row that builds on it. None leaves an attribute out."""
     schema, row = find_schema(op_type, _OPSET), import_row(op_type, _OPSET)
     assert schema and row

@@ -22,6 +22,7 @@ from refimpl.onnx.tables import imports
 _SWAPPED = (1, 0, 2, 3, 4)  # the batch and the time
 
 Function: TypeAlias = Callable[[Value], Value]
+Product: TypeAlias = Callable[[Value, Value, Value], Value]  # rows times transposed weights, plus a bias
 Numbers: TypeAlias = list[float] | None
 
 # tanh as 2 sigmoid(2x) - 1: twice a sigmoid's 8 ULP and 4 units, and one more rounding.
@@ -81,6 +82,7 @@ class _Pass:
     peepholes: Value | None
     functions: Sequence[Function]
     clipped: Function
+    product: Product
 
     def gate(self, number: int, x: Value) -> Value:
         return self.functions[number](self.clipped(x))
@@ -91,7 +93,7 @@ class _Pass:
         rows = [start * size], [stop and stop * size]
         whole = (start, stop) == (0, None)
         weights, bias = (each if whole else mv.slice(each, *rows) for each in (self.weights, self.bias))
-        return gemm(hidden, weights, bias, transpose_b=True)
+        return self.product(hidden, weights, bias)
 
 
 def _rnn(own: _Pass, given: Value, hidden: Value, *, variant: bool) -> list[Value]:
@@ -129,6 +131,10 @@ def _functions(names: Sequence[str], alphas: Numbers, betas: Numbers) -> list[Fu
     return functions
 
 
+def _float_product(matrix: str, way: int) -> Product:
+    return functools.partial(gemm, transpose_b=True)
+
+
 def _layer(op_type: str, step: Callable[..., list[Value]], gates: int, usual: list[str]) -> None:
     @imports(op_type)
     def read(
@@ -140,6 +146,9 @@ def _layer(op_type: str, step: Callable[..., list[Value]], gates: int, usual: li
         hidden: Value | None = None,
         cell: Value | None = None,
         peepholes: Value | None = None,
+        products: Callable[
+            [str, int], Product
+        ] = _float_product,  # no input: a quantised layer's row gives it
         *,
         direction: str,
         layout: int = 0,
@@ -186,8 +195,9 @@ def _layer(op_type: str, step: Callable[..., list[Value]], gates: int, usual: li
                 None if peepholes is None else _item(peepholes, way),
                 functions[way * len(usual) :],
                 lambda y: y if clip is None else ew.clip(y, -clip, clip),
+                products("R", way),
             )
-            given = gemm(mv.reshape(x, (length * batch, width)), _item(w, way), of_input, transpose_b=True)
+            given = products("W", way)(mv.reshape(x, (length * batch, width)), _item(w, way), of_input)
             given, state = mv.reshape(given, (length, batch, gates * size)), [_item(y, way) for y in initial]
 
             def one(*now: Value) -> list[Value]:

@@ -135,8 +135,9 @@ def _in_4_bits(path, folder):
     ],
 )
 def test_minilm(tool, op, tmp_path):
-    hub = pytest.importorskip("huggingface_hub")
-    proto = tool(hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), tmp_path)
+    from huggingface_hub import hf_hub_download
+
+    proto = tool(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), tmp_path)
     assert op in {node.op_type for node in proto.graph.node}
     ids = np.int64([[101, 7592, 2088, 102, 0]])
     inputs = {"input_ids": ids, "attention_mask": np.sign(ids), "token_type_ids": 0 * ids}

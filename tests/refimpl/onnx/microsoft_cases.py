@@ -144,6 +144,11 @@ def _fusions():
     case("FusedConv", f(2, 2, 7), f(3, 2, 3), None, f(2, 3, 4), auto_pad="SAME_UPPER", strides=[2])
     case("FusedConv", f(1, 2, 6, 6), f(3, 2, 2, 2), f(3), f(1, 3, 4, 4), dilations=[2, 2], activation="Relu")
     case("GridSample", f(1, 2, 4, 5), f(1, 3, 2, 2), padding_mode="border")
+    case("GatherND", f(3, 4, 2), ints([2, 1], [0, 3]))
+    case("ExpandDims", f(3, 4), Fixed(np.int32(-2)))
+    case("Trilu", f(2, 3, 4))
+    case("Trilu", f(3, 4), np.int64(1), upper=0)
+    case("MatMulInteger16", whole(-999, 999, 3, 5, dtype="int16"), codes(5, 4, dtype="int16"))
 
 
 def _norms():
@@ -165,6 +170,10 @@ def _norms():
     for rows in (1, 2):
         places = whole(0, 5, rows, 4)
         case("EmbedLayerNormalization", ids, None, *tables, None, f(8), f(8), None, places, outputs="ym")
+    words, places, kinds, gamma, beta = (Fixed(codes(*x)) for x in ((10, 8), (6, 8), (2, 8), (8,), (8,)))
+    coding = [make() for make in (scales, zero) for _ in range(5)]
+    quantised = ids, segments, words, places, kinds, gamma, beta, mask, *coding
+    case("QEmbedLayerNormalization", *quantised, outputs="ym")
     halves = [w(rows, 8, dtype="float16") for rows in (10, 6, 2)]
     case("EmbedLayerNormalization", ids, segments, *halves, h(8), h(8), epsilon=0.1, mask_index_type=0)
 
@@ -316,6 +325,20 @@ def _qlinear():
     case("DequantizeLinear", codes(3, 4, dtype="uint16"), scales())
 
 
+def _recurrent():
+    def add(batch, ways, dtype, columns, *rest, **settings):
+        weights = [small_codes(ways, rows, 16, dtype=dtype) for rows in (5, 4)]
+        zeros = Fixed(np.full((ways, *columns), 128 if dtype == "uint8" else 0, dtype))
+        coding = [each for _ in "WR" for each in (Fixed(scales(ways, *columns).array / 3), zeros)]
+        operands = f(3, batch, 5), *weights, *rest, *[None] * (5 - len(rest)), *coding
+        case("DynamicQuantizeLSTM", *operands, hidden_size=4, outputs="yhc", **settings)
+
+    add(1, 1, "int8", ())
+    add(2, 2, "uint8", (16,), w(2, 32), None, f(2, 2, 4), f(2, 2, 4), w(2, 12), direction="bidirectional")
+    add(1, 1, "uint8", (), w(1, 32), direction="reverse", input_forget=1)
+    add(2, 1, "int8", (16,), None, Fixed(ints(3, 3)), activations=["Sigmoid", "Softsign", "Tanh"])
+
+
 def n_bits(k, bits, block_size, zeros=None, dtype="float32", more=(), rows=(2, 3), **settings):
     count = -(-k // block_size)
     zero_points = {
@@ -371,5 +394,5 @@ def _blocks():
     case(op, Fixed(f(5, 8).astype(ml_dtypes.float8_e4m3fn)), indices, scales(1, 1), block_size=0)
 
 
-for family in (_fusions, _norms, _attention, _grouped_attention, _qlinear, _blocks):
+for family in (_fusions, _norms, _attention, _grouped_attention, _qlinear, _blocks, _recurrent):
     family()

@@ -12,7 +12,14 @@ from tests.refimpl.onnx import microsoft_cases as cases
 from tests.refimpl.onnx.microsoft_cases import CASES, Fixed, caches, f, grouped, ints, n_bits, node, w
 from tests.refimpl.onnx.models import assert_close, onnx_runtime
 
-WITHOUT_A_CPU_KERNEL = {"BiasAdd", "BiasSplitGelu", "GemmFastGelu", "GroupNorm", "NhwcConv"}
+WITHOUT_A_CPU_KERNEL = {
+    "BiasAdd",
+    "BiasSplitGelu",
+    "GemmFastGelu",
+    "GroupNorm",
+    "NhwcConv",
+    "QLinearReduceMean",
+}
 QUICKLY_CHECKED = ["Attention-5", "GroupQueryAttention-3", "MatMulNBits-15", "QLinearAdd-0"]
 
 
@@ -36,7 +43,7 @@ def changed(case, operands=(), **attributes):
 
 
 def test_every_op_has_a_case():
-    ops = {op for domain, op in EXTENSIONS if domain != "ai.onnx.preview"}
+    ops = {op for domain, op in EXTENSIONS if domain in ("", "com.microsoft")}
     assert ops == {case.op for case in CASES.values()} | WITHOUT_A_CPU_KERNEL
 
 
@@ -52,7 +59,7 @@ def test_it_agrees_with_onnx_runtime(name):
 
 
 def _marks(name):
-    first = name.endswith("-0") and not name.startswith("DynamicQuantizeLSTM")
+    first = name.endswith("-0")
     return [] if name in QUICKLY_CHECKED else [pytest.mark.thorough if first else pytest.mark.slow]
 
 
@@ -90,6 +97,9 @@ def test_the_ops_that_have_no_cpu_kernel():
     gate = theirs(node("Gelu", (x + bias)[..., 4:].copy()))[0]
     assert_close(ours(node("BiasSplitGelu", x, bias)), [(x + bias)[..., :4] * gate])
     assert_close(ours(node("GemmFastGelu", x, weights, bias)), theirs(node("FastGelu", x @ weights, bias)))
+
+    pool = CASES["QLinearGlobalAveragePool-0"]
+    assert_close(ours(node("QLinearReduceMean", *pool.operands, axes=[2, 3], keepdims=1)), theirs(pool))
 
     pixels, kernel = f(2, 4, 5, 8), f(3, 2, 2, 8)
     first = [each.transpose(0, 3, 1, 2).copy() for each in (pixels, kernel)]
@@ -176,6 +186,25 @@ def test_weights_stay_narrow():
     for bits in (2, 4, 8):
         program = refimpl.load(n_bits(256, bits, 32).model)
         assert max(program.constants, key=lambda x: x.size).dtype.name == f"uint{bits}"
+
+
+@pytest.mark.parametrize("name", ["GroupQueryAttention-7", "MatMulNBits-7", "EmbedLayerNormalization-0"])
+def test_a_saved_program_keeps_its_nodes_and_allowances(name):
+    program = refimpl.load(CASES[name].model)
+    again = refimpl.load(refimpl.to_onnx(program))
+    assert repr(again) == repr(program)
+    assert all(
+        set(a.allowances) <= set(b.allowances) for a, b in zip(program.nodes, again.nodes, strict=True)
+    )
+
+
+@pytest.mark.parametrize(
+    "name", ["Attention-3", "GroupQueryAttention-3", "MatMulNBits-15", "RotaryEmbedding-0"]
+)
+def test_an_empty_batch(name):
+    case = CASES[name]
+    empty = changed(case, {at: x[:0] for at, x in enumerate(case.operands) if np.shape(x)[:1] == (2,)})
+    assert ours(empty)[0].shape == (0, *ours(case)[0].shape[1:])
 
 
 @pytest.mark.parametrize("lengths", [(6, 3), (0, 3)])

@@ -1,5 +1,7 @@
 """Rows of the products that take bytes and give floats, and of those that first quantise their input."""
 
+from typing import TypedDict, Unpack
+
 from refimpl.errors import Error
 from refimpl.graph import Value, reductions
 from refimpl.graph import elementwise as ew
@@ -8,8 +10,21 @@ from refimpl.graph.allowances import Doubt, Limit
 from refimpl.graph.values import allow, described
 from refimpl.onnx.extensions import standard
 from refimpl.onnx.rows.elementwise import cast
-from refimpl.onnx.rows.microsoft.operands import microsoft, need_dtype, need_shape
+from refimpl.onnx.rows.microsoft.operands import microsoft, need_dtype, need_rank, need_shape
 from refimpl.onnx.rows.microsoft.qlinear import BYTES, as_scale
+from refimpl.onnx.rows.recurrent import Product
+
+_A_STEP = Doubt(2 / 255 * 2**24, "greatest")  # of bytes that span a float32 tensor
+
+
+class _Recurrence(TypedDict, total=False):
+    direction: str
+    hidden_size: int
+    clip: float
+    activations: list[str]
+    activation_alpha: list[float]
+    activation_beta: list[float]
+    input_forget: int
 
 
 def quantized(x: Value) -> tuple[Value, Value, Value]:
@@ -57,3 +72,45 @@ def dynamic_product(
 ) -> Value:
     codes, scale, zero_point = quantized(a)
     return _rescaled(codes, b, scale, as_scale(b_scale), [zero_point, b_zero_point], bias)
+
+
+@microsoft("DynamicQuantizeLSTM")
+def _dynamic_lstm(
+    x: Value,
+    w: Value,
+    r: Value,
+    bias: Value | None,
+    sequence_lens: Value | None,
+    initial_h: Value | None,
+    initial_c: Value | None,
+    peepholes: Value | None,
+    w_scale: Value,
+    w_zero_point: Value,
+    r_scale: Value,
+    r_zero_point: Value,
+    **settings: Unpack[_Recurrence],
+) -> list[Value]:
+    """The input is quantised as a whole, and the hidden state at each step."""
+    matrices = {"W": (w, w_scale, w_zero_point), "R": (r, r_scale, r_zero_point)}
+    for role, (codes, scale, zero_point) in matrices.items():
+        need_rank(codes, role, 3)
+        need_shape(scale, f"scale of {role}", codes.shape[:1], codes.shape[::2])
+        need_shape(zero_point, f"zero point of {role}", scale.shape)
+
+    def products(matrix: str, way: int) -> Product:
+        codes, scale, zero_point = (
+            mv.squeeze(mv.slice(each, [way], [way + 1]), 0) for each in matrices[matrix]
+        )
+
+        def product(rows: Value, _: Value, bias: Value) -> Value:
+            # Which rows share a scale is a kernel's choice: it may leave out padding, or split the batch.
+            if sequence_lens is not None or (matrix == "R" and rows.shape[0] > 1):
+                rows = allow(mv.identity(rows), _A_STEP)
+            return dynamic_product(rows, codes, scale, zero_point, bias)
+
+        return product
+
+    transposed = (mv.permute_dims(each, (0, 2, 1)) for each in (w, r))
+    rest = bias, sequence_lens, initial_h, initial_c, peepholes
+    results: list[Value] = standard("LSTM", x, *transposed, *rest, products, **settings)
+    return results

@@ -178,12 +178,3 @@ def _channels_last_conv(
 ) -> Value:
     y = standard("Conv", channels_first(x, True), channels_first(weight, True), bias, group=group, **window)
     return channels_back(y, True)
-
-
-@microsoft("GridSample")
-def _grid_sample(
-    x: Value, grid: Value, *, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: int = 0
-) -> Value:
-    settings = {"mode": mode.removeprefix("bi"), "padding_mode": padding_mode, "align_corners": align_corners}
-    y: Value = standard("GridSample", x, grid, **settings)
-    return y

@@ -153,6 +153,47 @@ def _embed_layer_norm(
     return [norms.layer_norm(total, gamma, beta, epsilon=epsilon), _words(mask, batch), total]
 
 
+@microsoft("QEmbedLayerNormalization")
+def _quantized_embed_layer_norm(
+    input_ids: Value,
+    segment_ids: Value | None,
+    words: Value,
+    positions: Value,
+    segments: Value | None,
+    gamma: Value,
+    beta: Value,
+    mask: Value | None,
+    words_scale: Value,
+    positions_scale: Value,
+    segments_scale: Value | None,
+    gamma_scale: Value,
+    beta_scale: Value,
+    words_zero_point: Value,
+    positions_zero_point: Value,
+    segments_zero_point: Value | None,
+    gamma_zero_point: Value,
+    beta_zero_point: Value,
+    *,
+    epsilon: float = 1e-12,
+) -> list[Value]:
+    def decoded(*operands: Value | None) -> Value:
+        y: Value = standard("DequantizeLinear", *operands)
+        return y
+
+    need_both("segments and their scale", segments, segments_scale)
+    return _embed_layer_norm(
+        input_ids,
+        segment_ids,
+        decoded(words, words_scale, words_zero_point),
+        decoded(positions, positions_scale, positions_zero_point),
+        None if segments is None else decoded(segments, segments_scale, segments_zero_point),
+        decoded(gamma, gamma_scale, gamma_zero_point),
+        decoded(beta, beta_scale, beta_zero_point),
+        mask,
+        epsilon=epsilon,
+    )[:2]
+
+
 @microsoft("GroupNorm")
 def _group_norm(
     x: Value,

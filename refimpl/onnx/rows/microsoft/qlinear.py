@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Unpack
 
 from refimpl.errors import Error
-from refimpl.graph import DType, Value, norms
+from refimpl.graph import DType, Value, norms, reductions
 from refimpl.graph import activations as act
 from refimpl.graph import elementwise as ew
 from refimpl.graph import movement as mv
@@ -140,6 +140,21 @@ def _global_average_pool(
 ) -> Value:
     y = standard("GlobalAveragePool", channels_first(_decoded(x, x_scale, x_zero_point), channels_last))
     return _encoded(channels_back(y, channels_last), y_scale, y_zero_point, x.dtype)
+
+
+@microsoft("QLinearReduceMean")
+def _reduce_mean(
+    x: Value,
+    x_scale: Value,
+    x_zero_point: Value | None,
+    y_scale: Value,
+    y_zero_point: Value | None = None,
+    *,
+    axes: list[int],
+    keepdims: int,
+) -> Value:
+    y = reductions.mean(_decoded(x, x_scale, x_zero_point), axes or None, keepdims=bool(keepdims))
+    return _encoded(y, y_scale, y_zero_point, x.dtype)
 
 
 @microsoft("QLinearConcat")
