@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import onnx
 import pytest
 
 import refimpl
@@ -75,10 +76,15 @@ def test_a_candidate_is_run_unread_and_traced_by_its_names(tmp_path):
 
     import onnxruntime
 
-    options = onnxruntime.SessionOptions()  # its own fused ops, which the importer does not know
+    options = onnxruntime.SessionOptions()  # it saves its own fused ops
     options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "optimised.onnx"), 4
     dense = program(lambda x: ops.relu(x @ WEIGHTS[0] + WEIGHTS[1, 0]), (8, 32))
     onnxruntime.InferenceSession(refimpl.to_onnx(dense).SerializeToString(), options)
+    optimised = onnx.load(tmp_path / "optimised.onnx")
+    last = optimised.graph.node[-1]  # an op follows that copies, and that the importer does not know
+    optimised.graph.node.add(op_type="SampleOp", domain="com.microsoft", input=["dense"], output=last.output)
+    last.output[0] = "dense"
+    onnx.save(optimised, tmp_path / "optimised.onnx")
     with pytest.raises(refimpl.Unsupported):
         refimpl.load(tmp_path / "optimised.onnx")
     refimpl.assert_matches("onnxruntime", dense, candidate=tmp_path / "optimised.onnx")
