@@ -1,10 +1,11 @@
 """How often the oracle fails a right kernel, and how often it misses a faulty one.
 
-    python benchmarks/oracle.py                                  # both corpora, seed 0
+    python benchmarks/oracle.py                                  # all corpora, seed 0
     python benchmarks/oracle.py --corpus fused --seeds 0 1 2 3 4 --workers 2
     python benchmarks/oracle.py --only "attention, bfloat16" --origin planted --each
 
-One corpus has single ops at seven lengths, and the other fused programs in three dtypes. A false alarm is any
+The corpora have single ops at seven lengths, fused programs in three dtypes, and kernels on narrow types.
+A false alarm is any
 verdict but `pass` for a right kernel, and a catch is the verdict `wrong` for a faulty one. Beside the oracle
 stand three fixed tolerances, each comparing with the exact result on one set of ordinary inputs.
 It needs torch, jax, onnxruntime and a C compiler, and exits with 1 if the oracle falls short of its targets.
@@ -116,7 +117,7 @@ def summarise(judged):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     origins = sorted({case.origin or "right" for case in CASES})
-    parser.add_argument("--corpus", choices=["single", "fused"], help="by default both")
+    parser.add_argument("--corpus", choices=["single", "fused", "narrow"], help="by default all")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0], metavar="N")
     parser.add_argument(
         "--only", default="", metavar="REGEX", help="sought in 'problem, dtype or length: kernel'"

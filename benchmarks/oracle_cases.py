@@ -1,4 +1,4 @@
-"""The two corpora of benchmarks/oracle.py, as one list of cases."""
+"""The corpora of benchmarks/oracle.py, as one list of cases."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -63,7 +63,7 @@ def fused_cases(problem, dtype):
         if dtype in kernel.dtypes:
             given = {name: np.asfortranarray(problem.inputs(dtype)[name]) for name in method.column_major}
             yield Case(
-                corpus="fused",
+                corpus=problem.corpus,
                 problem=problem.name,
                 variant=dtype,
                 kernel=kernel.name,
@@ -77,5 +77,5 @@ def fused_cases(problem, dtype):
 
 CASES = [
     *(case for problem in oracle_kernels.PROBLEMS for n in LENGTHS for case in single_cases(problem, n)),
-    *(case for problem in fused.PROBLEMS for dtype in fused.DTYPES for case in fused_cases(problem, dtype)),
+    *(case for problem in fused.PROBLEMS for dtype in problem.dtypes for case in fused_cases(problem, dtype)),
 ]

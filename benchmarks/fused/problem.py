@@ -65,21 +65,24 @@ class Method:
 class Numpy(Method):
     """The problem's own kernel, which works in float32, with some switches on."""
 
-    def __init__(self, *switches, tile=None, column_major=(), gpu=None):
+    def __init__(self, *switches, tile=None, column_major=(), gpu=None, dtypes=None):
         self.switches, self.tile, self.column_major, self.gpu = switches, tile, column_major, gpu
         words = [*[f"tiles of {tile}"] * bool(tile), *switches, *(f"column-major {x}" for x in column_major)]
         if gpu:
             self.dtypes = F16 if gpu == "v100" else F16 + BF16
             words.insert(0, f"simulated {gpu} tensor cores")
+        self.dtypes = dtypes or self.dtypes
         self.name = ", ".join(words) or "float32 throughout"
 
     def backend(self, problem, dtype, *more):
         switches = Switches((*self.switches, *more), self.tile, dtype, self.gpu)
+        outputs = problem.program(dtype).outputs
 
         def kernel(*operands):
             wide = [x.astype(f32) if x.dtype == dtype else x for x in operands]
             with np.errstate(all="ignore"):
-                return tuple(y.astype(dtype) for y in as_tuple(problem.kernel(switches, *wide)))
+                results = as_tuple(problem.kernel(switches, *wide))
+                return tuple(y.astype(like.dtype) for y, like in zip(results, outputs, strict=True))
 
         return problem.with_constants(kernel, dtype)
 
@@ -173,6 +176,8 @@ class Problem:
     witnesses: list[Callable] = field(default_factory=list)
     constants: tuple[str, ...] = ()
     ranges: dict = field(default_factory=dict)
+    dtypes: tuple[str, ...] = DTYPES
+    corpus: str = "fused"
 
     def arrays(self, dtype, witness=None, seed=0):
         drawn = self.operands(np.random.default_rng(seed))

@@ -12,8 +12,10 @@ from refimpl.errors import Error, Unsupported
 from refimpl.float_mode import standard_mode
 from refimpl.graph import Program, Value, constant, placeholder
 from refimpl.graph.allowances import UnknownGradient
+from refimpl.graph.elementwise import widen
+from refimpl.graph.quantization import pack, unpack
 from refimpl.graph.values import allow, printable
-from refimpl.libraries import as_array, library
+from refimpl.libraries import as_array, is_pairs, library
 from refimpl.pytorch.autograd import Autograd, bypass_detached
 from refimpl.pytorch.promotion import cast, dtype_of, filled, shaped
 from refimpl.pytorch.rows.refused import BY_DATA, reason
@@ -21,6 +23,7 @@ from refimpl.pytorch.table import Row, row_of
 from refimpl.pytorch.tracing import LINE, captured, export
 
 _ON_NUMBERS = (operator.add, operator.sub, operator.mul, operator.neg)  # what may follow `.item()`
+_COPIES = ("clone", "where", "masked_fill")  # the elementwise ops that need not widen a narrow type
 _MOST_LINES = 5  # that are shown for one op
 
 
@@ -88,6 +91,16 @@ def _type_of(traced: Any) -> Value:
     return Value("", tuple(traced.shape), dtype_of(traced.dtype))
 
 
+def _elements(x: Value, traced: Any) -> Value:
+    """A tensor as a program takes or gives it: float4 pairs are their elements."""
+    pairs = is_pairs(getattr(traced, "dtype", None))
+    return unpack(shaped(x, x.shape or (1,)), "float4_e2m1fn") if pairs else x
+
+
+def _as_held(x: Value, traced: Any) -> Value:
+    return shaped(pack(x), tuple(traced.shape)) if is_pairs(traced.dtype) else x
+
+
 def _in_spec(path: str) -> str:
     """A module's or a parameter's path as the user knows it."""
     return path.removeprefix("spec").removeprefix(".")
@@ -105,18 +118,20 @@ class _Importer:
         stored = self._exported.state_dict | self._exported.constants
         targets = {each.arg.name: each.target for each in signature.input_specs}
         results = self._results(inputs)
-        needed = self._needed(list(results.values()))
+        needed, placeholders = self._needed(list(results.values())), []
         for node in graph.nodes:
             try:
                 if node.name in inputs:
-                    like = _type_of(node.meta["val"])
-                    self._values[node] = placeholder(inputs[node.name], like.shape, like.dtype)
+                    like = _type_of(traced := node.meta["val"])
+                    like = _elements(like, traced)
+                    placeholders.append(placeholder(inputs[node.name], like.shape, like.dtype))
+                    self._values[node] = _as_held(placeholders[-1], traced)
                 elif node in needed and node.op == "placeholder":
                     _type_of(tensor := stored[targets[node.name]])
                     if tensor.is_meta:
                         raise Unsupported("it is on the meta device, and so has no values")
                     own = known.get(tensor.data_ptr()) or _in_spec(targets[node.name])
-                    self._values[node] = constant(as_array(tensor), name=own)
+                    self._values[node] = _as_held(constant(as_array(tensor), name=own), tensor)
                 elif node in needed and node.op == "call_function":
                     self._values[node] = self._call(node)
             except Unsupported as error:
@@ -124,9 +139,8 @@ class _Importer:
                     node, str(error), inputs.get(node.name) or _in_spec(targets.get(node.name) or "")
                 )
         self._report()
-        placeholders = [self._values[node] for node in graph.nodes if node.name in inputs]
         written = [inputs[each] for each in signature.user_inputs_to_mutate.values()]
-        outputs = {label: self._values[node] for label, node in results.items()}
+        outputs = {label: _elements(self._values[node], node.meta["val"]) for label, node in results.items()}
         bypass_detached(outputs.values())
         return Program(name, placeholders, outputs, in_place=written)
 
@@ -180,6 +194,11 @@ class _Importer:
         numbers = [each for each in sources if not hasattr(each.meta["val"], "shape")]
         if numbers and self._torch.Tag.pointwise not in node.target.tags:
             raise Unsupported("only elementwise ops can take a number from .item()")
+        if (
+            self._torch.Tag.pointwise in node.target.tags
+            and node.target.overloadpacket.__name__ not in _COPIES
+        ):
+            args = [widen(each) if isinstance(each, Value) else each for each in args]
         try:
             return self._by_row(node, row, row.arguments(node.target._schema, args, kwargs))
         except Error as error:  # PyTorch has accepted the call

@@ -34,7 +34,12 @@ def _tensors(module: Any, prefix: str = "") -> Iterator[tuple[str, Any, Any]]:
 
 def _number(tensor: Any) -> float | None:
     """The one that fills a float tensor."""
-    if not tensor.is_floating_point() or not tensor.numel() or tensor.min() != tensor.max():
+    if (
+        not tensor.is_floating_point()
+        or tensor.itemsize == 1
+        or not tensor.numel()
+        or tensor.min() != tensor.max()
+    ):
         return None
     return float(tensor.detach().max())
 

@@ -112,7 +112,7 @@ class Task:
         module.eval()
         for part in module.modules() if self.dtype else ():
             vars(part).update({name: self._typed(each) for name, each in vars(part).items()})
-        return module.to(getattr(library("torch", "torch"), self.dtype)) if self.dtype else module
+        return module._apply(self._typed) if self.dtype else module  # as `to` does, but not to narrow types
 
     def solution(self, kind: Any, file: ModuleType, constants: Mapping[str, Any], device: str) -> Any:
         """A module of that class with the model's parameters, of which its program has `constants`."""
@@ -138,5 +138,5 @@ class Task:
 
     def _typed(self, given: Any) -> Any:
         torch = library("torch", "torch")
-        is_float = isinstance(given, torch.Tensor) and given.is_floating_point()
+        is_float = isinstance(given, torch.Tensor) and given.is_floating_point() and given.itemsize > 1
         return given.to(getattr(torch, self.dtype)) if is_float and self.dtype else given

@@ -6,11 +6,14 @@ from typing import Any
 
 from refimpl.errors import Unsupported
 from refimpl.graph import Array, Node, Program, Shape
+from refimpl.graph.dtypes import FLOAT8S
+from refimpl.graph.formats import width
 from refimpl.graph.outline import unrolled
 from refimpl.libraries import library
 from refimpl.oracle.backends.protocol import Run, refusals
 from refimpl.oracle.backends.tensors import torch_tensors
 from refimpl.pytorch.names import ATEN
+from refimpl.pytorch.promotion import saturates
 
 
 def _require(condition: Any, what: str) -> None:
@@ -27,6 +30,7 @@ def _even(padding: Shape) -> Shape:
 def _table(torch: Any) -> dict[str, Callable[..., Any]]:
     """Each op as a function of its operands' tensors and its attributes."""
     nn = torch.nn.functional
+    saturating = {dtype.name for dtype in FLOAT8S if saturates(dtype)}
 
     def windowed(name: str, x: Any, *operands: Any, padding: Shape, **attrs: Any) -> Any:
         _require(x.ndim <= 5, f"{name} in more than three dimensions")
@@ -73,6 +77,17 @@ def _table(torch: Any) -> dict[str, Callable[..., Any]]:
         _require(dtype != "bool", "view of other bytes than 0 and 1 as bools")
         return x.view(getattr(torch, dtype))
 
+    def astype(x: Any, *, dtype: str, saturate: bool | None = None, rounding: str | None = None) -> Any:
+        _require(rounding is None, "cast to float8_e8m0fnu with these rules")
+        to = getattr(torch, dtype)
+        if saturate is None:
+            return x.to(to)
+        _require(x.element_size() < 8, "cast from 64 bits to float8 that rounds once")
+        if saturate:
+            return x.float().clamp(-torch.finfo(to).max, torch.finfo(to).max).to(to)
+        _require(dtype not in saturating, f"cast to {dtype} that does not saturate")
+        return x.to(to)
+
     def prod(x: Any, *, axis: Shape, keepdims: bool) -> Any:
         _require(len(axis) == 1, "product over other than one axis")
         return x.prod(axis[0], keepdims, dtype=x.dtype)
@@ -100,7 +115,7 @@ def _table(torch: Any) -> dict[str, Callable[..., Any]]:
     return {op: getattr(torch, name, None) or getattr(nn, name) for op, name in ATEN.items()} | {
         "divide": lambda a, b: torch.div(a, b, rounding_mode=None if a.is_floating_point() else "trunc"),
         "round": round_,
-        "astype": lambda x, *, dtype: x.to(getattr(torch, dtype)),
+        "astype": astype,
         "identity": torch.clone,
         "reshape": lambda x, *, shape: x.reshape(shape),
         "permute_dims": lambda x, *, axes: x.permute(axes),
@@ -158,6 +173,8 @@ class Torch:
 
     def _function(self, node: Node) -> Callable[..., Any]:
         _require(node.op in self._table, f"single op for {node.op}")
+        for x in (*node.inputs, *node.outputs):
+            _require(width(x.dtype) >= 8, f"ops on {x.dtype.name}")
         return partial(self._table[node.op], **node.attrs)
 
     def _forward(self, program: Program) -> Run:

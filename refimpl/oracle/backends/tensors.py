@@ -8,15 +8,18 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from refimpl import ops
 from refimpl.errors import Error, Unsupported
-from refimpl.graph import Array, Program
-from refimpl.graph.dtypes import as_dtype
-from refimpl.libraries import library
+from refimpl.graph import Array, DType, Program, Value
+from refimpl.graph.dtypes import NARROW, as_dtype
+from refimpl.graph.formats import width
+from refimpl.libraries import BY_BITS, is_pairs, library
 from refimpl.oracle.backends.calls import is_plain
 from refimpl.oracle.backends.mirror import Callee, CalleeMemory, Caller, Layout, surroundings
 from refimpl.oracle.backends.protocol import Backend, Run, results_of
 
-_BFLOAT16 = as_dtype("bfloat16")
+_PACKED = 2, 4  # the widths of which a byte holds several
+_FLOAT4 = as_dtype("float4_e2m1fn")
 
 
 @dataclass(frozen=True)
@@ -76,8 +79,10 @@ class TorchMemory(CalleeMemory):
 def _shared(array: Array) -> Any:
     """A tensor on the array's own memory."""
     torch = library("torch", "torch")
-    if array.dtype == _BFLOAT16:
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    if (name := array.dtype.name) in BY_BITS:
+        return torch.from_numpy(array.view(BY_BITS[name])).view(getattr(torch, name))
+    if array.dtype in NARROW:
+        raise Unsupported(f"PyTorch has no tensors of {name}.")
     return torch.from_numpy(array)
 
 
@@ -160,8 +165,10 @@ def torch_tensors(device: str = "cpu") -> ArrayLibrary:
             raise Unsupported(f"PyTorch cannot use the device {device!r} here: {error}") from None
         return torch.no_grad()
 
-    versions = {"torch": str(torch.__version__)}
-    return ArrayLibrary(versions, lambda array: _shared(_fit(array)).to(place), on_arrays, context)
+    def put(array: Array) -> Any:
+        return _as_pairs(_shared(_fit(_packed(array))).to(place), array.dtype)
+
+    return ArrayLibrary({"torch": str(torch.__version__)}, put, on_arrays, context)
 
 
 def _jax_tensors() -> ArrayLibrary:
@@ -198,7 +205,52 @@ class WithTensors:
 
     def prepare(self, program: Program) -> Run:
         run = self._backend.prepare(program)
-        return self._tensors.wrap(_as_a_spec(run, program) if self._is_torch else run, program)
+        if not self._is_torch:
+            return self._tensors.wrap(run, program)
+        if not any(width(x.dtype) in _PACKED for x in (*program.inputs, *program.outputs)):
+            return self._tensors.wrap(_as_a_spec(run, program), program)
+        on_bytes = self._tensors.wrap(_on_pairs(_as_a_spec(run, program), program), program)
+
+        def on_elements(*arrays: Array) -> list[Array]:
+            results = results_of(on_bytes(*map(_packed, arrays)))
+            return [*map(_unpacked, results, program.outputs), *results[len(program.outputs) :]]
+
+        return on_elements
+
+
+def _packed(array: Array) -> Array:
+    """PyTorch holds elements of 4 and 2 bits in bytes, along the last axis."""
+    return (
+        np.asarray(ops.pack(np.atleast_1d(array)))
+        if array.dtype in NARROW and width(array.dtype) in _PACKED
+        else array
+    )
+
+
+def _unpacked(array: Array, y: Value) -> Array:
+    """A result's elements. One that is not packed as it should be stays as it is, and is reported."""
+    *outer, count = y.shape or (1,)
+    size = -(-count * width(y.dtype) // 8)
+    if width(y.dtype) not in _PACKED or (array.dtype, array.shape) != (np.uint8, (*outer, size)):
+        return array
+    return np.asarray(ops.unpack(array, y.dtype, count=count)).reshape(y.shape)
+
+
+def _as_pairs(tensor: Any, dtype: DType) -> Any:
+    return tensor.view(library("torch", "torch").float4_e2m1fn_x2) if dtype == _FLOAT4 else tensor
+
+
+def _on_pairs(function: Run, program: Program) -> Run:
+    """A function that takes and gives float4 pairs, as one on bytes."""
+    byte = library("torch", "torch").uint8
+
+    def run(*tensors: Any) -> list[Any]:
+        results = function(
+            *(_as_pairs(each, x.dtype) for each, x in zip(tensors, program.inputs, strict=True))
+        )
+        return [y.view(byte) if is_pairs(getattr(y, "dtype", None)) else y for y in results]
+
+    return run
 
 
 def _as_a_spec(function: Run, program: Program) -> Run:

@@ -11,7 +11,7 @@ from onnx import defs
 
 from refimpl.errors import Error
 from refimpl.graph import SIGNATURES, Node, Program, Value
-from refimpl.graph.dtypes import ORDINARY, DTypes, as_dtype
+from refimpl.graph.dtypes import ALL, DTypes, as_dtype
 from refimpl.onnx.exporter import OPSET
 from refimpl.onnx.importer import OLDEST_OPSET
 from refimpl.onnx.noise import RANDOM
@@ -53,7 +53,7 @@ class Aim:
 
     standard: bool = True
     ops: tuple[str, ...] = ()  # by our names or ONNX's. None at all means every op
-    dtypes: DTypes = ORDINARY
+    dtypes: DTypes = ALL
     opset: int | None = None
     chain: int = 4  # the most steps
     large: float = 0.0  # the share of mid-sized cases
@@ -63,7 +63,7 @@ def aimed(standard: bool, ops: Sequence[str], dtypes: Sequence[str], opset: int 
     """A checked aim. Our own targets get more mid-sized cases, as their tiles and threads start there."""
     if opset is not None and not OLDEST_OPSET <= opset <= NEWEST_OPSET:
         raise Error(f"the opset must be from {OLDEST_OPSET} to {NEWEST_OPSET}, not {opset}.")
-    chosen = tuple(dtype for dtype in ORDINARY if not dtypes or dtype in [as_dtype(name) for name in dtypes])
+    chosen = tuple(dtype for dtype in ALL if not dtypes or dtype in [as_dtype(name) for name in dtypes])
     aim = Aim(standard, tuple(ops), chosen, opset, large=0.02 if standard else 0.25)
     subjects(aim)
     return aim

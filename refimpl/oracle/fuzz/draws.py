@@ -8,10 +8,11 @@ from typing import Any, TypeAlias, TypeVar
 
 from refimpl.errors import Error
 from refimpl.graph import DType, Shape, Value
-from refimpl.graph.dtypes import DTypes
+from refimpl.graph.dtypes import NARROW, DTypes
 
 T = TypeVar("T")
 
+_WEIGHTS = {"float32": 8, "int64": 3, "int32": 2, "float16": 2} | {dtype.name: 0.25 for dtype in NARROW}
 FLOAT_SETTINGS = (0.0, 1.0, -1.0, 0.5, 2.0, 0.1, -0.3, 1.5, 1e-3)
 
 
@@ -83,7 +84,7 @@ class Draw:
         choices = [dtype for dtype in self.dtypes if dtype in allowed]
         if not choices:
             raise Error("the op takes none of the dtypes.")
-        weights = [{"float32": 8, "int64": 3, "int32": 2, "float16": 2}.get(each.name, 1) for each in choices]
+        weights = [_WEIGHTS.get(each.name, 1) for each in choices]
         return self.random.choices(choices, weights)[0]
 
     def main(self, allowed: Sequence[DType], ranks: Sequence[int] = (0, 1, 1, 2, 2, 2, 3, 3, 4, 5)) -> Value:

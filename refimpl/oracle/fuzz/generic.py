@@ -12,7 +12,7 @@ from onnx import AttributeProto, defs
 
 from refimpl.errors import Error
 from refimpl.graph import SIGNATURES, Node, Shape, Value
-from refimpl.graph.dtypes import INDICES, ORDINARY
+from refimpl.graph.dtypes import ALL, INDICES, NARROW_FLOATS
 from refimpl.onnx.schemas import Schema, find_schema
 from refimpl.onnx.tables import EXPORTS, Onnx, import_row
 from refimpl.ops.evaluation import record_of
@@ -42,6 +42,10 @@ def from_record(op: str, draw: Draw) -> DrawnOp:
             attrs[name] = _varied(name, draw.pick(*known), rank, draw)
         elif isinstance(attrs.get(name), tuple) and draw.chance(0.7):  # it may repeat an operand's sizes
             attrs[name] = tuple(sizes.get(each, each) if each != 1 else 1 for each in attrs[name])
+    if op == "astype":  # its other attributes go with some dtypes only
+        to = np.dtype(attrs["dtype"])
+        fitting = {"dtype": True, "saturate": to in NARROW_FLOATS, "rounding": to == "float8_e8m0fnu"}
+        attrs = {name: attr for name, attr in attrs.items() if fitting[name]}
     built = signature.build(*([operands] if signature.variadic else operands), **attrs)
     node = (built if isinstance(built, Value) else built[0]).node
     if node is None or list(node.inputs) != operands:
@@ -117,7 +121,7 @@ def _varied(name: str, attr: Any, rank: int, draw: Draw) -> Any:
         case float():
             return draw.pick(attr, attr, attr, *FLOAT_SETTINGS)
         case str() if name == "dtype":
-            return draw.pick(attr, draw.dtype(ORDINARY).name)
+            return draw.pick(attr, draw.dtype(ALL).name)
         case tuple() if name == "axes":
             return tuple(draw.random.sample(range(rank), min(len(attr), rank)))
         case tuple():
@@ -134,7 +138,7 @@ def schema_of(op: str, draw: Draw) -> Schema:
 def main_operand(op: str, draw: Draw, ranks: tuple[int, ...] = _RANKS) -> Value:
     """The first operand of an ONNX op."""
     schema = schema_of(op, draw)
-    return draw.main([dtype for dtype in ORDINARY if schema.allows(0, dtype)], ranks)
+    return draw.main([dtype for dtype in ALL if schema.allows(0, dtype)], ranks)
 
 
 def from_schema(op: str, draw: Draw) -> DrawnOp:
@@ -151,7 +155,7 @@ def from_schema(op: str, draw: Draw) -> DrawnOp:
         if schema.inputs[at] in (*known, *ignored) or (schema.optional[at] and draw.chance(0.4)):
             operands.append(None)
             continue
-        allowed = [dtype for dtype in ORDINARY if schema.allows(at, dtype)]
+        allowed = [dtype for dtype in ALL if schema.allows(at, dtype)]
         if formal[at].type_str not in typed:
             aimed = any(dtype in allowed for dtype in draw.dtypes)
             alike = x.dtype in allowed and draw.chance(0.6)

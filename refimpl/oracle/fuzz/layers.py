@@ -7,10 +7,11 @@ import numpy as np
 
 from refimpl.errors import Error
 from refimpl.graph import Value
-from refimpl.graph.dtypes import BOOL, FLOATS, INDICES, INT64, as_dtype
+from refimpl.graph.dtypes import BOOL, FLOATS, INDICES, INT64, NARROW, NARROW_FLOATS, as_dtype
+from refimpl.graph.shapes import resized
 from refimpl.oracle.fuzz.draws import Draw, DrawnOp
 from refimpl.oracle.fuzz.families import FAMILIES, NOT_SCALARS, draws, image, window
-from refimpl.oracle.fuzz.generic import main_operand
+from refimpl.oracle.fuzz.generic import main_operand, schema_of
 
 _BYTES = (as_dtype("int8"), as_dtype("uint8"))
 _PLACES = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
@@ -159,12 +160,22 @@ def _quantized(op: str, draw: Draw) -> DrawnOp:
 def _quantize(op: str, draw: Draw) -> DrawnOp:
     x = main_operand(op, draw)
     axis = draw.axis(x.ndim) if x.ndim and draw.opset >= 13 and draw.chance(0.5) else None
+    block = draw.pick(2, 3, 16, 32) if axis is not None and draw.opset >= 21 and draw.chance(0.4) else None
     shape = () if axis is None else (x.shape[axis],)
+    if axis is not None and block:
+        shape = resized(x.shape, axis % x.ndim, -(-x.shape[axis] // block))
     scales = [draw.pick(0.5, 0.02, 0.1, 1, 3) for _ in range(math.prod(shape))]
     scale = np.array(scales, x.dtype if x.dtype in FLOATS else np.float32).reshape(shape)
-    zero = Value("", shape, draw.pick(*_BYTES) if op == "QuantizeLinear" else x.dtype)
-    zeros = [None, zero] * (zero.dtype.itemsize < 4 and draw.chance(0.7))
-    return DrawnOp(op, [x, *zeros], {"x_scale": scale, "y_scale": scale, "axis": axis})
+    narrow = [each for each in draw.dtypes if each in NARROW and schema_of(op, draw).allows(2, each)]
+    code = (
+        x.dtype if op != "QuantizeLinear" else draw.pick(*(narrow if narrow and draw.chance(0.5) else _BYTES))
+    )
+    zeros = [None, Value("", shape, code)] * (code.itemsize < 4 and draw.chance(0.7))
+    settings = {"x_scale": scale, "y_scale": scale, "axis": axis, "block_size": block}
+    if code in NARROW_FLOATS:  # whose zero point must be 0
+        name = "y_zero_point" if op == "QuantizeLinear" else "x_zero_point"
+        zeros, settings = [], settings | {name: np.zeros(shape, code), "saturate": draw.maybe(0, 0.3)}
+    return DrawnOp(op, [x, *zeros], settings)
 
 
 @draws("RoiAlign")

@@ -10,6 +10,7 @@ import numpy as np
 from refimpl.errors import Error
 from refimpl.graph import Array
 from refimpl.graph.dtypes import DTypes
+from refimpl.graph.formats import FORMATS
 from refimpl.ops.evaluation import evaluate
 from refimpl.oracle.fuzz.sketches import Leaf, Sketch
 
@@ -77,7 +78,7 @@ def plainer_dtypes(allowed: DTypes, sketch: Sketch) -> Iterator[Sketch]:
     """So that a fault which does not depend on the dtype is found once."""
     for old in dict.fromkeys(leaf.dtype for leaf in sketch.leaves.values()):
         for new in _PLAINEST[: _PLAINEST.index(old)] if old in _PLAINEST else _PLAINEST:
-            if new in allowed and (new.kind == "f" or old.kind in "biu"):
+            if new in allowed and (new.kind == "f" or old not in FORMATS):
                 with np.errstate(all="ignore"):
                     cast = {name: x.astype(new) for name, x in _data(sketch).items() if x.dtype == old}
                 yield sketch.holding(cast)
@@ -172,7 +173,7 @@ def simpler_values(sketch: Sketch) -> Iterator[Sketch]:
         while pieces < 2 * min(flat.size, _PIECES):
             for run in np.array_split(np.arange(flat.size), min(pieces, flat.size)):
                 old = flat[run]
-                whole = old if x.dtype.kind in "biu" else np.rint(old)
+                whole = old if x.dtype not in FORMATS else np.rint(old)
                 for new in (np.zeros_like(old), np.where(old == 0, old, np.ones_like(old)), whole):
                     if new.tobytes() != old.tobytes():
                         simpler = flat.copy()

@@ -64,6 +64,8 @@ def _scaled_sum(op: Callable[..., Value], x: Operand, other: Operand, alpha: flo
 row("add")(lambda x, other, alpha, dtype: _scaled_sum(ew.add, x, other, alpha, dtype))
 row("sub")(lambda x, other, alpha, dtype: _scaled_sum(ew.subtract, x, other, alpha, dtype))
 row("rsub")(lambda x, other, alpha, dtype: _scaled_sum(ew.subtract, other, x, alpha, dtype))
+row("__lshift__")(_binary("bitwise_left_shift"))
+row("__rshift__")(_binary("bitwise_right_shift"))
 row("reciprocal")(lambda x, dtype: 1 / promoted(x, dtype))
 row("exp2")(lambda x, dtype: 2 ** promoted(x, dtype))
 row("where.self")(lambda condition, x, other, dtype: ew.where(condition, cast(x, dtype), cast(other, dtype)))

@@ -18,6 +18,8 @@ def reason(op: Any) -> str:
         return "run-time control flow is out of scope"
     if op.namespace not in ("aten", "prims"):
         return "a custom op has no known meaning. Write the spec in PyTorch's own ops"
+    if "int4pack" in str(op) or "4bit" in str(op):
+        return "its weights have a layout of the device's own. Write the spec with shifts and masks"
     if "fft" in str(op) or "complex" in str(op) or "view_as_real" in str(op):
         return "complex numbers are not supported"
     return "this op is not implemented"
