@@ -21,7 +21,7 @@ from refimpl.graph.bodies import bodies, every_node
 from refimpl.graph.control_gradients import control_gradients
 from refimpl.graph.custom import COMPUTE, expanded
 from refimpl.graph.derivatives import RULES, Backward, between, cast, ops, shaped, spread, working
-from refimpl.graph.dtypes import FLOATS
+from refimpl.graph.dtypes import FLOATS, NARROW_FLOATS
 from refimpl.graph.program import Program
 from refimpl.graph.values import Node, Value, allow, nodes_between, placeholder, printable
 
@@ -75,7 +75,7 @@ def pull_back(program: Program, cotangents: dict[Value, Value], values: Sequence
 
     for node in program.nodes:
         if any(flows(node)):
-            varying.update(y for y in node.outputs if y.dtype in FLOATS)
+            varying.update(y for y in node.outputs if y.dtype in (*FLOATS, *NARROW_FLOATS))
     terms = defaultdict(list, {y: [g] for y, g in cotangents.items()})
     averages = defaultdict[Node, list[tuple[Value, Value]]](list)  # of a softmax, with their cotangents
     for node in reversed(program.nodes):
@@ -105,6 +105,8 @@ def _terms(node: Node, g: Value, wanted: Sequence[bool]) -> Iterator[tuple[Value
     if node.op not in RULES:
         way_out = " Give it a Program as reference=." * (node.op == COMPUTE)
         raise Unsupported(f"it has no gradient rule.{way_out}")
+    for x in (x for x, flows in zip(node.inputs, wanted, strict=True) if flows and x.dtype in NARROW_FLOATS):
+        raise Unsupported(f"it has no gradient in {x.dtype.name}. Detach what is computed from that tensor.")
     rule = RULES[node.op]
     given = [  # what is detached stays so for a second derivative
         allow(ops.identity(x), Detached(0)) if Detached(at) in node.allowances else x

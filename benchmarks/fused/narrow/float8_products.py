@@ -27,10 +27,8 @@ def tiled(s, a, b):
     for start in range(0, end, tile):
         start = min(start, K - tile) if "K tail overlaps the tile before" in s else start
         part = slice(start, min(start + tile, end))
-        if "promoted" in s:
-            total = total + dot(s, a[:, part], b[part])
-        else:
-            total = dot(s, a[:, part], b[part], total)
+        promoted = "promoted" in s
+        total = total + dot(s, a[:, part], b[part]) if promoted else dot(s, a[:, part], b[part], total)
         total = through("float16", total) if "unscaled sum kept in float16" in s else total
     return total
 

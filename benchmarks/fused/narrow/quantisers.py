@@ -221,7 +221,7 @@ PROBLEMS = [
         gated_to_float8,
         FUSED,
         faults(*BLOCKS, "gate and up swapped", "elements take the scale before", "truncation"),
-        [outliers("up", 100)],
+        [scaled(up=np.where(np.arange(LENGTH) == 127, 100, 1))],
         dtypes=BF16,
     ),
     Problem(

@@ -77,7 +77,7 @@ class Variations:
         yield from self._narrow()
 
     def _narrow(self) -> Iterator[Variation]:
-        """Quantised data fills its type. The greatest values have one sign, and so make the greatest sums."""
+        """Quantised data fills its type. The greatest values have one sign, and come with small scales."""
         parts = {x: narrow.parts(x.dtype) for x in self._floats if x.dtype in NARROW_FLOATS}
         for label in dict.fromkeys(label for each in parts.values() for label in each):
             each = {
@@ -85,7 +85,11 @@ class Variations:
                 for x, own in parts.items()
                 if label in own
             }
-            yield Variation(f"{label} of the narrow inputs", each, fine=True)
+            label = f"{label} of the narrow inputs"
+            if "greatest" in label:
+                each |= {x: partial(np.multiply, 2.0**-13) for x in self._floats if x not in parts}
+                label += ", and the others times 2^-13"
+            yield Variation(label, each, fine=True)
 
     def for_integers(self) -> Iterator[Variation]:
         whole = [x for x in self._slots if x.dtype.kind in "iu" and not x.domain.mask]

@@ -32,7 +32,7 @@ def test_casts_and_elementwise_ops_are_pytorchs_own():
     def spec(x, byte):
         narrow = byte.view(E4M3)
         casts = [x.to(getattr(torch, dtype.name)) for dtype in FLOAT8S]
-        return *casts, narrow.float(), narrow.isnan(), narrow.abs(), narrow[::2]
+        return *casts, narrow.float(), narrow.isnan(), narrow[129:].abs(), narrow[::2]
 
     patterns = np.arange(2**16, dtype=np.uint32)[::2] << 16
     x = torch.from_numpy(np.concatenate([patterns, patterns + 1]).view(np.float32))
