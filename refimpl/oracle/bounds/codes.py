@@ -41,6 +41,8 @@ def is_monotonic(node: Node, operands: Sequence[Interval]) -> bool:
         return False
     if node.op == "astype":
         return y.dtype in FLOATS or holds(y.dtype, x.dtype)
+    if node.op == "bitcast":
+        return x.dtype == np.uint8 and y.dtype in FORMATS and not FORMATS[y.dtype].signed
     if node.op not in ("add", "subtract") or not 1 < y.dtype.itemsize < 8 or y.dtype.kind == "u":
         return False
     sizes = (np.max(each.size, where=~each.unknown, initial=0) for each in operands)

@@ -279,6 +279,13 @@ def power_error(node: Node, operands: Sequence[Interval]) -> Any:
     return np.where((size > 1 / to.tiny) & (size < np.inf), np.inf, error + size * (size * to.greatest < 2))
 
 
+def _is_whole(value: Value) -> bool:
+    """Whether it surely holds integers, as an exponent that a quantiser works out does."""
+    if value.data is not None:
+        return bool(np.all(wide(value.data) % 1 == 0))
+    return value.node is not None and value.node.op in ("floor", "ceil", "round", "trunc")
+
+
 def sum_error(node: Node, operands: Sequence[Interval]) -> Any:
     """How far from a sum of two another grouping may be, before its last rounding.
 
@@ -290,7 +297,10 @@ def sum_error(node: Node, operands: Sequence[Interval]) -> Any:
     for earlier, last in node.inputs, node.inputs[::-1]:  # two constants may be added first
         if last.data is not None and earlier.node and earlier.node.op in SUMS:
             first = next((each.data for each in earlier.node.inputs if each.data is not None), None)
-            size = size if first is None else size + np.abs(wide(first)) + np.abs(wide(last.data))
+            if first is not None:
+                both = np.abs(wide(first)) + np.abs(wide(last.data))
+                whole = all(map(_is_whole, (*earlier.node.inputs, last)))
+                size = size + np.where(whole & ((a.size + b.size + 2 * both) * to.unit < 1), 0.0, both)
     error = ROUNDING * to.unit * np.nan_to_num(size, posinf=0.0)
     return np.where(a.size + b.size > to.greatest, np.inf, error) if partial else error
 

@@ -275,7 +275,7 @@ def _pointwise(step: Step, model: Pointwise, operands: Sequence[Interval]) -> In
         unsure = (
             interval.low != interval.low
         )  # NaN at every corner need not be NaN between them: pow(1, NaN) is 1
-        if model.piece:
+        if model.piece and not monotonic:
             first, *others = (model.piece(*map(wide, corner)) for corner in corners)
             unsure = functools.reduce(np.logical_or, (other != first for other in others), unsure)
         interval = interval.freed(

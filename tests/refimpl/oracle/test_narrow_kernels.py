@@ -81,7 +81,7 @@ def test_a_cast_that_another_follows_may_not_be_skipped():
     assert refimpl.check(exactly(skipped), Program("p", [x], {"y": y}), explain=False).verdict == "wrong"
 
 
-@pytest.mark.parametrize("depth", [0, 3])
+@pytest.mark.parametrize("depth", [0, pytest.param(3, marks=pytest.mark.thorough)])
 @pytest.mark.parametrize(("dtype", "tie", "codes"), [("int4", 2.5, [2, 3]), ("float4_e2m1fn", 2.5, [4, 5])])
 def test_a_packed_code_near_a_tie_may_go_either_way_and_no_further(dtype, tie, codes, depth):
     x, w = placeholder("x", (1, 4)), placeholder("w", (4, 4))
@@ -106,6 +106,14 @@ def test_an_integer_product_of_codes_near_a_tie():
         False,
         False,
     ]
+
+
+def test_an_exponent_that_is_worked_out_in_floats_is_exact():
+    x = placeholder("x", 2)
+    byte = ops.astype(ops.floor(ops.log2(x)) - 8 + 127, "uint8")
+    program = Program("p", [x], {"y": ops.bitcast(byte, "float8_e8m0fnu")})
+    tried = [np.uint8(each).view("float8_e8m0fnu") for each in ([120, 121], [120, 120], [119, 121], [120, 119])]
+    assert [passes(program, {"x": f32([3, 4])}, y) for y in tried] == [True, True, False, False]
 
 
 def block_scaled(k, dtype="float32"):
@@ -135,8 +143,9 @@ def test_a_product_with_block_scales_on_float8_cores(k, dtype):
     assert verdict(lambda a, b, s: by_blocks(a[:, :-1], b[:-1], s)) == "wrong"
 
 
-@pytest.mark.parametrize("gpu", ["ada", "h100"])
+@pytest.mark.parametrize("gpu", [pytest.param("ada", marks=pytest.mark.slow), "h100"])
 @pytest.mark.parametrize("offset", [0, 3])
+@pytest.mark.thorough
 def test_one_long_float8_sum_is_judged_closely(gpu, offset):
     """Its worst case is many times the result."""
     random, shapes = np.random.default_rng(0), {"a": (4, 4096), "b": (4096, 8)}
