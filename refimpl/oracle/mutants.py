@@ -17,6 +17,7 @@ from refimpl.graph.dtypes import FLOATS, NARROW
 from refimpl.ops.control import through_bodies
 from refimpl.ops.evaluation import record_of
 from refimpl.ops.faults import Fault, Site
+from refimpl.oracle.bounds import truncation
 from refimpl.oracle.bounds.propagation import Expectation
 from refimpl.oracle.bounds.unrounded import PATIENCE, cost, unrounded, widened
 from refimpl.oracle.profiles import Profile
@@ -99,7 +100,8 @@ def mutants_of(program: Program, profile: Profile) -> list[Mutant]:
                 value.dtype in (*FORMATS, *NARROW) for value in (node.inputs[0], node.outputs[0])
             ):
                 alike = max(len(nodes) - 2, 0) if node is nodes[0] else 0
-                allowed = profile.relaxations
+                short = (cut := truncation.of(node, profile)) and cut.is_short  # whose factors TF32 holds
+                allowed = profile.relaxations | ({"tf32"} if short else set())
                 found += [
                     Mutant(node.outputs[-1], x, alike, len(program.nodes) == 1 and not hosts, hosts.get(node))
                     for x in faults(node)

@@ -41,7 +41,10 @@ def test_every_sample_is_saved_as_a_valid_model_of_the_same_meaning():
 
 
 @narrow
-@pytest.mark.parametrize(("suffix", "count"), [(".onnxtxt", 257), (".onnx", 257), pytest.param(".onnx", 2**18 + 1, marks=pytest.mark.thorough)])
+@pytest.mark.parametrize(
+    ("suffix", "count"),
+    [(".onnxtxt", 257), (".onnx", 257), pytest.param(".onnx", 2**18 + 1, marks=pytest.mark.thorough)],
+)
 def test_constants_keep_their_bits(dtype, suffix, count, tmp_path):
     data = patterns(dtype, count)
     refimpl.save(

@@ -112,7 +112,9 @@ def test_an_exponent_that_is_worked_out_in_floats_is_exact():
     x = placeholder("x", 2)
     byte = ops.astype(ops.floor(ops.log2(x)) - 8 + 127, "uint8")
     program = Program("p", [x], {"y": ops.bitcast(byte, "float8_e8m0fnu")})
-    tried = [np.uint8(each).view("float8_e8m0fnu") for each in ([120, 121], [120, 120], [119, 121], [120, 119])]
+    tried = [
+        np.uint8(each).view("float8_e8m0fnu") for each in ([120, 121], [120, 120], [119, 121], [120, 119])
+    ]
     assert [passes(program, {"x": f32([3, 4])}, y) for y in tried] == [True, True, False, False]
 
 
