@@ -8,12 +8,13 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from refimpl import ops
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import Array, DType, Program, Value
 from refimpl.graph.dtypes import NARROW, as_dtype
 from refimpl.graph.formats import width
+from refimpl.graph.quantization import pack, unpack
 from refimpl.libraries import BY_BITS, is_pairs, library
+from refimpl.ops.evaluation import evaluate
 from refimpl.oracle.backends.calls import is_plain
 from refimpl.oracle.backends.mirror import Callee, CalleeMemory, Caller, Layout, surroundings
 from refimpl.oracle.backends.protocol import Backend, Run, results_of
@@ -218,10 +219,14 @@ class WithTensors:
         return on_elements
 
 
+def _computed(y: Value) -> Array:
+    return evaluate(Program("packing", [], {"y": y}), {})["y"]
+
+
 def _packed(array: Array) -> Array:
     """PyTorch holds elements of 4 and 2 bits in bytes, along the last axis."""
     return (
-        np.asarray(ops.pack(np.atleast_1d(array)))
+        _computed(pack(np.atleast_1d(array)))
         if array.dtype in NARROW and width(array.dtype) in _PACKED
         else array
     )
@@ -231,9 +236,9 @@ def _unpacked(array: Array, y: Value) -> Array:
     """A result's elements. One that is not packed as it should be stays as it is, and is reported."""
     *outer, count = y.shape or (1,)
     size = -(-count * width(y.dtype) // 8)
-    if width(y.dtype) not in _PACKED or (array.dtype, array.shape) != (np.uint8, (*outer, size)):
+    if width(y.dtype) not in _PACKED or array.dtype != np.uint8 or array.shape != (*outer, size):
         return array
-    return np.asarray(ops.unpack(array, y.dtype, count=count)).reshape(y.shape)
+    return _computed(unpack(array, y.dtype, count=count)).reshape(y.shape)
 
 
 def _as_pairs(tensor: Any, dtype: DType) -> Any:

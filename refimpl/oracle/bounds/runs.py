@@ -37,6 +37,7 @@ class Runs:
     unknown: Array | None = None
     ranks: Interval | None = None  # for the indices of a ranking, which may be any that can rank there
     factor: float = 0.0  # the greatest of a sum that is yet to be scaled, as `folded_factor` gives it
+    unscaled: Array | None = None  # of narrow floats that have been scaled, the centre before that
 
     def deviation(self, pooled: bool = False) -> Array:
         """The runs' root-mean-square distance from the centre. It is not finite if a run alone is not."""

@@ -11,15 +11,15 @@ from numpy.random import Generator
 from refimpl.exact.rounding import FORMATS, wide
 from refimpl.graph import Array, DType, Node, Value
 from refimpl.graph.allowances import Between, EitherBranch, SharedTies
-from refimpl.graph.dtypes import FLOATS, HALVES
+from refimpl.graph.dtypes import FLOATS, HALVES, NARROW_FLOATS
 from refimpl.ops.evaluation import evaluate_node, record_of
-from refimpl.ops.models import Ranking, Selection, jitter
+from refimpl.ops.models import Ranking, Selection, Summation, jitter
 from refimpl.oracle.bounds import subgradients
 from refimpl.oracle.bounds.allowances import is_mask_fill
 from refimpl.oracle.bounds.intervals import Interval
 from refimpl.oracle.bounds.noise import noise_of, stored
 from refimpl.oracle.bounds.nonlinear import with_a_bend, with_a_jump
-from refimpl.oracle.bounds.regrouping import folded_factor
+from refimpl.oracle.bounds.regrouping import PRODUCTS, folded_factor, passed_on
 from refimpl.oracle.bounds.runs import (
     REACH,
     RUNS,
@@ -88,6 +88,13 @@ class Simulation:
         (centre,) = unrounded(node, fixed)
         noise = noise_of(step, fixed, centre, thorough) if not moves or node.allowances else None
         noise = None if _counts_exactly(step, operands) else noise
+        if noise and isinstance(model, Summation) and step.cut and step.cut.unscaled_tiny:
+            stored_as = [
+                x.unscaled if isinstance(x, Runs) and x.unscaled is not None else same
+                for x, same in zip(operands, fixed, strict=True)
+            ]
+            layout = functools.partial(model.layout, **node.attrs)
+            noise.lean(centre, np.asarray(step.cut.subnormal_error(layout, fixed, stored_as)))
         varies, flushes = any(isinstance(x, Runs) for x in operands), step.may("flush-subnormals")
         basic = getattr(model, "accuracy", None) in ("rounded", "product")
         blurred = not step.profile.textbook and is_inexact(node) and (varies or not basic)
@@ -114,6 +121,7 @@ class Simulation:
         result = Runs(step.dtype, centre, noisy, bool(lost))
         if thorough and varies:
             result = with_a_bend(result, step, operands, node.outputs[0] in self.averaged)
+        result = replace(result, unscaled=_unscaled(node, operands))
         before = [x.factor if isinstance(x, Runs) else 0.0 for x in operands]
         factor = folded_factor(node, before, fixed, step.folded)
         result = replace(result, factor=float(np.max(factor, initial=0.0)) if step.folded else 0.0)
@@ -146,6 +154,21 @@ class Simulation:
                 without(with_a_jump(found[0], possible, node.outputs[0] in self.averaged), possible.unknown)
             ]
         return [without(found[0], _unknown(step, operands))]
+
+
+def _unscaled(node: Node, operands: Sequence[State]) -> Array | None:
+    """The narrow floats that a node scales, or that it moves once they are scaled."""
+    if (at := passed_on(node)) is None:
+        return None
+    own = x.unscaled if isinstance(x := operands[at], Runs) else None
+    if node.op not in PRODUCTS:
+        return None if own is None else unrounded(node, [own, *centres_of(operands[1:])])[0]
+    source = node.inputs[at]
+    while source.node and only_moves(source.node) and source.dtype not in NARROW_FLOATS:
+        source = source.node.inputs[0]
+    if own is None and source.dtype in NARROW_FLOATS:
+        own = wide(centres_of(operands)[at])
+    return None if own is None else np.broadcast_to(own, node.outputs[0].shape)
 
 
 def _differs(step: Step) -> bool:

@@ -161,7 +161,7 @@ def _quantize(op: str, draw: Draw) -> DrawnOp:
     x = main_operand(op, draw)
     axis = draw.axis(x.ndim) if x.ndim and draw.opset >= 13 and draw.chance(0.5) else None
     block = draw.pick(2, 3, 16, 32) if axis is not None and draw.opset >= 21 and draw.chance(0.4) else None
-    shape = () if axis is None else (x.shape[axis],)
+    shape: tuple[int, ...] = () if axis is None else (x.shape[axis],)
     if axis is not None and block:
         shape = resized(x.shape, axis % x.ndim, -(-x.shape[axis] // block))
     scales = [draw.pick(0.5, 0.02, 0.1, 1, 3) for _ in range(math.prod(shape))]
