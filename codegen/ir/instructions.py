@@ -6,6 +6,7 @@ The rows differ in their loops, their types, and in which thread holds which ele
 is the library's helper of its name, which takes a pointer to each of c, a and b.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -112,4 +113,6 @@ _mma("i8", _I8, _I8, INT32)
 _mma("u8", _U8, _U8, INT32)
 _mma("i8_u8", _I8, _U8, INT32)
 _mma("u8_i8", _U8, _I8, INT32)
+for _a, _b in itertools.product(map(Type, ("float8_e4m3fn", "float8_e5m2")), repeat=2):
+    _mma("_".join(dict.fromkeys([_a.suffix, _b.suffix])), _a, _b, FLOAT32, "tensor-cores")
 _mma("tf32", FLOAT32, FLOAT32, FLOAT32, "tf32", by_name_only=True)

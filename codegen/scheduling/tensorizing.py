@@ -103,14 +103,16 @@ def _matched(stage: Stage, loops: Sequence[Loop], instruction: Instruction) -> S
     if not pairs:
         a, b, c = (each.type for each in (instruction.a, instruction.b, instruction.c))
         return f"{instruction.name} sums {a} × {b} in {c}, and the stage sums {_types(term)} in {term.type}"
-    reason = (
+    strays = []
+    for own, pair in itertools.product(_paired(instruction, loops), pairs):
+        if not (stray := _stray(instruction, own, pair)):
+            return _replaced(stage, instruction, own, pair)
+        strays.append(stray)
+    unlike = (
         f"{instruction.name} equals loops of {' × '.join(map(str, instruction.loops.values()))}, the last "
         f"over terms, and the loops from there in are {_described(loops)}. Split and reorder them to match"
     )
-    for own, pair in itertools.product(_paired(instruction, loops), pairs):
-        if not (reason := _stray(instruction, own, pair)):
-            return _replaced(stage, instruction, own, pair)
-    return reason
+    return next(iter(strays), unlike)
 
 
 def _types(term: Expr) -> str:
@@ -178,6 +180,6 @@ def tensorize(plan: Plan, stage: str, loop: str, /, instruction: str | None = No
         plan.put(done)
         return binding.check_kernel(plan, plan.root(done)) if plan.machine.is_gpu else None
     reason = str(outcomes[0]) if outcomes else f"no instruction sums {_types(found.terms[0])} without loss"
-    others = [each.name for each in suited if each not in tried]
+    others = [] if any(each in suited for each in tried) else [each.name for each in suited]
     advice = f" For these types, name {listed(others)}." if others else "" if suited else f" {legal}"
     raise refusal("tensorize", found, loop, f"{reason}.{advice}")

@@ -48,6 +48,10 @@ def _type(suffix: str) -> Type | None:
     return Type(_DTYPES[found[1]], int(found[2] or 1)) if found else None
 
 
+def _in_ptx(type: Type) -> str:
+    return type.suffix.replace("i", "s").removesuffix("fn")
+
+
 def _narrow_fields(type: Type, result: Type) -> dict[str, object]:
     places, packed_bytes = [lane * type.width for lane in range(type.lanes)], type.lanes * type.width // 8
     found: dict[str, object] = {
@@ -73,7 +77,7 @@ def _narrow_fields(type: Type, result: Type) -> dict[str, object]:
 def _fields(name: str, type: Type) -> dict[str, object]:
     lanes, half = range(type.lanes), type.lanes // 2
     result = _type(name.removesuffix("_from")) or type
-    first = _type(name.rpartition("_")[2]) or type  # of two operands, in `<name>_<first>_<t>`
+    first = _type(name.rpartition("_")[2]) or type
     related = {  # each gives a suffix, and in capitals a C type
         "t": type,
         "e": type.element,
@@ -85,6 +89,7 @@ def _fields(name: str, type: Type) -> dict[str, object]:
         "h": Type(type.dtype, max(half, 1)),
         "r": result,  # of a conversion, `<r>_from_<t>`
         "re": result.element,
+        "first": first,  # of two operands, in `<name>_<first>_<t>`
     }
     width = type.bits * type.lanes
     isa, feature = _VECTOR_ABIS.get(width, ("", ""))
@@ -106,9 +111,8 @@ def _fields(name: str, type: Type) -> dict[str, object]:
         "op": name.removeprefix("fold_"),
         "SIGN": _SIGNS.get(name),
         "extreme": "max" if name == "larger" else "min",  # as x86 calls it
-        "FIRST": c_type(first),
-        "FIRST_PTX": first.suffix.replace("i", "s"),
-        "PTX": type.suffix.replace("i", "s"),
+        "FIRST_PTX": _in_ptx(first),
+        "PTX": _in_ptx(type),
         "TRANS": ".trans" * name.endswith("_transposed"),
         "N": type.lanes,
         "BITS": type.bits,

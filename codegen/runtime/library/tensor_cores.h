@@ -38,6 +38,35 @@ HELPER void ${name}_$t(int32_t *sum, const $FIRST *a, const $T *b) {
                : "r"(in.a[0]), "r"(in.a[1]), "r"(in.a[2]), "r"(in.a[3]), "r"(in.b[0]), "r"(in.b[1]));
 }
 
+//: mma_m16n8k32(_e\dm\d\w*)? e4m3fn|e5m2
+// sum += a b, of 16x32 by 32x8. The 32 lanes of a warp call it together, and each holds a part of each matrix.
+// With r = lane / 4 and c = lane % 4, a lane has these elements, by row and column:
+//   a:   (r, 4 c) to (r, 4 c + 3); the same at row r + 8; then those eight at column 4 c + 16
+//   b:   (4 c, r) to (4 c + 3, r); the same at row 4 c + 16
+//   sum: (r, 2 c) and (r, 2 c + 1); the same at row r + 8
+HELPER void ${name}_$t(float *sum, const $FIRST *a, const $T *b) {
+#if __CUDA_ARCH__ >= 900
+  const mma_registers in(a, b);
+  asm volatile("mma.sync.aligned.m16n8k32.row.col.f32.$FIRST_PTX.$PTX.f32 "
+               "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+               : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+               : "r"(in.a[0]), "r"(in.a[1]), "r"(in.a[2]), "r"(in.a[3]), "r"(in.b[0]), "r"(in.b[1]));
+#else  // sm_80 lacks the instruction, and that of sm_89 keeps only 14 bits of a sum. float16 holds every value
+#pragma unroll
+  for (int half = 0; half < 2; half++) {
+    f16 x[8], y[4];
+#pragma unroll
+    for (int e = 0; e < 8; e++) {
+      const float value = f32_from_$first(a[8 * half + 4 * (e / 2 % 2) + 2 * (e / 4) + e % 2]);
+      asm("cvt.rn.f16.f32 %0, %1;" : "=h"(x[e]) : "f"(value));
+    }
+#pragma unroll
+    for (int e = 0; e < 4; e++) asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y[e]) : "f"(f32_from_$t(b[4 * half + e])));
+    mma_m16n8k16_f16(sum, x, y);
+  }
+#endif
+}
+
 //: mma_m16n8k8_tf32
 // sum += a b, of 16x8 by 8x8, once each factor is rounded to 11 bits. The 32 lanes of a warp call it together.
 // With r = lane / 4 and c = lane % 4, a lane has these elements, by row and column:
@@ -56,7 +85,7 @@ HELPER void mma_m16n8k8_tf32(float *sum, const float *a, const float *b) {
                : "r"(in.a[0]), "r"(in.a[1]), "r"(in.a[2]), "r"(in.a[3]), "r"(in.b[0]), "r"(in.b[1]));
 }
 
-//: load_matrices(_transposed)? \w+8x16|b?f16x8|f32x4
+//: load_matrices(_transposed)? ([iu]8|e\dm\d\w*)x16|b?f16x8|f32x4
 // The warp loads four matrices of 8 rows and 16 bytes from shared memory. Lanes 0 to 7 name the rows of the
 // first, 8 to 15 those of the second, and so on. Each lane gets 4 bytes of each, as `mma` wants them.
 HELPER void ${name}_$t($E *to, const $E *row) {
@@ -68,7 +97,7 @@ HELPER void ${name}_$t($E *to, const $E *row) {
   memcpy(to, r, 16);
 }
 
-//: load_matrices(_transposed)? \w+8x8|b?f16x4|f32x2
+//: load_matrices(_transposed)? ([iu]8|e\dm\d\w*)x8|b?f16x4|f32x2
 // The warp loads two matrices of 8 rows and 16 bytes from shared memory. Lanes 0 to 7 name the rows of the
 // first, and 8 to 15 those of the second. Each lane gets 4 bytes of each, as `mma` wants them.
 HELPER void ${name}_$t($E *to, const $E *row) {

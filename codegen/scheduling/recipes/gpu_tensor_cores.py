@@ -1,4 +1,4 @@
-"""The GPU's recipe for products and convolutions of 16-bit floats and of bytes, on tensor cores.
+"""The GPU's recipe for products and convolutions of 16-bit and 8-bit types, on tensor cores.
 
 A block's warps each take a tile of results, which stays in their registers. Each step of the sum brings a
 tile of each operand into shared memory. It is laid out as in global memory, so that it moves 16 bytes at a
@@ -9,7 +9,7 @@ from codegen.ir import build
 from codegen.ir.expr import Expr, Load, Named
 from codegen.ir.instructions import Instruction
 from codegen.ir.lanes import is_wide
-from codegen.ir.stages import Loop, Stage, trips
+from codegen.ir.stages import Loop, Reduction, Stage, trips
 from codegen.ir.types import Type
 from codegen.scheduling import loops as directives
 from codegen.scheduling import storage
@@ -23,6 +23,7 @@ from codegen.scheduling.recipes.patterns import Side, arrange, loop_named, movin
 from codegen.scheduling.recipes.patterns import operands as operands_of
 from codegen.scheduling.tensorizing import instruction_for, narrowed, tensorize
 
+PRODUCT_OPS = ("matmul", "gemm", "conv", "conv_transpose")  # whose sums a profile can allow to be truncated
 MIN_TERMS, MIN_RESULTS = 16, 128  # one instruction's worth of 16-bit floats
 MAX_GROWTH = 2  # of a packed operand over its tensor. Beyond that it would be a matrix of windows
 MIN_USES = 512  # of each element of an operand, for a kernel that packs it to pay
@@ -33,11 +34,19 @@ def _instruction(plan: Plan, stage: Stage, pair: list[Side]) -> Instruction | No
     return instruction_for(plan.machine, *((a, b) if pair[0].read in build.loads([a]) else (b, a)))
 
 
+def _may_truncate(plan: Plan, reduction: Reduction) -> bool:
+    """Whether a sum comes from an op of products. A `sum` that has taken in a `multiply` does not."""
+    position, _ = plan.lowered.get(reduction.results[0].owner.removesuffix(" result"), (None, ()))
+    return position is not None and plan.nodes[position].op in PRODUCT_OPS
+
+
 def pays(plan: Plan, stage: Stage) -> bool:
     """Whether a contraction has an instruction, and is large enough for it."""
-    pair = rows_and_columns(stage)
+    pair, reduction = rows_and_columns(stage), stage.reduction
+    if not reduction or reduction.guard or not (instruction := _instruction(plan, stage, pair)):
+        return False
     return (
-        bool(stage.reduction and not stage.reduction.guard and _instruction(plan, stage, pair))
+        (not instruction.relaxation or _may_truncate(plan, reduction))
         and trips(moving(stage.loops, "reduce")) >= MIN_TERMS
         and trips(pair[0].loops + pair[1].loops) >= MIN_RESULTS
     )
@@ -131,7 +140,9 @@ def contraction(plan: Plan, name: str) -> list[str]:
     ]
     batches = trips(loop_named(plan, name, each) for each in outer)
     product = ProductShape(batches, sizes, terms.extent, instruction.a.type.bits // 8)
-    tiling = plan.choose(name, "tiling", best_warp_tilings(product, all(each.is_wide for each in operands)))
+    asynchronous = all(each.is_wide for each in operands)
+    has_room = asynchronous and not instruction.a.type.is_narrow  # float8 is widened in registers
+    tiling = plan.choose(name, "tiling", best_warp_tilings(product, asynchronous, has_room))
 
     step, term = cut(plan, name, share_sum(plan, name, tiling.parts, tiling.depth), tiling.depth)
     cuts = [cut(plan, name, x.name, size) for x, size in zip((rows, columns), tiling.tile, strict=True)]

@@ -136,17 +136,20 @@ def warp_cycles(tiling: WarpTiling, product: ProductShape, asynchronous: bool) -
     return steps * step + GPU.memory_latency + storing + merging * (tiling.parts > 1)
 
 
-def warp_candidates(product: ProductShape, asynchronous: bool) -> Iterator[WarpTiling]:
+def warp_candidates(product: ProductShape, asynchronous: bool, has_room: bool) -> Iterator[WarpTiling]:
+    """A thread `has_room` for twice the usual results if it holds little else."""
     needed = max(power_above(product.terms * product.width), min(DEPTH_BYTES))
     for (warps, each), size, parts in itertools.product(WARP_TILES, DEPTH_BYTES, PARTS):
         tiling = WarpTiling(warps, each, size // product.width, parts)
         staged = sum(tiling.tile) * tiling.depth // (WARP * warps[0] * warps[1])
-        fits = asynchronous or (staged <= MAX_STAGED and each[0] * each[1] <= WARP * GPU.registers)
+        fits = (asynchronous or staged <= MAX_STAGED) and (
+            has_room or each[0] * each[1] <= WARP * GPU.registers
+        )
         is_long = parts == 1 or product.terms >= MIN_STEPS * tiling.depth * parts
         if fits and is_long and size <= needed and size * sum(tiling.tile) <= STEP_BYTES:
             yield tiling
 
 
-def best_warp_tilings(product: ProductShape, asynchronous: bool) -> list[WarpTiling]:
-    tilings = warp_candidates(product, asynchronous)
+def best_warp_tilings(product: ProductShape, asynchronous: bool, has_room: bool) -> list[WarpTiling]:
+    tilings = warp_candidates(product, asynchronous, has_room)
     return heapq.nsmallest(RIVALS, tilings, key=lambda tiling: warp_cycles(tiling, product, asynchronous))

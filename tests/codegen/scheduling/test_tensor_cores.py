@@ -56,6 +56,11 @@ CASES = {
     "float32 results": (halves(widened("float32", transposed=True), (32, 144), (32, 144)), ALL),
     "bytes that wrap": (program(ops.matmul, (48, 256), (256, 64), dtype="int8"), ALL),
     "int32 results": (program(widened("int32", transposed=True), (33, 288), (31, 288), dtype="uint8"), ALL),
+    "float8": (program(ops.matmul, (32, 288), (288, 40), dtype="float8_e4m3fn"), ALL),
+    "gemm": (
+        halves(lambda a, b, c: ops.gemm(a, b, c, alpha=0.5, transpose_a=True), (136, 24), (136, 32), (32,)),
+        ALL,
+    ),
     "conv": (halves(conv(padding=1), (2, 16, 12, 12), (24, 16, 3, 3), (24,)), ALL),
     "odd conv": (
         program(conv(padding=2, stride=2, groups=2), (1, 6, 13, 11), (18, 3, 5, 3), dtype="bfloat16"),
@@ -115,6 +120,7 @@ FULL_SIZE = {
     "dense layer": program(
         lambda a, b, c: ops.gelu(a @ turned(b) + c), SQUARE, (3072, 4096), (3072,), dtype="bfloat16"
     ),
+    "float8": program(lambda a, b: a @ turned(b), SQUARE, SQUARE, dtype="float8_e4m3fn"),
     "bytes": program(widened("int32"), SQUARE, SQUARE, dtype="int8"),
     "conv": halves(conv(padding=1), (64, 128, 28, 28), (128, 128, 3, 3)),
     "odd conv": halves(conv(padding=2, stride=2), (61, 67, 57, 55), (250, 67, 5, 5), (250,)),
@@ -127,12 +133,14 @@ def by_cost(name):
 
 
 @pytest.mark.parametrize("target", RUNNERS)
-@pytest.mark.parametrize("name", map(by_cost, CASES))
+@pytest.mark.parametrize("name", [*map(by_cost, CASES)])
 def test_it_is_right_and_wastes_nothing(name, target):
     case, helpers = CASES[name]
     kernel = codegen.compile(case, target)
     assert [each for each in helpers if each not in kernel.source] == []
-    assert kernel.profile == ("strict" if "m16n8k32" in kernel.source else "strict+tensor-cores")
+    assert kernel.profile == (
+        "strict" if re.search(r"m16n8k32_[iu]8", kernel.source) else "strict+tensor-cores"
+    )
     refimpl.assert_matches(kernel, case, inputs=draw(case) if name == "packed operands" else None)
     assert not faults_in(kernel.source)
     assert target == "cuda" or not waste(kernel)
@@ -156,12 +164,30 @@ def test_its_backend_has_its_profile_and_strict_allows_no_truncation():
         program(conv(padding=1), (2, 16, 8, 8), (16, 16, 3, 3)),
         program(ops.matmul, (64, 64), (64, 64), dtype="int32"),
         halves(ops.matmul, (64, 4), (4, 64)),
+        halves(
+            lambda a, b: ops.sum(ops.astype(a, "float32") * ops.astype(b, "float32"), 1),
+            (32, 32, 1),
+            (32, 32),
+        ),
     ],
-    ids=["float32", "float32 conv", "int32", "few terms"],
+    ids=["float32", "float32 conv", "int32", "few terms", "a sum of its own"],
 )
 def test_others_stay_off_them(case):
     assert "mma" not in codegen.emit(case, "cuda")
     assert CUDA.profile(case) == "strict"
+
+
+@pytest.mark.slow
+def test_float8_runs_as_float16_before_sm_90():
+    a, b = (
+        refimpl.placeholder("a", (16, 64), "float8_e4m3fn"),
+        refimpl.placeholder("b", (8, 64), "float8_e5m2"),
+    )
+    case = refimpl.Program("f", [a, b], {"y": a @ turned(b)})
+    text = codegen.emit(case, "cuda", standalone=True)
+    assert text.count("__CUDA_ARCH__ >= 900") == 1
+    for source in (text, text.replace("__CUDA_ARCH__ >= 900", "0")):
+        refimpl.assert_matches(codegen.compile(case, "cuda-emulated", source=source), case)
 
 
 def test_a_large_product_has_three_stages_and_one_barrier():
