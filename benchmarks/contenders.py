@@ -83,6 +83,8 @@ def torch_ways(workload, tensors):
         "top_k": lambda x: tuple(torch.topk(x, attrs["k"])),
         "permute_dims": lambda x: x.T.contiguous(),
     }
+    if workload.op == "matmul" and workload.dtype == "int8":
+        special["matmul"] = torch._int_mm
     function = special.get(workload.op) or getattr(torch, _TORCH_NAMES.get(workload.op, workload.op))
     ways = [functools.partial(function, *tensors)]
     by_vector = tensors[0].ndim < tensors[-1].ndim  # torch.matmul would reshape its `out` at every call

@@ -1,6 +1,6 @@
 """Times tuned CUDA beside PyTorch, with TF32 off, and beside a copy on the same GPU.
 
-python benchmarks/gpu.py                    # the CPU benchmark's main list, and sizes that fill an H100
+python benchmarks/gpu.py                    # the CPU benchmark's main list, sizes that fill an H100, and tensor cores
 python benchmarks/gpu.py large --only matmul
 python benchmarks/gpu.py main --rehearse --only 100×32     # no GPU: every step, but the times mean nothing
 """
@@ -13,13 +13,14 @@ import contenders
 import torch
 import workloads
 from gpu_clocks import GraphClock, HostClock, race
-from workloads import attention_case, case
+from workloads import Workload, attention_case, case
 
 import codegen
 import refimpl
 
 STREAMING_BYTES = 200e6  # several times the L2 cache
-GOALS = {"of a copy": 0.8, "matmul 4096×4096": 0.8, "attention": 0.7, "geometric mean": 1.0}
+GOALS = {"of a copy": 0.8, "matmul 4096×4096": 0.8, "attention": 0.7, "tensor-cores": 0.7, "geometric mean": 1.0}
+TOLERANCES = {torch.float16: 4e-3, torch.bfloat16: 3e-2}  # a few steps of the result, where both sides round
 
 
 def large_rows():
@@ -48,11 +49,24 @@ def large_rows():
     ]
 
 
+def tensor_core_rows():
+    square, weights = (4096, 4096), (128, 128, 3, 3)
+    return [
+        *(case("matmul", (size, size), (size, size), dtype="float16") for size in (1024, 4096, 8192)),
+        case("matmul", square, square, dtype="bfloat16"),
+        case("matmul", (4095, 4097), (4097, 4093), dtype="float16"),
+        case("matmul", (16, 4096), square, dtype="float16"),
+        case("matmul", (64, 512, 64), (64, 64, 512), dtype="float16"),
+        Workload("matmul", (square, square), {"dtype": "int32"}, "int8"),
+        case("conv", (64, 128, 28, 28), weights, dtype="float16", padding=1),
+    ]
+
+
 def as_tensors(results):
-    return [torch.as_tensor(each) for each in (results if isinstance(results, tuple) else (results,))]
+    return [torch.from_dlpack(each) for each in (results if isinstance(results, tuple) else (results,))]
 
 
-def check(workload, inputs, ours, theirs):
+def check(workload, inputs, ours, theirs, profile):
     """The oracle judges a small workload. A large one would take it minutes, and is compared with PyTorch."""
     program = workload.program()
     if workload.bytes() < 40e6 and workload.flops() < 1e9:
@@ -60,13 +74,14 @@ def check(workload, inputs, ours, theirs):
             {value.name: tensor.cpu().numpy() for value, tensor in zip(values, tensors, strict=True)}
             for values, tensors in ((program.inputs, inputs), (program.outputs, ours))
         )
-        report = refimpl.compare(program, given, got, profile="strict")
+        report = refimpl.compare(program, given, got, profile=profile)
         return None if report.ok else str(report)
     got, expected = ours[0], theirs[0]  # of top_k the values, as PyTorch's order of ties is not defined
-    slack = 1e-3 * expected.abs().mean().item() if got.is_floating_point() else 0
+    tolerance = TOLERANCES.get(got.dtype, 1e-3) * got.is_floating_point()
+    slack = tolerance * expected.abs().float().mean().item()
     if workload.op == "attention":  # each side rounds its weights, so the error goes by the values' size
         slack = max(slack, 2 * torch.finfo(got.dtype).eps * expected.abs().max().item())
-    close = torch.allclose(got, expected, rtol=1e-3 if slack else 0, atol=slack)
+    close = torch.allclose(got, expected, rtol=tolerance, atol=slack)
     return None if close else "differs from PyTorch"
 
 
@@ -75,6 +90,8 @@ def inputs_on(device, workload):
     if workload.bytes() < 40e6:
         return [torch.from_numpy(each).to(device) for each in workload.arrays()]
     torch.manual_seed(0)
+    if workload.dtype == "int8":
+        return [torch.randint(-128, 128, x, dtype=torch.int8, device=device) for x in workload.shapes]
     return [
         torch.randn(shape, dtype=getattr(torch, workload.dtype), device=device) for shape in workload.shapes
     ]
@@ -87,7 +104,7 @@ def measure(workload, on_gpu):
     kernel = codegen.compile(workload.program(), "cuda" if on_gpu else "cuda-emulated")
     inputs = tensors if on_gpu else [each.numpy() for each in tensors]
     ways, results = contenders.torch_ways(workload, tensors), as_tensors(kernel(*inputs))
-    fault = check(workload, tensors, results, as_tensors(ways[0]()))
+    fault = check(workload, tensors, results, as_tensors(ways[0]()), kernel.profile)
     source, target = torch.ones((2, -(-workload.bytes() // 32) * 4), device=device)
     ours = clock.launches(kernel, inputs, results)
     times = race([clock.watch(way) for way in (ours, lambda: target.copy_(source), *ways)])
@@ -110,7 +127,8 @@ def run_list(title, rows, on_gpu):
         ours, theirs, copy, fault = measure(workload, on_gpu)
         ratios.append(theirs / ours)
         rate = f"{workload.flops() / ours / 1e12:.1f} TFLOP/s" if workload.flops() else ""
-        goal, reached = GOALS.get(workload.label, GOALS.get(workload.op, 0)), ratios[-1]
+        goal = next((GOALS[x] for x in (title, workload.label, workload.op) if x in GOALS), 0)
+        reached = ratios[-1]
         if streams(workload):
             rate = f"{workload.bytes() / ours / 1e9:.0f} GB/s, {copy / ours:.0%} of a copy"
             goal, reached = GOALS["of a copy"], copy / ours
@@ -118,17 +136,20 @@ def run_list(title, rows, on_gpu):
         print(f"| {' | '.join(cells)} |", flush=True)
         misses += [f"wrong: {workload.label}: {fault}"] * bool(fault)
         misses += [f"slow: {workload.label}: {reached:.2f}, and the goal is {goal}"] * (reached < goal)
-    mean, goal = statistics.geometric_mean(ratios), GOALS["geometric mean"]
+    mean, goal = statistics.geometric_mean(ratios), GOALS.get(title, GOALS["geometric mean"])
     print(f"\nGeometric mean: {mean:.2f}× PyTorch")
     return misses + [f"slow: the mean of {title}: {mean:.2f}, and the goal is {goal}"] * (mean < goal)
 
 
 def main():
     lists = {"main": workloads.main_rows(), "large": large_rows(), "odd": workloads.odd_rows(0)}
+    lists["tensor-cores"] = tensor_core_rows()
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("lists", nargs="*", default=["main", "large"], help=f"of {', '.join(lists)}")
+    parser.add_argument(
+        "lists", nargs="*", default=["main", "large", "tensor-cores"], help=f"of {', '.join(lists)}"
+    )
     parser.add_argument("--only", default="", help="keep the rows whose label holds this")
     parser.add_argument("--rehearse", action="store_true", help="use the emulator, and PyTorch on the CPU")
     options = parser.parse_args()

@@ -1,4 +1,4 @@
-"""Directives on how a reduction accumulates. Only `split_reduction` and `use_fma` change any rounding."""
+"""Directives on how a reduction accumulates. `split_reduction` and `use_fma` change its rounding."""
 
 import itertools
 from dataclasses import replace

@@ -154,8 +154,9 @@ def _explained(block: Block, tiles: list[Buffer]) -> Block:
         if not isinstance(each, Store | Call):
             return (each,)
         accesses = [x for x in stmt.nodes((each,)) if isinstance(x, Load | Address) and x.buffer in tiles]
+        is_read = isinstance(each, Call)
         chunks = [
-            Axis(f"{access.buffer.tensor}_chunk", "read" if isinstance(each, Call) else "new", atom)
+            Axis(f"{access.buffer.tensor}_chunk" if is_read else "written_chunk", access.buffer.tensor, atom)
             for access in accesses
             for atom, _ in index.parts(access.indices[-1])[0]
             if isinstance(atom, Prim) and atom.op == "xor"

@@ -151,5 +151,6 @@ def warp_candidates(product: ProductShape, asynchronous: bool, has_room: bool) -
 
 
 def best_warp_tilings(product: ProductShape, asynchronous: bool, has_room: bool) -> list[WarpTiling]:
-    tilings = warp_candidates(product, asynchronous, has_room)
+    """Where memory's latency hides all else, the smallest tile wins."""
+    tilings = sorted(warp_candidates(product, asynchronous, has_room), key=lambda tiling: sum(tiling.tile))
     return heapq.nsmallest(RIVALS, tilings, key=lambda tiling: warp_cycles(tiling, product, asynchronous))

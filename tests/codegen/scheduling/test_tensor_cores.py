@@ -9,6 +9,8 @@ import pytest
 import codegen
 import refimpl
 from codegen.harness.backends import CUDA
+from codegen.scheduling.recipes import gpu_tensor_cores
+from codegen.scheduling.recipes.gpu_tilings import WARP_TILES, WarpTiling
 from refimpl import ops
 from refimpl.oracle.inputs import draw
 from tests.codegen.passes.reading import faults_in
@@ -144,6 +146,25 @@ def test_it_is_right_and_wastes_nothing(name, target):
     refimpl.assert_matches(kernel, case, inputs=draw(case) if name == "packed operands" else None)
     assert not faults_in(kernel.source)
     assert target == "cuda" or not waste(kernel)
+
+
+@pytest.mark.parametrize("target", RUNNERS)
+@pytest.mark.parametrize("dtype", ["float16", "int8"])
+@pytest.mark.parametrize(
+    ("warps", "each"),
+    [
+        pytest.param(*x, marks=pytest.mark.slow if at else pytest.mark.thorough)
+        for at, x in enumerate(WARP_TILES)
+    ],
+)
+def test_the_tiles_of_large_products(monkeypatch, warps, each, dtype, target):
+    """With tails every way, and more steps than a tile has slots."""
+    depth = 64 // np.dtype(dtype).itemsize
+    monkeypatch.setattr(gpu_tensor_cores, "best_warp_tilings", lambda *_: [WarpTiling(warps, each, depth, 1)])
+    case = program(ops.matmul, (139, 9 * depth // 2), (9 * depth // 2, 160), dtype=dtype)
+    kernel = codegen.compile(case, target)
+    refimpl.assert_matches(kernel, case, inputs=draw(case))
+    assert "copy_async" in kernel.source and (target == "cuda" or not waste(kernel))
 
 
 def test_its_backend_has_its_profile_and_strict_allows_no_truncation():
