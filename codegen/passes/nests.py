@@ -159,7 +159,7 @@ class _Builder:
         tests = work.outer_tests(tuple(test for test in self.stage.guard if test.vars & counters))
         update = nest(work.outer, tests, work.step(tile.places[0]), inside)
         (total,), outer = state.places, [loop for loop in state.loops if loop in work.outer]
-        is_own = all(x.role == "reduce" or (x.role == "spatial" and x.kind in GPU_AXES) for x in work.outer)
+        is_own = not outer and all(x.role != "partial" for x in work.outer)
         end = work.handover(total, may_trade=is_own and state.buffers[0].scope == "register")
         at = build.substituter(end.held)(total).children
         held = _Accumulators(outer + [loop for loop in end.loops if loop.extent > 1], state.buffers, at)
