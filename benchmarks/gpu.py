@@ -19,7 +19,13 @@ import codegen
 import refimpl
 
 STREAMING_BYTES = 200e6  # several times the L2 cache
-GOALS = {"of a copy": 0.8, "matmul 4096×4096": 0.8, "attention": 0.7, "tensor-cores": 0.7, "geometric mean": 1.0}
+GOALS = {
+    "of a copy": 0.8,
+    "matmul 4096×4096": 0.8,
+    "attention": 0.7,
+    "tensor-cores": 0.7,
+    "geometric mean": 1.0,
+}
 TOLERANCES = {torch.float16: 4e-3, torch.bfloat16: 3e-2}  # a few steps of the result, where both sides round
 
 

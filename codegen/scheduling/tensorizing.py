@@ -8,6 +8,7 @@ from codegen.ir import build
 from codegen.ir.expr import Const, Expr, Named, Prim, Var
 from codegen.ir.instructions import INSTRUCTIONS, Instruction
 from codegen.ir.stages import Loop, Stage
+from codegen.ir.stmt import BLOCK_AXES
 from codegen.ir.types import Type
 from codegen.scheduling import binding
 from codegen.scheduling.loops import pinned, refusal
@@ -133,7 +134,7 @@ def _obstacle(plan: Plan, stage: Stage, at: int) -> str | None:
         return "something is placed inside it. Place that in a loop further out."
     if taken := [x for x in stage.loops[at:] if x.kind not in ("serial", "unrolled")]:
         return f"its loop {taken[0].name!r} is already {taken[0].kind}."
-    spatial = {loop.var for loop in stage.loops if loop.role == "spatial"}
+    spatial = {loop.var for loop in stage.loops if loop.role == "spatial" and loop.kind not in BLOCK_AXES}
     if any(spatial & test.vars for test in stage.reduction.guard):
         return "each result skips terms of its own. Use a strategy that has them all, such as 'direct'."
     return None

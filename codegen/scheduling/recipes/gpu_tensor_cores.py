@@ -74,15 +74,17 @@ def _runs_along(read: Load, loop: Loop) -> bool:
 class _Operand:
     """How one factor reaches shared memory."""
 
-    def __init__(self, stage: Stage, own: Loop, other: Loop, terms: Loop, type: Type) -> None:
+    def __init__(
+        self, stage: Stage, own: Loop, other: Loop, terms: Loop, type: Type, lies_across: bool
+    ) -> None:
+        """It `lies_across` the sum if its neighbouring elements belong to different results."""
         read = _read(stage, own)
         self.tensor, self.is_decoded = read.buffer.name, False
         can_turn = type.bits == 16  # as `ldmatrix` can transpose nothing else
         if (decoded := _side(stage, own).decoded) and isinstance(factor := narrowed(decoded, type), Named):
             self.tensor, self.is_decoded, self.is_packed, self.is_wide = factor.name, True, False, False
-            self.is_turned = can_turn and stride(read, own) == 1
+            self.is_turned = can_turn and lies_across
             return
-        lies_across = stride(read, own) == 1 or _runs_along(read, own)
         self.is_turned = can_turn and lies_across and not _runs_along(read, terms)
         is_direct = _runs_along(read, own if self.is_turned else terms)
         is_alone = self.tensor != _read(stage, other).buffer.name
@@ -134,9 +136,10 @@ def contraction(plan: Plan, name: str) -> list[str]:
     assert instruction
     outer, rows, columns, terms = as_matrices(plan, name, pair)
     stage, sizes = plan[name], (rows.extent, columns.extent)
+    across = [any(stride(side.read, loop) == 1 for loop in side.loops) for side in pair]
     operands = [
-        _Operand(stage, rows, columns, terms, instruction.a.type),
-        _Operand(stage, columns, rows, terms, instruction.b.type),
+        _Operand(stage, rows, columns, terms, instruction.a.type, across[0]),
+        _Operand(stage, columns, rows, terms, instruction.b.type, across[1]),
     ]
     batches = trips(loop_named(plan, name, each) for each in outer)
     product = ProductShape(batches, sizes, terms.extent, instruction.a.type.bits // 8)

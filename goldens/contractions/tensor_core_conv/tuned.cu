@@ -156,20 +156,32 @@ void y_kernel(const bf16 *__restrict__ y_pixels, const bf16 *__restrict__ y_filt
     }
   }
 
+  // Lanes trade sums, so that a warp stores 16 neighbouring results at once
+  #pragma unroll
+  for (int32_t oh_ow_middle = 0; oh_ow_middle < 2; oh_ow_middle++) {
+    #pragma unroll
+    for (int32_t element = 0; element < 4; element++) {
+      trade_f32(&sum[2 * oh_ow_middle][element], &sum[2 * oh_ow_middle + 1][element], 4);
+    }
+  }
+
   // Store y
   #pragma unroll
-  for (int32_t oh_ow_middle = 0; oh_ow_middle < 4; oh_ow_middle++) {
-    const int32_t oh_ow = 32 * oh_ow_block + 8 * oh_ow_middle + 2 * (thread_x % 4);
-    if (oh_ow < 144) {
-      #pragma unroll
-      for (int32_t half = 0; half < 2; half++) {
-        bf16 y_lanes[2];
+  for (int32_t half = 0; half < 2; half++) {
+    #pragma unroll
+    for (int32_t oh_ow_middle = 0; oh_ow_middle < 2; oh_ow_middle++) {
+      const int32_t oh_ow = 32 * oh_ow_block + 16 * oh_ow_middle + 2 * thread_x_mod_8;
+      if (oh_ow < 144) {
         #pragma unroll
-        for (int32_t lane = 0; lane < 2; lane++) {
-          y_lanes[lane] = bf16_from_f32(sum[oh_ow_middle][2 * half + lane]);
+        for (int32_t part = 0; part < 2; part++) {
+          bf16 y_lanes[2];
+          #pragma unroll
+          for (int32_t lane = 0; lane < 2; lane++) {
+            y_lanes[lane] = bf16_from_f32(sum[2 * oh_ow_middle + part][2 * half + lane]);
+          }
+          const int32_t f = 8 * half + 2 * thread_x_div_8 + part;
+          store_bf16x2(&y[144 * f + oh_ow], y_lanes);
         }
-        const int32_t f = 8 * half + thread_x / 4;
-        store_bf16x2(&y[144 * f + oh_ow], y_lanes);
       }
     }
   }

@@ -96,19 +96,31 @@ void y_kernel(const f16 *__restrict__ a, const f16 *__restrict__ b, f16 *y) {
     }
   }
 
+  // Lanes trade sums, so that a warp stores 16 neighbouring results at once
+  #pragma unroll
+  for (int32_t j_middle = 0; j_middle < 2; j_middle++) {
+    #pragma unroll
+    for (int32_t element = 0; element < 4; element++) {
+      trade_f32(&sum[2 * j_middle][element], &sum[2 * j_middle + 1][element], 4);
+    }
+  }
+
   // Store y
   #pragma unroll
-  for (int32_t j_middle = 0; j_middle < 4; j_middle++) {
-    const int32_t j = 32 * j_block + 8 * j_middle + 2 * thread_x_mod_4;
+  for (int32_t half = 0; half < 2; half++) {
     #pragma unroll
-    for (int32_t half = 0; half < 2; half++) {
-      f16 y_lanes[2];
+    for (int32_t j_middle = 0; j_middle < 2; j_middle++) {
+      const int32_t j = 32 * j_block + 16 * j_middle + 2 * thread_x_mod_8;
       #pragma unroll
-      for (int32_t lane = 0; lane < 2; lane++) {
-        y_lanes[lane] = f16_from_f32(sum[j_middle][2 * half + lane]);
+      for (int32_t part = 0; part < 2; part++) {
+        f16 y_lanes[2];
+        #pragma unroll
+        for (int32_t lane = 0; lane < 2; lane++) {
+          y_lanes[lane] = f16_from_f32(sum[2 * j_middle + part][2 * half + lane]);
+        }
+        const int32_t i = 16 * i_block + 8 * half + 2 * thread_x_div_8 + part;
+        store_f16x2(&y[64 * i + j], y_lanes);
       }
-      const int32_t i = 16 * i_block + 8 * half + thread_x_div_4;
-      store_f16x2(&y[64 * i + j], y_lanes);
     }
   }
 }

@@ -51,9 +51,13 @@ CASES = {
     "dense layer": (halves(lambda a, b, c: ops.relu(a @ turned(b) + c), (2, 40, 136), (56, 136), (56,)), ALL),
     "after a prologue": (halves(lambda a, b: turned(ops.relu(a)) @ b, (144, 48), (144, 32)), ALL),
     "batches": (halves(ops.matmul, (3, 24, 144), (3, 144, 32)), ALL),
+    "batches of columns": (
+        halves(lambda a, b: ops.permute_dims(a, (0, 2, 1)) @ b, (4, 130, 65), (130, 32)),
+        ALL[:2],
+    ),
     "gram matrix": (halves(lambda a: a @ turned(a), (32, 144)), ALL),
     "odd weights": (halves(lambda a: a @ weights(136, 27), (16, 136)), ALL),
-    "split sum": (halves(ops.matmul, (16, 8192), (8192, 32)), (*ALL, "y_merged")),
+    "split sum": (halves(ops.matmul, (16, 4000), (4000, 32)), (*ALL, "y_merged")),
     "packed operands": (halves(ops.matmul, (513, 131), (131, 515)), (*ALL, "a_packed", "b_packed")),
     "float32 results": (halves(widened("float32", transposed=True), (32, 144), (32, 144)), ALL),
     "bytes that wrap": (program(ops.matmul, (48, 256), (256, 64), dtype="int8"), ALL),
@@ -112,7 +116,15 @@ CASES = {
     ),
 }
 QUICK = ("matmul",)
-THOROUGH = ("odd matmul", "dense layer", "bytes that wrap", "odd conv", "MatMulInteger", "QLinearConv")
+THOROUGH = (
+    "odd matmul",
+    "dense layer",
+    "bytes that wrap",
+    "odd conv",
+    "MatMulInteger",
+    "QLinearConv",
+    "split sum",
+)
 SQUARE = (4096, 4096)
 FULL_SIZE = {
     "matmul": halves(ops.matmul, SQUARE, SQUARE),
