@@ -1,6 +1,6 @@
 """Times tuned CUDA beside PyTorch, with TF32 off, and beside a copy on the same GPU.
 
-python benchmarks/gpu.py                    # the CPU benchmark's main list, sizes that fill an H100, and tensor cores
+python benchmarks/gpu.py                    # the CPU benchmark's main list, large sizes, and tensor cores
 python benchmarks/gpu.py large --only matmul
 python benchmarks/gpu.py main --rehearse --only 100×32     # no GPU: every step, but the times mean nothing
 """
