@@ -142,8 +142,15 @@ class Runner(ABC):
         return np.may_share_memory(one, other)  # exact, as both are contiguous
 
 
+def _as_handed(value: Value) -> Value:
+    return Value(value.name, (handed_bytes(value),), np.dtype(np.uint8)) if is_packed(value) else value
+
+
 class _PackingRunner(Runner):
-    """Stands between the caller's arrays, which have a byte for each element, and a runner's packed ones."""
+    """Stands between the caller's arrays, which have a byte for each element, and a runner's packed ones.
+
+    An array on a GPU is used where it lies, so it must hold the packed bytes already.
+    """
 
     def __init__(self, inner: Runner) -> None:
         super().__init__(inner.program)
@@ -152,7 +159,7 @@ class _PackingRunner(Runner):
 
     def _packed(self, tensors: Sequence[Any]) -> list[Any]:
         def handed(at: int, value: Value) -> Any:
-            if not is_packed(value):
+            if not (is_packed(value) and isinstance(tensors[at], np.ndarray)):
                 return tensors[at]
             return codes.packed(tensors[at]) if at < self._count else np.empty(handed_bytes(value), np.uint8)
 
@@ -179,11 +186,14 @@ class _PackingRunner(Runner):
         return measure
 
     def accept(self, value: Value, given: Any) -> Any:
-        return super().accept(value, given) if is_packed(value) else self._inner.accept(value, given)
+        if is_packed(value) and not hasattr(given, "__cuda_array_interface__"):
+            return super().accept(value, given)
+        return self._inner.accept(_as_handed(value), given)
 
     def accept_output(self, value: Value, given: Any) -> None:
-        accept = super().accept_output if is_packed(value) else self._inner.accept_output
-        accept(value, given)
+        if is_packed(value) and not hasattr(given, "__cuda_array_interface__"):
+            return super().accept_output(value, given)
+        return self._inner.accept_output(_as_handed(value), given)
 
     def allocate(self, inputs: Sequence[Any], *, lasting: bool = False) -> list[Any]:
         pairs = zip(self.program.outputs, self._inner.allocate(inputs, lasting=lasting), strict=True)

@@ -105,12 +105,13 @@ class DeviceArray:
 
     @property
     def interface(self) -> dict[str, Any]:
-        return {"version": 3, "shape": self.shape, "typestr": self.dtype.str, "data": (self._address, False)}
+        typestr = self.dtype.str if dlpack.is_numpys(self.dtype) else f"<V{self.dtype.itemsize}"
+        return {"version": 3, "shape": self.shape, "typestr": typestr, "data": (self._address, False)}
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        if self.dtype.name == "bfloat16":  # PyTorch would fail on it, and never get as far as DLPack
-            raise AttributeError("__cuda_array_interface__ has no bfloat16. Share this array by DLPack.")
+        if not dlpack.is_numpys(self.dtype):  # PyTorch would fail on it, and never get as far as DLPack
+            raise AttributeError(f"__cuda_array_interface__ has no {self.dtype.name}. Share this array by DLPack.")
         return self.interface
 
     def __dlpack_device__(self) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""DLPack capsules for memory on the GPU. Unlike `__cuda_array_interface__`, DLPack has bfloat16."""
+"""DLPack capsules for memory on the GPU. Unlike `__cuda_array_interface__`, DLPack has bfloat16 and float8."""
 
 import ctypes
 from types import SimpleNamespace
@@ -8,7 +8,10 @@ import numpy as np
 from refimpl.graph import DType, Shape
 
 CUDA = 2  # DLPack's number for the kind of device
-_BFLOAT = 4
+_TYPE_CODES = {
+    **{"bfloat16": 4, "float8_e4m3fn": 10, "float8_e4m3fnuz": 11, "float8_e5m2": 12},
+    **{"float8_e5m2fnuz": 13, "float8_e8m0fnu": 14},
+}
 
 
 class _Head(ctypes.Structure):
@@ -27,19 +30,22 @@ _contents = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
 )
 
 
+def is_numpys(dtype: DType) -> bool:
+    """Whether it is one of numpy's own, which the array interfaces can name."""
+    return dtype.isbuiltin != 2
+
+
 def capsule(owner: object, address: int, shape: Shape, dtype: DType, device: tuple[int, int]) -> object:
     """A capsule that keeps `owner` alive for as long as its consumer uses the memory.
 
     numpy makes it, of an array that is never read, and we relabel it. So its deleter is numpy's, which is
     safe to call from any thread, and while Python exits.
     """
-    is_bfloat = dtype.name == "bfloat16"
-    stored = np.dtype(np.uint16) if is_bfloat else dtype
+    stored = dtype if is_numpys(dtype) else np.dtype(f"u{dtype.itemsize}")
     data = address or stored.itemsize, False  # numpy takes no null pointer, even for an empty array
     interface = {"version": 3, "shape": shape, "typestr": stored.str, "data": data}
     made = np.asarray(SimpleNamespace(owner=owner, __array_interface__=interface)).__dlpack__()
     head = _Head.from_address(_contents(made, b"dltensor"))
     head.data, head.device[:] = address, device
-    if is_bfloat:
-        head.type_code = _BFLOAT
+    head.type_code = _TYPE_CODES.get(dtype.name, head.type_code)
     return made

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from codegen.runtime.gpu.device import DeviceArray, open_device
+from codegen.runtime.gpu.dlpack import is_numpys
 from codegen.runtime.gpu.nvcc import compile_cubin
 from codegen.runtime.host_code import Pointer
 from codegen.runtime.kernel import Kernel, Runner
@@ -18,7 +19,7 @@ from codegen.runtime.unit import Unit
 from refimpl.errors import Error
 from refimpl.graph import Value
 from refimpl.graph.budget import byte_size
-from refimpl.graph.dtypes import type_text
+from refimpl.graph.dtypes import NARROW, type_text
 
 TENSOR_ALIGNMENT = 16  # kernels load and store this many bytes at once
 
@@ -31,7 +32,7 @@ def build(unit: Unit) -> Kernel:
 def _on_device(tensor: Any) -> bool:
     try:
         return isinstance(tensor, DeviceArray) or hasattr(tensor, "__cuda_array_interface__")
-    except (RuntimeError, TypeError) as error:  # as from a PyTorch tensor that needs its gradient
+    except (RuntimeError, TypeError, KeyError) as error:  # as from PyTorch, for a gradient or for float8
         raise Error(f"a {type(tensor).__name__} cannot be shared with a kernel: {error}") from None
 
 
@@ -49,10 +50,10 @@ def _span(tensor: Any) -> range:
 def _check_device_array(where: str, value: Value, tensor: Any, *, written: bool) -> None:
     interface = _interface(tensor)
     shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
-    if shape != value.shape or dtype not in (
-        value.dtype,
-        np.dtype(value.dtype.str),
-    ):  # bfloat16 travels as V2
+    dtype = tensor.dtype if isinstance(tensor, DeviceArray) else dtype
+    # The interface cannot name bfloat16 or a narrow type. They travel as bare bytes, the latter as uint8 too.
+    as_bytes = [np.dtype(f"V{value.dtype.itemsize}")] * (not is_numpys(value.dtype))
+    if shape != value.shape or dtype not in (value.dtype, *as_bytes, *[np.uint8] * (value.dtype in NARROW)):
         raise Error(
             f"{where} must be {type_text(value.dtype, value.shape)}, but it is {type_text(dtype, shape)}."
         )

@@ -152,7 +152,10 @@ def _definition(target: str, identifier: str) -> str:
 
 def is_helper(identifier: str) -> bool:
     """Whether the name is, or looks like, one that a header defines."""
-    return bool(_type(identifier.rpartition("_")[2])) or identifier in _UNTYPED or identifier in INSTRUCTIONS
+    type = _type(identifier.rpartition("_")[2])
+    if type and type.is_narrow and type.lanes == 1:  # people end their own names so: `matmul_int4`
+        return any(_definition(target, identifier) for target in _FILES)
+    return bool(type) or identifier in _UNTYPED or identifier in INSTRUCTIONS
 
 
 def _needed(target: str, text: str, seen: set[str]) -> Iterator[str]:

@@ -138,6 +138,12 @@ def test_a_bound_call_packs_what_the_arrays_then_hold():
     assert "x[2, 0] = 2" in kernel.trace(array, at=(0, 2))
 
 
+def test_only_a_helpers_own_name_is_changed():
+    x = placeholder("unpack_int4", (4,), "int4")
+    text = codegen.emit(Program("widen_int4", [x], {"y": ops.astype(x, "int8")}), schedule="plain")
+    assert "void widen_int4(const uint8_t *restrict unpack_int4_, int8_t *restrict y)" in text
+
+
 def test_cinn_refuses_them_by_name():
     x = placeholder("x", (4,))
     with pytest.raises(Unsupported, match=r"'cinn' has no narrow types, and 'y' is float8_e5m2\[4\]"):

@@ -13,7 +13,7 @@ import pytest
 import codegen
 from codegen.runtime.gpu import dlpack, runner
 from codegen.runtime.gpu.device import DeviceArray
-from refimpl import Program, placeholder
+from refimpl import Error, Program, placeholder
 
 BFLOAT = np.array([[1.5, -2, 3], [0.25, 0, 256]], ml_dtypes.bfloat16)
 
@@ -38,6 +38,17 @@ def test_a_bfloat16_output_can_be_another_kernels_input():
     output = over(BFLOAT)
     assert runner._on_device(output) and runner._span(output).start == BFLOAT.ctypes.data
     runner._check_device_array("x", placeholder("x", (2, 3), "bfloat16"), output, written=True)
+
+
+@pytest.mark.parametrize(("dtype", "code"), [("float8_e4m3fn", 10), ("float8_e5m2", 12)])
+def test_a_float8_array_is_named_in_its_capsule_and_may_come_as_bytes(dtype, code):
+    array, x = BFLOAT.astype(dtype), placeholder("x", (2, 3), dtype)
+    capsule = over(array).__dlpack__()
+    assert struct.unpack("Qiii BBH", ctypes.string_at(dlpack._contents(capsule, b"dltensor"), 24))[4:] == (code, 8, 1)
+    for given in (array, array.view("uint8")):
+        runner._check_device_array("x", x, over(given), written=False)
+    with pytest.raises(Error, match="but it is float8_e8m0fnu"):
+        runner._check_device_array("x", x, over(array.view("float8_e8m0fnu")), written=False)
 
 
 def test_a_consumer_keeps_the_memory_alive_until_it_is_done(on_the_host):
