@@ -111,7 +111,9 @@ class DeviceArray:
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if not dlpack.is_numpys(self.dtype):  # PyTorch would fail on it, and never get as far as DLPack
-            raise AttributeError(f"__cuda_array_interface__ has no {self.dtype.name}. Share this array by DLPack.")
+            raise AttributeError(
+                f"__cuda_array_interface__ has no {self.dtype.name}. Share this array by DLPack."
+            )
         return self.interface
 
     def __dlpack_device__(self) -> tuple[int, int]:

@@ -68,6 +68,7 @@ def _narrow_fields(type: Type, result: Type) -> dict[str, object]:
     }
     if type.is_narrow and type.is_float:
         found["DECODER"] = conversions.decoder(type).strip()
+        found["WIDENER"] = conversions.widener(type).strip()
         found["SIZES"] = ", ".join(f"{size}f" for size in sizes(type.format))
     if result.is_narrow and result.is_float:
         found["ENCODER"] = conversions.encoder(result).strip()
@@ -114,6 +115,7 @@ def _fields(name: str, type: Type) -> dict[str, object]:
         "FIRST_PTX": _in_ptx(first),
         "PTX": _in_ptx(type),
         "TRANS": ".trans" * name.endswith("_transposed"),
+        "extend": "sx" if type.is_signed else "zx",
         "N": type.lanes,
         "BITS": type.bits,
         "WIDTH": width,

@@ -4,7 +4,7 @@ One text serves single values and vectors, in C and in CUDA. It has no branch, a
 format needs.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from codegen.ir.codes import nan_code, sign_bit, sizes
 from codegen.ir.types import Type
@@ -84,14 +84,32 @@ class _Conversions:
         yield f"return low_bytes_{self.u}(code);" if self.type.lanes > 1 else "return (uint8_t)code;"
 
 
-def _function(head: str, lines: Iterator[str]) -> str:
-    return "".join([f"HELPER {head} {{\n", *(f"  {line}\n" for line in lines), "}\n"])
+def _function(head: str, lines: Iterable[str]) -> str:
+    return "".join([f"HELPER {head} {{\n", *(f"{'  ' * (line[0] != '#')}{line}\n" for line in lines), "}\n"])
 
 
 def decoder(type: Type) -> str:
     """`decode_<type>`, which takes a pattern in the low bits of a word, and ignores the other bits."""
     own = _Conversions(type)
     return _function(f"{own.float} decode_{type.suffix}({own.word} code)", own.decoding())
+
+
+def widener(type: Type) -> str:
+    """`f32xN_from_<type>`. Where float16 has room for the format's fields, x86 has a shorter way."""
+    own, format, halves = _Conversions(type), type.format, Type("uint16", type.lanes).suffix
+    head = f"{own.float} {own.f}_from_{type.suffix}({type.suffix} x)"
+    portable = f"return decode_{type.suffix}({own.u}_from_{own.byte}(({own.byte})x));"
+    fits = format.bits == 8 and (format.fraction_bits > 2 or format.has_infinity)
+    if not fits or type.lanes not in (8, 16):
+        return _function(head, [portable])
+    shift, factor = 10 - format.fraction_bits, 2.0 ** (15 - format.bias)
+    lines = ["#if AVX2(vcvtph2ps256)"]
+    lines += [f"{halves} half = shorts_{own.byte}(({own.byte})x) << {shift} & {0x8000 | 0x7F << shift:#x};"]
+    if not format.has_infinity:
+        test = f"(half & 0x7fff) == {own.past << shift:#x}" if format.has_negative_zero else "half == 0x8000"
+        lines += [f"half |= ({halves})({test}) >> 1;  // NaN"]
+    lines += [f"return {own.f}_from_f16x{type.lanes}(half){f' * {factor}f' * (factor != 1)};"]
+    return _function(head, [*lines, "#else", portable, "#endif"])
 
 
 def encoder(type: Type) -> str:

@@ -1,5 +1,5 @@
 // The narrow types. One value takes a byte: a float as its bit pattern, and an integer as any other would.
-// `$$DECODER` and `$$ENCODER` come from conversions.py.
+// DECODER, ENCODER and WIDENER come from conversions.py.
 
 //: e\dm\d(fn|fnu|fnuz)?
 typedef uint8_t $t;  // stored as bits, and worked on as float
@@ -14,7 +14,7 @@ $ENCODER
 HELPER float f32_from_$t($T x) { return decode_$t(x); }
 
 //: f32x\d+_from e\dm\d\w*
-HELPER $R ${name}_$t($T x) { return decode_$t(words_$u(($U)x)); }
+$WIDENER
 
 //: bits e\dm\d\w*
 HELPER $U bits_$t($T x) { return ($U)x; }
@@ -34,19 +34,19 @@ HELPER $R ${name}_$t($T x) { return low_bits_$r((uint32_t)x); }
 //: u?int[24]x\d+_from i32x\d+
 HELPER $R ${name}_$t($T x) { return ($R)low_bytes_$u(($U)(($R_WORDS)(($U)x << $R_SPARE_BITS) >> $R_SPARE_BITS)); }
 
-//: i32x\d+_from int[24]x\d+
-HELPER $R ${name}_$t($T x) { return ($R)(words_$u(($U)x) << 24) >> 24; }
+//: i32x\d+_from u?int[24]x\d+
+HELPER $R ${name}_$t($T x) { return ${name}_$m(($M)x); }
 
-//: i32x\d+_from uint[24]x\d+
-HELPER $R ${name}_$t($T x) { return ($R)words_$u(($U)x); }
-
-//: words u8x\d+
-HELPER u32x$N words_$t($T x) {
-#if AVX2(pmovzxbd256) && $N == 8
-  typedef char bytes __attribute__((vector_size(16)));
-  return (u32x8)__builtin_ia32_pmovzxbd256((bytes)(u64x2){(uint64_t)x});
+//: shorts u8x\d+
+// Each byte, with its top bit copied upward.
+HELPER u16x$N shorts_$t($T x) {
+  typedef char bytes __attribute__((vector_size(16), unused));
+#if AVX2(pmovsxbw128) && $N == 8
+  return (u16x8)__builtin_ia32_pmovsxbw128((bytes)(u64x2){(uint64_t)x});
+#elif AVX2(pmovsxbw256) && $N == 16
+  return (u16x16)__builtin_ia32_pmovsxbw256((bytes)x);
 #else
-  return u32x${N}_from_$t(x);
+  return __builtin_convertvector(($M)x, u16x$N);
 #endif
 }
 

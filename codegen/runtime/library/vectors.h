@@ -221,9 +221,14 @@ HELPER $R ${name}_$t($T x) { return ($R)(u32x${N}_from_$u(($U)x) << 16); }
 
 //: (f|[iu])32x\d+_from [iu]8x\d+
 HELPER $R ${name}_$t($T x) {  // gcc widens lane by lane, unless it is by one step at a time
+#if AVX2(pmov${extend}bd256) && $N == 8
+  typedef char bytes __attribute__((vector_size(16)));
+  return __builtin_convertvector(__builtin_ia32_pmov${extend}bd256((bytes)(u64x2){(uint64_t)x}), $R);
+#else
   typedef int16_t wider __attribute__((vector_size(2 * $N)));
   typedef int32_t widest __attribute__((vector_size(4 * $N)));
   return __builtin_convertvector(__builtin_convertvector(__builtin_convertvector(x, wider), widest), $R);
+#endif
 }
 
 //: [iu]\d+x\d+_from [iu]\d+x\d+

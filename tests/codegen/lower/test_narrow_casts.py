@@ -138,6 +138,27 @@ def test_a_bound_call_packs_what_the_arrays_then_hold():
     assert "x[2, 0] = 2" in kernel.trace(array, at=(0, 2))
 
 
+@pytest.mark.parametrize(
+    "way", ["loops", *(pytest.param(x, marks=pytest.mark.slow) for x in ("tuned", "emulated"))]
+)
+def test_packed_tensors_of_odd_sizes_in_every_role(way):
+    rows, one, none = (
+        placeholder(*x)
+        for x in [("rows", (3, 5), "int4"), ("one", (), "uint2"), ("none", (0, 3), "float4_e2m1fn")]
+    )
+
+    def step(total, row):
+        return ops.astype(ops.astype(total, "int8") + ops.astype(row, "int8"), "int4"), total
+
+    last, stacked = refimpl.loop(step, refimpl.constant(np.arange(5).astype("int4")), rows)
+    outputs = {"rows": rows, "one": one, "none": none, "last": last, "stacked": stacked}
+    outputs |= {"spread": ops.broadcast_to(one, (7,)), "flat": ops.reshape(rows, (15,))}
+    outputs |= {"fixed": ops.identity(refimpl.constant(np.array([0.5, -6, -0.0], "float4_e2m1fn")))}
+    program = Program("odd", [rows, one, none], outputs)
+    arrays = np.arange(-8, 7).reshape(3, 5).astype("int4"), np.array(3, "uint2"), np.zeros((0, 3), none.dtype)
+    assert_same(program, arrays, codegen.compile(program, **WAYS[way]))
+
+
 def test_only_a_helpers_own_name_is_changed():
     x = placeholder("unpack_int4", (4,), "int4")
     text = codegen.emit(Program("widen_int4", [x], {"y": ops.astype(x, "int8")}), schedule="plain")

@@ -9,9 +9,12 @@ import pytest
 
 import codegen
 import refimpl
+from codegen.ir import codes
+from codegen.ir.types import Type
 from codegen.printers.names import symbol
 from codegen.runtime import native
 from codegen.runtime.toolchain import find
+from codegen.runtime.unit import handed_bytes
 from codegen.scheduling.machines import CPUS
 from codegen.targets.c import C
 from refimpl import ops
@@ -78,18 +81,23 @@ def as_a_process(folder, subject, cpu, compiler, schedule="tuned", launcher=()):
     constants = [
         each.tobytes() for each in C().unit(codegen.schedule(subject, "c", schedule, cpu=cpu)._plan).constants
     ]
-    sizes = [each.size * each.dtype.itemsize for each in subject.inputs + subject.outputs]
+    sizes = [*map(handed_bytes, subject.inputs + subject.outputs)]
     (folder / "main.c").write_text(text + main_for(subject, text, sizes + list(map(len, constants))))
     subprocess.run([*compiler, "main.c", "-lm", "-o", "main"], cwd=folder, check=True)
 
     def run(*arrays):
-        given = b"".join([*(each.tobytes() for each in arrays), bytes(sum(sizes[len(arrays) :])), *constants])
+        given = b"".join(
+            [*(codes.packed(each).tobytes() for each in arrays), bytes(sum(sizes[len(arrays) :])), *constants]
+        )
         done = subprocess.run([*launcher, folder / "main"], input=given, capture_output=True)
         assert done.returncode == 0, done.stderr.decode()
         ends = np.cumsum([0, *sizes[len(arrays) :]])
         pieces = zip(subject.outputs, ends, ends[1:], strict=False)
         return tuple(
-            np.frombuffer(done.stdout[start:stop], y.dtype).reshape(y.shape) for y, start, stop in pieces
+            codes.unpacked(np.frombuffer(done.stdout[start:stop], "uint8"), Type(y.dtype.name), y.shape)
+            .view(y.dtype)
+            .reshape(y.shape)
+            for y, start, stop in pieces
         )
 
     return run

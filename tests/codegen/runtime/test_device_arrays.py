@@ -44,7 +44,11 @@ def test_a_bfloat16_output_can_be_another_kernels_input():
 def test_a_float8_array_is_named_in_its_capsule_and_may_come_as_bytes(dtype, code):
     array, x = BFLOAT.astype(dtype), placeholder("x", (2, 3), dtype)
     capsule = over(array).__dlpack__()
-    assert struct.unpack("Qiii BBH", ctypes.string_at(dlpack._contents(capsule, b"dltensor"), 24))[4:] == (code, 8, 1)
+    assert struct.unpack("Qiii BBH", ctypes.string_at(dlpack._contents(capsule, b"dltensor"), 24))[4:] == (
+        code,
+        8,
+        1,
+    )
     for given in (array, array.view("uint8")):
         runner._check_device_array("x", x, over(given), written=False)
     with pytest.raises(Error, match="but it is float8_e8m0fnu"):
