@@ -58,9 +58,8 @@ def compare(shape, group, zero_points):
     np.testing.assert_allclose(kernel(), session.run(None, {"x": x})[0], atol=1e-3)
     ours, theirs = seconds(kernel), seconds(lambda: session.run(None, {"x": x}))
     size = sum(len(each.raw_data) for each in given.graph.initializer)
-    print(
-        f"{shape:>16} {1e3 * ours:8.2f} ms {size / ours / 1e9:5.1f} GB/s {1e3 * theirs:8.2f} ms {theirs / ours:5.2f}×"
-    )
+    rate = f"{size / ours / 1e9:5.1f} GB/s"
+    print(f"{shape:>16} {1e3 * ours:8.2f} ms {rate} {1e3 * theirs:8.2f} ms {theirs / ours:5.2f}×")
 
 
 def bandwidth():

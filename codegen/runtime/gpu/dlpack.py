@@ -1,4 +1,4 @@
-"""DLPack capsules for memory on the GPU. Unlike `__cuda_array_interface__`, DLPack has bfloat16 and float8."""
+"""DLPack capsules for memory on the GPU. Unlike `__cuda_array_interface__`, it has bfloat16 and float8."""
 
 import ctypes
 from types import SimpleNamespace

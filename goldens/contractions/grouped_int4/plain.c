@@ -85,12 +85,11 @@ static void y_kernel(const float *restrict x, const float *restrict w_multiply, 
   }
 }
 
-const int64_t grouped_int4__workspace_bytes = 12544;
+const int64_t grouped_int4_workspace_bytes = 12544;
 
 // `constants` points to the weights as this schedule packs them, which are not the model's own arrays.
 // Get them from codegen.packed_constants, or from `exactop emit --bundle`, whose entry checks them.
-void grouped_int4_(const float *restrict x, float *restrict y, const void *const *constants,
-    char *workspace) {
+void grouped_int4(const float *restrict x, float *restrict y, const void *const *constants, char *workspace) {
   const uint8_t *codes = (const uint8_t *)constants[0];
   int32_t *w_astype = (int32_t *)workspace;
   w_astype_kernel(codes, w_astype);

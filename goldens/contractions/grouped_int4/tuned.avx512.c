@@ -10,7 +10,7 @@
 // w_broadcast_to_2 = broadcast_to(w_reshape_3, shape=(2, 16, 32))
 // w_multiply = multiply(w_astype_3, w_reshape_4)
 // y = matmul(x, w)
-void grouped_int4_(const float *restrict x, float *restrict y, const void *const *constants) {
+void grouped_int4(const float *restrict x, float *restrict y, const void *const *constants) {
   const uint8_t *zeros_packed = (const uint8_t *)constants[0];
   const float *scales_packed = (const float *)constants[1];
   const uint8_t *codes_packed = (const uint8_t *)constants[2];

@@ -60,7 +60,7 @@ void y_kernel(const uint8_t *__restrict__ zeros_packed, const float *__restrict_
 
 // `constants` points to the weights as this schedule packs them, which are not the model's own arrays.
 // Get them from codegen.packed_constants, or from `exactop emit --bundle`, whose entry checks them.
-EXPORT void grouped_int4_(const float *__restrict__ x, float *__restrict__ y, const void *const *constants) {
+EXPORT void grouped_int4(const float *__restrict__ x, float *__restrict__ y, const void *const *constants) {
   const uint8_t *zeros_packed = (const uint8_t *)constants[0];
   const float *scales_packed = (const float *)constants[1];
   const uint8_t *codes_packed = (const uint8_t *)constants[2];
