@@ -11,13 +11,14 @@ _OFTEN = ["GroupQueryAttention-3", "MatMulNBits-9"]
 _MORE = [name for name in CASES if name.endswith(("-0", "-7")) or name.startswith(("Group", "Gather"))]
 
 
-@pytest.mark.parametrize("target", ["c", pytest.param("cuda-emulated", marks=pytest.mark.slow)])
+def _case(name, target):
+    often = name in _OFTEN and target == "c"
+    return pytest.param(name, target, marks=pytest.mark.thorough if often else pytest.mark.slow)
+
+
 @pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=pytest.mark.thorough if name in _OFTEN else pytest.mark.slow)
-        for name in dict.fromkeys(_OFTEN + _MORE)
-    ],
+    ("name", "target"),
+    [_case(name, target) for name in dict.fromkeys(_OFTEN + _MORE) for target in ("c", "cuda-emulated")],
 )
 def test_a_kernel_gives_the_references_result(name, target):
     case = CASES[name]

@@ -59,7 +59,7 @@ def test_it_agrees_with_onnx_runtime(name):
 
 
 def _marks(name):
-    first = name.endswith("-0")
+    first = name.endswith("-0") and "LSTM" not in name  # which takes seconds
     return [] if name in QUICKLY_CHECKED else [pytest.mark.thorough if first else pytest.mark.slow]
 
 
