@@ -4,9 +4,11 @@ from collections import Counter
 
 from codegen.ir import build
 from codegen.ir.combiners import Fold
+from codegen.ir.control import Repeat
 from codegen.ir.expr import Load
 from codegen.ir.lanes import MAX_TILE_LANES, MIN_TILE_COLUMNS
 from codegen.ir.stages import Loop, Stage, trips
+from codegen.ir.types import Type
 from codegen.scheduling import loops as directives
 from codegen.scheduling import reductions, storage
 from codegen.scheduling.plan import Plan
@@ -151,9 +153,15 @@ def _reduction(plan: Plan, name: str, large: bool) -> None:
             (far > NEAR and 2 * along.extent >= lanes) or along.extent > spatial[-1].extent
         )
         narrow = spatial[-1].extent < MIN_LANES and along.extent >= UNROLL * lanes
-        along = along if in_lanes or narrow else None
+        along = (
+            along
+            if (in_lanes or narrow) and not _is_recurrent(plan, name, main, spatial[-1], lanes)
+            else None
+        )
     if along:
         _along_rows(plan, name, along, reduced, lanes)
+    elif spatial and _is_recurrent(plan, name, main, spatial[-1], lanes) and reduced:
+        _down_columns(plan, name, spatial[-1], reduced, lanes)
     elif spatial and (
         trips(reduced) <= MAX_TAPS or 1 < trips(_down_taps(stage, spatial, reduced)) <= MAX_DOWN_TAPS
     ):
@@ -162,6 +170,17 @@ def _reduction(plan: Plan, name: str, large: bool) -> None:
         _down_columns(plan, name, spatial[-1], reduced, lanes)
     if large:
         _in_chunks(plan, name)
+
+
+def _is_recurrent(plan: Plan, name: str, weights: Load, columns: Loop, lanes: int) -> bool:
+    """Whether each step of a program's loop multiplies a vector by the same weights.
+
+    Those come from a cache, so adding up each result's lanes would show. They are packed by columns instead.
+    """
+    is_matrix = not Type(weights.buffer.dtype).is_narrow and weights in _constants(plan, name)
+    is_matrix &= all(loop.var in weights.vars for loop in moving(plan[name].loops))
+    repeats = any(isinstance(each, Repeat) for each in plan.within(name))
+    return repeats and is_matrix and columns.extent >= lanes
 
 
 def _accumulators(plan: Plan, name: str) -> int:
@@ -194,7 +213,8 @@ def _down_columns(plan: Plan, name: str, columns: Loop, reduced: list[Loop], lan
     """
     held, vectors = 2 * _accumulators(plan, name), -(-columns.extent // lanes)
     terms = trips(reduced) * columns.extent
-    weights = [x for x in _constants(plan, name) if columns.var in x.vars and x.buffer.size == terms]
+    constants = [x for x in _constants(plan, name) if columns.var in x.vars]
+    weights = [x for x in constants if x.buffer.size == terms or _is_recurrent(plan, name, x, columns, lanes)]
     for_threads = THREADS * -(-vectors // (THREADS * WIDEST_STRIP))
     count = 1 if vectors <= held else 2 if vectors <= THREADS * held else for_threads
     width = even_size(vectors, held) if weights else -(-vectors // count)
