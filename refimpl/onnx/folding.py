@@ -89,8 +89,8 @@ class Folder:
 
     def unless_checked(self, work: Callable[[], T | None]) -> T | None:
         """What `work` gives, if it takes no size from data. If it does, or gives None, it leaves no trace."""
-        before = dict(self._checked), dict(self.pinned)
-        if (found := work()) is None or len(self._checked) > len(before[0]):
+        before, count = (dict(self._checked), dict(self.pinned)), len(self.checks)
+        if (found := work()) is None or len(self.checks) > count:
             self._checked, self.pinned = before
             return None
         return found

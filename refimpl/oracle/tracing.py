@@ -53,12 +53,20 @@ def trace(
     return by_node(session.program, known, profile, hidden)[0] or _unconfirmed(session.program, hidden)
 
 
-def further_in(session: Session, culprit: Culprit, known: Mapping[str, Array], profile: Profile) -> Culprit:
+def further_in(
+    session: Session,
+    culprit: Culprit,
+    known: Mapping[str, Array],
+    profile: Profile,
+    body: Program | None = None,
+) -> Culprit:
     """If the culprit holds a loop or a branch, the first wrong node in its body, and else the culprit itself.
 
     The backend runs that node alone, with every value of every step as an output.
     """
-    nested = [node for node in session.program.nodes if bodies(node) and repr(node) in culprit.nodes]
+    nested = [
+        node for node in (body or session.program).nodes if bodies(node) and repr(node) in culprit.nodes
+    ]
     for node in nested:
         try:
             shown = exposure(node, given := {**known, **_operands(node, known)})
@@ -69,7 +77,8 @@ def further_in(session: Session, culprit: Culprit, known: Mapping[str, Array], p
         for step, values in shown.steps(outputs):
             if inner := by_node(shown.body, values, profile)[0]:
                 where = f"the branch {shown.body.name!r}" if step is None else f"step {step}"
-                return replace(inner, within=(f"in {where} of {node!r}",))
+                inner = further_in(session, inner, values, profile, shown.body)
+                return replace(inner, within=(f"in {where} of {node!r}", *inner.within))
     return culprit
 
 

@@ -61,7 +61,9 @@ def _if(
     except Error as error:
         for graph in graphs if len(arms) < 2 else ():
             around.run(graph, [], named=False)  # which says what is wrong with it
-        raise type(error)(f"its branches differ in their shapes, so {error}") from None
+        raise type(error)(
+            f"its branches differ in their shapes, or have sizes that depend on data, so {error}"
+        ) from None
     return around.run(graphs[not taken], [], named=False)
 
 
@@ -271,11 +273,8 @@ class _Stepping:
             first = None
         if (count is not None or first is not None) and len(outputs) > len(self.state):
             # The steps that it takes are the length of its scan outputs.
-            trips, count, first = (
-                int(fold(self._built((), trips, count, first)[-1], "its number of steps")),
-                None,
-                None,
-            )
+            trips = int(fold(self._built((), trips, count, first)[-1], "its number of steps"))
+            count = first = None
         return self._built(outputs, trips, count, first)[: len(outputs)]
 
     def _always_goes_on(self) -> bool:
