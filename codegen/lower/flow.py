@@ -229,6 +229,7 @@ class Opened:
             index.counter(*each) for each in (("row", name, trips), ("now", name, 2), ("next", name, 2))
         )
         indices = (backwards, index.number(trips - 1) - step), (turn, step % 2), (other, (step + 1) % 2)
+        turns: tuple[Expr, Expr] = (turn, other) if step.span[1] else (index.number(0), index.number(1))
         row = index.settled(backwards if form.reverse else step)
         ends = [_copied(y) for y in form.body.outputs[form.conditional :]]
         stacks = {ends[at]: at for at in range(count, len(ends)) if used[at]}  # by what they stack
@@ -239,10 +240,8 @@ class Opened:
             rows, stride = self._rows(
                 f"{inputs[at].name}_states", 2 if stack is None else trips + 1, x, x.shape
             )
-            now: Expr
-            after: Expr
             if stack is None:
-                first, now, after, last = 0, turn, other, step % 2 if flag else trips % 2
+                first, now, after, last = 0, *turns, step % 2 if flag else trips % 2
             else:
                 first, now, after, last = (
                     (trips, row + 1, row, 0) if form.reverse else (0, row, row + 1, trips)

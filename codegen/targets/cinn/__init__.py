@@ -38,7 +38,7 @@ class Cinn(Target):
         values = (
             *plan.program.inputs,
             *plan.program.constants,
-            *(y for x in plan.program.nodes for y in x.outputs),
+            *(y for x in plan.nodes for y in x.outputs),
         )
         if narrow := [value for value in values if Type(value.dtype.name).is_narrow]:
             raise Unsupported(

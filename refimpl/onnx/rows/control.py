@@ -273,8 +273,8 @@ class _Stepping:
             first = None
         if (count is not None or first is not None) and len(outputs) > len(self.state):
             # The steps that it takes are the length of its scan outputs.
-            trips = int(fold(self._built((), trips, count, first)[-1], "its number of steps"))
-            count = first = None
+            taken = count if first is None and count is not None else self._built((), trips, count, first)[-1]
+            trips, count, first = max(int(fold(taken, "its number of steps")), 0), None, None
         return self._built(outputs, trips, count, first)[: len(outputs)]
 
     def _always_goes_on(self) -> bool:

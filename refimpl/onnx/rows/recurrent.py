@@ -10,7 +10,7 @@ from refimpl.graph import Shape, Value
 from refimpl.graph import activations as act
 from refimpl.graph import elementwise as ew
 from refimpl.graph import movement as mv
-from refimpl.graph.allowances import Doubt, LosesNan
+from refimpl.graph.allowances import Doubt, LosesNan, ValidRange
 from refimpl.graph.contractions import gemm
 from refimpl.graph.control import repeated
 from refimpl.graph.shapes import as_int
@@ -185,7 +185,7 @@ def _layer(op_type: str, step: Callable[..., list[Value]], gates: int, usual: li
         masks = []
         if lengths is not None:  # past its end a sequence keeps its state, and gives zeros
             times = mv.reshape(mv.arange(length, dtype=lengths.dtype), (length, 1, 1))
-            masks.append(mv.expand_dims(lengths, 1) > times)
+            masks.append(allow(mv.expand_dims(lengths, 1), ValidRange(0, length)) > times)
 
         def run(way: int) -> list[Value]:
             of_input, of_state = _parts(_item(bias, way), 2)

@@ -10,6 +10,7 @@ import refimpl
 from codegen.runtime.launches import read_plan
 from codegen.runtime.unit import Unit
 from refimpl import Error, Program, Unsupported, loop, ops, placeholder
+from refimpl.oracle.inputs import draw
 from tests.codegen.passes.reading import Reader
 from tests.refimpl.graph.control_programs import CASES, draws
 
@@ -94,6 +95,30 @@ def test_cinn_unrolls_and_refuses_a_condition():
         codegen.emit(CASES["guarded_index"]()[0], "cinn")
 
 
+@pytest.mark.thorough
+def test_explain_says_when_a_kernel_is_called(exactop):
+    refimpl.save(CASES["nested"]()[0], "nested.onnx")
+    assert "at each of 3 steps, at each of 4 steps" in exactop("explain", "nested.onnx").output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["c", "cuda-emulated"])
+def test_fused_kernels_in_a_body_and_across_its_edge(target):
+    """Attention whose weights come from before the loop, attention inside it, and an op of the user's own."""
+    q, k, v = placeholder("q", (32, 16)), placeholder("k", (48, 16)), placeholder("v", (2, 48, 16))
+    before, x = ops.softmax(q @ ops.permute_dims(k)), placeholder("x", (32, 16))
+
+    def step(state, values):
+        mixed = ops.softmax(state @ ops.permute_dims(k) / 4) @ values
+        halved = codegen.compute(
+            x.shape, [mixed], lambda i, j: mixed[i, j] / 2, reference=Program("half", [x], {"y": x / 2})
+        )
+        return halved, before @ values
+
+    program = Program("p", [q, k, v], dict(zip("ab", loop(step, q, v), strict=True)))
+    refimpl.assert_matches(codegen.compile(program, target), program, inputs=draw(program))
+
+
 def offsets(body, flags=()):
     """In floats, of each launch of an entry whose conditions are these in turn."""
     x, answers = placeholder("x", 8), iter(flags)
@@ -132,7 +157,7 @@ def test_other_host_code_is_refused(body, message):
 
 @pytest.mark.slow
 def test_nvcc_compiles_an_entry_with_conditions(nvcc):
-    assert nvcc([codegen.emit(CASES[name]()[0], "cuda") for name in ("collatz", "cell")])
+    assert nvcc([codegen.emit(CASES[name]()[0], "cuda") for name in ("collatz", "cell")], "sm_90")
 
 
 @pytest.mark.slow

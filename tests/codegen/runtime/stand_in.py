@@ -148,9 +148,13 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)  # while the build cache is still the caller's, which may hold the emulator
 def pytest_configure():
     install()
-    gpu._MAIN = gpu._MAIN.replace(
-        "; from ", f"; import {__name__}; {__name__}.install(); from "
-    )  # its own process
+    gpu.serve = serve
+
+
+def serve(descriptor):
+    """In a kernel's own process, which needs the stand-in too."""
+    install()
+    gpu.serve(descriptor)
 
 
 def pytest_terminal_summary(terminalreporter):

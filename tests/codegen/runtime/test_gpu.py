@@ -125,6 +125,7 @@ def test_real_pycuda_against_a_stand_in_driver():
         "codegen/runtime/test_gpu",
         "codegen/foreign/test_cuda_files",
         "codegen/golden/test_goldens",
+        "codegen/lower/test_control",
         "codegen/scheduling/test_gpu_recipes",
         "test_workloads",
     ],

@@ -1,6 +1,7 @@
 """The oracle on loops and branches: verdicts, drawn inputs, mutants, and tracing into a body."""
 
 import numpy as np
+import onnx.parser
 import pytest
 
 import refimpl
@@ -76,6 +77,16 @@ def test_an_index_that_a_step_takes_is_drawn_within_its_axis():
     table, at = placeholder("table", (4, 2)), placeholder("at", 50, "int64")
     program = Program("p", [table, at], {"y": loop(lambda i: ops.take(table, i), over=at)[0]})
     assert all(np.all((trial.inputs["at"] >= -4) & (trial.inputs["at"] < 4)) for trial in trials(program))
+
+
+@pytest.mark.parametrize("steps", [1, 5])
+def test_a_sequence_is_drawn_no_longer_than_its_tensor(steps):
+    text = f"""<ir_version: 8, opset_import: ["": 14]>
+        g (float[{steps}, 9, 2] x, float[1, 2, 2] w, int32[9] n) => (y) {{ y = RNN (x, w, w, "", n) }}"""
+    drawn = {
+        n for trial in trials(refimpl.load(onnx.parser.parse_model(text))) for n in trial.inputs["n"].tolist()
+    }
+    assert drawn == set(range(steps + 1))
 
 
 def test_mutants_in_a_body_are_run():

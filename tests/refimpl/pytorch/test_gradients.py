@@ -256,3 +256,18 @@ def test_tracing_leaves_the_mode_of_autograd_as_it_was():
         with torch.set_grad_enabled(mode):
             traced(scale_without_gradient)
             assert torch.is_grad_enabled() == mode
+
+
+def test_a_recurrent_module_s_gradient_is_a_loop_that_matches_autograd():
+    torch.manual_seed(0)
+    module, x = nn.LSTM(3, 4, 2, bidirectional=True).double(), torch.randn(5, 2, 3).double().requires_grad_()
+    backward = refimpl.grad(refimpl.from_torch(module, x.detach()))
+    y, state = module(x)
+    cotangents = [torch.randn_like(each) for each in (y, *state)]
+    inputs = {
+        value.name: each.detach().numpy()
+        for value, each in zip(backward.inputs, (x, *cotangents), strict=True)
+    }
+    (ours,) = refimpl.evaluate(backward, inputs).values()
+    np.testing.assert_allclose(ours, torch.autograd.grad((y, *state), x, cotangents)[0], 1e-9, 1e-12)
+    assert "loop" in {node.op for node in backward.nodes}
