@@ -21,12 +21,7 @@ WAYS = {
     "emulated": {"target": "cuda-emulated"},
     "gpu": {"target": "cuda"},
 }
-MARKS = {
-    "c": pytest.mark.thorough,
-    "plain c": pytest.mark.slow,
-    "emulated": pytest.mark.thorough,
-    "gpu": pytest.mark.gpu,
-}
+COMPILED = ("backwards_with_a_swap", "nested", "rows_until", "guarded_index", "four_bits")
 
 
 def lstm(steps, size=16):
@@ -42,8 +37,13 @@ def lstm(steps, size=16):
     return Program("lstm", [x], {"y": loop(step, [np.zeros((1, size), "f4")] * 2, x @ w)[2]})
 
 
-@pytest.mark.parametrize("way", [pytest.param(way, marks=MARKS.get(way, ())) for way in WAYS])
-@pytest.mark.parametrize("name", CASES)
+def marked(name, way):
+    """Every case is interpreted, and those that differ most in their entries are compiled too."""
+    compiled = pytest.mark.thorough if name in COMPILED and way != "plain c" else pytest.mark.slow
+    return pytest.param(name, way, marks={"interpreted": (), "gpu": pytest.mark.gpu}.get(way, compiled))
+
+
+@pytest.mark.parametrize(("name", "way"), [marked(name, way) for name in CASES for way in WAYS])
 def test_results(name, way):
     program, plain = CASES[name]()
     kernel = codegen.compile(program, **WAYS[way])

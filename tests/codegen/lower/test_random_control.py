@@ -70,7 +70,10 @@ def random_program(seed):
 
 
 @pytest.mark.parametrize("target", ["c", "cuda"])
-@pytest.mark.parametrize("seed", [pytest.param(at, marks=[pytest.mark.slow] * (at >= 3)) for at in range(60)])
+@pytest.mark.parametrize(
+    "seed",
+    [pytest.param(at, marks=pytest.mark.slow if at >= 3 else pytest.mark.thorough) for at in range(60)],
+)
 def test_random_nests(seed, target):
     program, inputs = random_program(seed)
     expected = refimpl.evaluate(program, inputs).values()
