@@ -53,6 +53,7 @@ class Launch:
     notes: tuple[str, ...] = ()
     within: Within = ()
     offsets: tuple[Expr, ...] = ()  # in elements, for all its arguments or for none
+    stage: str = ""  # that it computes
 
     @property
     def pointers(self) -> list[tuple[Buffer, Expr]]:

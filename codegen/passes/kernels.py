@@ -97,5 +97,5 @@ def launches(plan: Plan) -> list[Launch]:
             ]
             args, offsets = tuple(x.array for x in windows), tuple(x.offset for x in windows)
             shared = known.setdefault(_structure(function), function)
-            result.append(Launch(shared, args, function.notes, plan.within(stage.name), offsets))
+            result.append(Launch(shared, args, function.notes, plan.within(stage.name), offsets, stage.name))
     return result

@@ -9,7 +9,6 @@ from functools import cached_property
 import numpy as np
 
 from codegen.harness.profiling import clocked
-from codegen.ir.module import Launch
 from codegen.runtime.kernel import Laps
 from codegen.scheduling.choices import Choices, Picks
 from codegen.scheduling.machines import Machine
@@ -36,11 +35,7 @@ class Candidate:
         self.plan = Plan(workload.program, workload.machine, self.choices)
         workload.target.tune(self.plan)
         self.lowered = workload.target.lower(self.plan)
-        self.kernels = [self._kernel_of(each) for each in self.lowered.module.launches]
-
-    def _kernel_of(self, launch: Launch) -> str:
-        """What it writes comes last among its arguments."""
-        return self.plan.kernel_of(self.plan.writers(launch.args[-1:])[0].name)
+        self.kernels = [self.plan.kernel_of(each.stage) for each in self.lowered.module.launches]
 
     @property
     def alike(self) -> list[list[str]]:

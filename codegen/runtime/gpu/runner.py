@@ -12,7 +12,7 @@ import numpy as np
 from codegen.runtime.gpu.device import DeviceArray, open_device
 from codegen.runtime.gpu.dlpack import is_numpys
 from codegen.runtime.gpu.nvcc import compile_cubin
-from codegen.runtime.host_code import Pointer
+from codegen.runtime.host_code import GridLaunch, Pointer
 from codegen.runtime.kernel import Kernel, Runner
 from codegen.runtime.launches import FAULT_BYTES, read_plan
 from codegen.runtime.unit import Unit
@@ -157,14 +157,18 @@ class _GpuRunner(Runner):
             with self._turn, self._device.current(f"timing {self.program.name!r}") as driver:
                 addresses, events = self._begin(tensors), [driver.Event()]
                 events[0].record()
-                for function, launch in zip(self._functions, self._plan.launches, strict=True):
-                    pointers = [addresses[p.buffer] + p.offset for p in launch.arguments]
-                    function.prepared_async_call(launch.grid, launch.block, None, *pointers)
+                places = []
+                for at, launch, pointers in self._calls(addresses):
+                    self._functions[at].prepared_async_call(launch.grid, launch.block, None, *pointers)
+                    places.append(at)
                     events.append(driver.Event())
                     events[-1].record()
                 events[-1].synchronize()
                 self._end(tensors, addresses)
-                return [float(end.time_since(start)) / 1e3 for start, end in itertools.pairwise(events)]
+                seconds = [0.0] * len(self._functions)  # a launch in a loop gets those of all its steps
+                for at, (start, end) in zip(places, itertools.pairwise(events), strict=True):
+                    seconds[at] += float(end.time_since(start)) / 1e3
+                return seconds
 
         return measure
 
@@ -201,19 +205,21 @@ class _GpuRunner(Runner):
             if not _on_device(tensors[at]):
                 self._device.download(tensors[at], addresses[at])
 
-    def _launch(self, addresses: list[int], runs: int, stream: Any = None) -> None:
+    def _calls(self, addresses: list[int]) -> Iterator[tuple[int, GridLaunch, list[int]]]:
+        """The launches of one run, with their places and arguments. Make each before asking for the next."""
+
         def is_set(pointer: Pointer) -> bool:
             self._device.download(flag := np.empty(1, np.uint8), addresses[pointer.buffer] + pointer.offset)
             return bool(flag[0])
 
-        def calls() -> Iterator[tuple[Any, Any, list[int]]]:
-            for at, launch in self._plan.run(is_set):
-                yield self._functions[at], launch, [addresses[p.buffer] + p.offset for p in launch.arguments]
+        for at, launch in self._plan.run(is_set):
+            yield at, launch, [addresses[p.buffer] + p.offset for p in launch.arguments]
 
-        ahead = None if self._plan.has_conditions else list(calls())
+    def _launch(self, addresses: list[int], runs: int, stream: Any = None) -> None:
+        ahead = None if self._plan.has_conditions else list(self._calls(addresses))
         for _ in range(runs):
-            for function, launch, arguments in calls() if ahead is None else ahead:
-                function.prepared_async_call(launch.grid, launch.block, stream, *arguments)
+            for at, launch, arguments in self._calls(addresses) if ahead is None else ahead:
+                self._functions[at].prepared_async_call(launch.grid, launch.block, stream, *arguments)
 
     def _raise_fault(self) -> None:
         if "fault" in self._plan.entry.extras:

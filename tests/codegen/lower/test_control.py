@@ -9,6 +9,8 @@ import codegen
 import refimpl
 from codegen.runtime.launches import read_plan
 from codegen.runtime.unit import Unit
+from codegen.targets import target_named
+from codegen.tuning.candidates import Candidate, Workload
 from refimpl import Error, Program, Unsupported, loop, ops, placeholder
 from refimpl.oracle.inputs import draw
 from tests.codegen.passes.reading import Reader
@@ -117,6 +119,18 @@ def test_fused_kernels_in_a_body_and_across_its_edge(target):
 
     program = Program("p", [q, k, v], dict(zip("ab", loop(step, q, v), strict=True)))
     refimpl.assert_matches(codegen.compile(program, target), program, inputs=draw(program))
+
+
+@pytest.mark.parametrize(
+    "target", [pytest.param("c", marks=pytest.mark.thorough), pytest.param("cuda", marks=pytest.mark.gpu)]
+)
+def test_the_tuner_times_each_kernel_over_all_its_steps(target):
+    (program, plain), chosen = CASES["rows_until"](), target_named(target)
+    arrays = list(next(draws(program)).values())
+    candidate = Candidate(Workload(program, chosen, chosen.machine_for(None, None), 1, arrays), {})
+    results, seconds = candidate.run()
+    assert len(seconds) == len(candidate.kernels)
+    np.testing.assert_array_equal(results[1], plain(*arrays)[1])
 
 
 def offsets(body, flags=()):
