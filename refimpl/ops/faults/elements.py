@@ -96,14 +96,14 @@ def _of_encoding(node: Node) -> list[Fault]:
     return [*faults, Fault("subnormal results become 0", partial(_flushed, dtype), "small", harmless=True)]
 
 
-def _of_decoding(x: Value) -> list[Fault]:
+def _of_decoding(x: Value, dtype: DType) -> list[Fault]:
     def swapped(site: Site) -> Array:
         return site.y[..., np.minimum(np.arange(x.shape[-1]) ^ 1, x.shape[-1] - 1)]
 
     faults = []
     if width(x.dtype) < 8 and x.ndim and x.shape[-1] > 1:
         faults.append(Fault("each two neighbours in a byte are swapped", swapped, None, harmless=True))
-    if x.dtype in FORMATS and FORMATS[x.dtype].has_zero:
+    if x.dtype in FORMATS and FORMATS[x.dtype].has_zero and dtype in FORMATS:
         faults.append(Fault("subnormals are read as 0", partial(_flushed, x.dtype), "small", harmless=True))
     return faults
 
@@ -113,7 +113,7 @@ def of_cast(node: Node) -> list[Fault]:
     if source in FLOATS and dtype in NARROW_FLOATS and FORMATS[dtype].signed:
         return _of_encoding(node)
     if source in NARROW:
-        return _of_decoding(node.inputs[0])
+        return _of_decoding(node.inputs[0], dtype)
     if source == np.int8:
 
         def symmetric(site: Site) -> Array:

@@ -102,6 +102,7 @@ def test_a_pointer_to_another_format_is_refused(tmp_path, element, dtype, messag
 
 
 @pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")
+@pytest.mark.extras
 def test_triton_multiplies_float8(tmp_path, monkeypatch):
     torch, _ = map(pytest.importorskip, ("torch", "triton"))
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
