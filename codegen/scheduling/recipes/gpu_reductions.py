@@ -30,10 +30,10 @@ from codegen.scheduling.recipes.patterns import (
     free_loops,
     fuse_contiguous,
     hot,
+    is_product,
     loop_named,
     moving,
     names,
-    sides,
     stride,
 )
 
@@ -231,7 +231,7 @@ def _slides(stage: Stage) -> bool:
 
 def share_rows(plan: Plan, name: str) -> bool:
     """Makes one kernel of a stage and its producers, if they work row by row. Gives whether they do."""
-    if sides(plan[name]) or not (producers := rows.members_of(plan, plan[name], 0)):
+    if is_product(plan[name]) or not (producers := rows.members_of(plan, plan[name], 0)):
         return False
     before = plan.copy()
     for each in [plan[name], *producers]:

@@ -121,6 +121,11 @@ def sides(stage: Stage) -> tuple[Side, Side] | None:
     return found if found and found[0].loops and found[1].loops else None
 
 
+def is_product(stage: Stage) -> bool:
+    """Whether it is left to a recipe for products: it reuses both operands, or decodes weights."""
+    return bool(sides(stage)) or any(side.decoded and side.loops for side in operands(stage) or ())
+
+
 def either(plan: Plan, name: str, what: str, likely: bool) -> bool:
     """The recipe's answer to a question, unless a search is trying the other."""
     return plan.choose(name, what, [likely, not likely])

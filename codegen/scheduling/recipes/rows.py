@@ -6,7 +6,7 @@ from codegen.ir import build
 from codegen.ir.stages import Stage, trips
 from codegen.scheduling import fusing, storage
 from codegen.scheduling.plan import Plan
-from codegen.scheduling.recipes.patterns import hot, moving, sides, stride
+from codegen.scheduling.recipes.patterns import hot, is_product, moving, stride
 
 MAX_STAGES = 12  # in one kernel, which bounds its text and the search for its members
 MIN_TRIPS = 32  # that are left for the threads to share, when a trip takes several rows
@@ -32,7 +32,7 @@ def _producers(plan: Plan, stages: list[Stage]) -> list[Stage]:
     read = {each.buffer.name for stage in stages for each in stage.reads if each.buffer.scope != "input"}
     found = [plan[name] for name in sorted(read - {stage.name for stage in stages}) if name in plan]
     found = [each for each in found if plan.is_adjacent(each.name, stages[0].name)]
-    free = [each for each in found if not (sides(each) or each.routine or each.computed_at)]
+    free = [each for each in found if not (is_product(each) or each.routine or each.computed_at)]
     return sorted(free, key=lambda each: plan.rank(each.name), reverse=True)
 
 
@@ -68,7 +68,7 @@ def share_rows(plan: Plan, name: str, min_rows: int, min_row: int, cache_bytes: 
     A trip takes as many rows as fit `cache_bytes`.
     """
     host = plan[name]
-    if host.computed_at or sides(host):
+    if host.computed_at or is_product(host):
         return
     outer = moving(host.loops, "spatial")
     depths = [depth for each in _producers(plan, [host]) if (depth := _common_depth(each, host))]

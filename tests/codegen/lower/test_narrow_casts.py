@@ -79,14 +79,10 @@ def assert_same(program, arrays, run):
         assert same.all(), f"{value.name} at {np.flatnonzero(~same)}: {got[~same]} for {exact[~same]}"
 
 
-def test_every_type_to_and_from_float32():
-    program, arrays = casts(NARROW, COMMON[:1])
-    assert_same(program, arrays, codegen.compile(program))
-
-
-@pytest.mark.thorough
-@pytest.mark.parametrize("way", ["loops", "emulated"])
-def test_every_type_to_and_from_float32_elsewhere(way):
+@pytest.mark.parametrize(
+    "way", ["loops", *(pytest.param(x, marks=pytest.mark.thorough) for x in ("tuned", "emulated"))]
+)
+def test_every_type_to_and_from_float32(way):
     program, arrays = casts(NARROW, COMMON[:1])
     assert_same(program, arrays, codegen.compile(program, **WAYS[way]))
 

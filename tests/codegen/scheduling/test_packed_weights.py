@@ -73,6 +73,13 @@ def tied_embedding():
 
 
 @case
+def gated():
+    x = placeholder("x", (1, 64))
+    gate, up = (x @ ops.permute_dims(scaled(name, (40, 64), "int4", (40, 1))) for name in ("gate", "up"))
+    return Program("gated", [x], {"y": ops.relu(gate) * up})
+
+
+@case
 def convolution():
     x, weights = placeholder("x", (1, 4, 7, 7)), scaled("w", (20, 4, 3, 3), "float8_e4m3fn", (20, 1, 1, 1))
     return Program("convolution", [x], {"y": ops.conv(x, weights, padding=1)})
@@ -95,7 +102,7 @@ def test_tuned_c(name):
     check(name, cpu="avx2")
 
 
-@pytest.mark.parametrize("name", marked([], ["one_row", "many_rows"]))
+@pytest.mark.parametrize("name", marked([], ["one_row", "halves"]))
 def test_tuned_cuda(name):
     kernel = check(name, target="cuda-emulated")
     if name in ("one_row", "many_rows", "halves"):
@@ -116,8 +123,9 @@ def test_on_a_gpu(name):
     check(name, target="cuda")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("target", "last"), [("c", "vectorize"), ("cuda", "widen")])
-@pytest.mark.parametrize("name", marked([], ["one_row_ragged"]))
+@pytest.mark.parametrize("name", CASES)
 def test_the_interpreter_finds_no_race_and_no_stray_access(name, target, last):
     program = CASES[name]()
     kernel = codegen.compile(program, "loops", codegen.schedule(program, target, "tuned"), after=last)
@@ -135,6 +143,13 @@ def test_a_weight_takes_half_a_byte_and_has_no_float_copy(rows, target):
     module = TARGETS[target].lower(plan).module
     assert module.workspace.bytes_per_thread <= terms * columns // 2
     assert all(each.tensor.startswith("y") for each in module.used if each.scope == "temporary")
+
+
+@pytest.mark.parametrize("target", ["c", "cuda"])
+def test_two_products_that_meet_each_keep_their_recipe(target):
+    assert {"gate_codes_packed", "up_codes_packed"} <= {
+        *codegen.schedule(gated(), target, "tuned")._plan.packed
+    }
 
 
 @pytest.mark.parametrize(

@@ -168,6 +168,12 @@ def test_scaled_subnormals_are_aligned_as_normal_numbers():
     assert passes(program, {"a": x, "b": w, "s": f32(1024)}, y)
 
 
+def test_a_narrow_float_that_becomes_an_integer_can_be_judged():
+    x = placeholder("x", 5, E4M3)
+    program = Program("p", [x], {"y": ops.sum(ops.astype(x, "int8"))})
+    assert passes(program, {"x": np.array([2**-9, 1, 2, 3, 4], E4M3)}, np.int8(10))
+
+
 def test_a_gradient_through_a_narrow_float_is_refused():
     x = placeholder("x", 3)
     with pytest.raises(refimpl.Unsupported, match="no gradient in float8_e4m3fn"):
