@@ -7,9 +7,10 @@ strip of a few vectors. Only the queries and the results are transposed, once ea
 import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 
 from codegen.ir import build, index
-from codegen.ir.expr import Buffer, Expr, Var
+from codegen.ir.expr import Buffer, Expr, Load, Var
 from codegen.ir.lanes import MAX_TILE_LANES
 from codegen.ir.stages import Loop, Stage
 from codegen.ir.stmt import Comment, Declare
@@ -19,8 +20,8 @@ from codegen.scheduling.attention import masks
 from codegen.scheduling.attention.form import Attention
 from codegen.scheduling.machines import Machine
 
-ROWS = 6  # of a register tile. With a broadcast for each, the loads leave the multiply-adds no gaps
-SPARE_ROWS = 2  # of registers: one holds the strip, and one the broadcasts
+MAX_ROWS, MAX_VECTORS = 8, 4  # of a register tile
+LONE_VECTOR = 1.25  # what a strip of one vector costs for each query, as it has a load for each multiply-add
 Tile = Callable[[Expr, Expr], Expr]  # the element at two places
 Row = Callable[[Expr], Expr]  # that of a query in a strip
 
@@ -29,11 +30,21 @@ def lanes_of(machine: Machine, type: Type) -> int:
     return min(machine.vector_bytes * 8 // type.bits, MAX_TILE_LANES)
 
 
+def rows_of(machine: Machine, vectors: int) -> int:
+    """Of a register tile. Beside it stand a row of the strip, a broadcast, and perhaps a product."""
+    return min((machine.registers - vectors - (1 if machine.has_fma else 2)) // vectors, MAX_ROWS)
+
+
 def strip_of(machine: Machine, type: Type, queries: int) -> int:
-    """How many of that many queries go together in registers."""
-    lanes, most = lanes_of(machine, type), machine.registers // (ROWS + SPARE_ROWS)
-    vectors = -(-queries // lanes)
-    return lanes * -(-vectors // -(-vectors // most))
+    """How many of that many queries go together in registers, so that few lanes are idle."""
+    lanes = lanes_of(machine, type)
+
+    def cost(vectors: int) -> tuple[float, int]:
+        work = -(-queries // (vectors * lanes)) * vectors * (LONE_VECTOR if vectors == 1 else 1)
+        return work, -vectors * rows_of(machine, vectors)
+
+    widths = [each for each in range(1, MAX_VECTORS + 1) if rows_of(machine, each) > each]
+    return lanes * min(widths, key=cost)
 
 
 def moves_by_one(formula: Expr, loop: Loop) -> bool:
@@ -98,9 +109,19 @@ class _Strips:
                     first = known
                 yield strip, first
 
+    def is_in_rows(self, formula: Expr, along: Loop) -> bool:
+        """Whether an operand lies in memory just as its tile would."""
+        if not isinstance(formula, Load) or formula.guard:
+            return False
+        position = index.flat(formula.buffer, formula.indices)
+        return [index.stride(position, x.var) for x in (self.form.key, along)] == [along.extent, 1]
+
     def copied(self, name: str, formula: Expr, role: str, first_key: Expr) -> Tile:
-        """Copies a tile of keys or values, with zeros past the last. Gives its element by key and by role."""
+        """A tile of keys or values, by key and by role. If need be it is a copy, with zeros past the last."""
         form, code, other = self.form, self.code, getattr(self.form, role)
+        if self.is_in_rows(formula, other) and not form.within(key=first_key + self.keys - 1):
+            return lambda key, place: form.at(formula, key=first_key + key, **{role: place})
+        code.add(Comment(f"Copy a tile of {name}"))
         turned = moves_by_one(formula, form.key) and not moves_by_one(formula, other)
         order = slice(None, None, -1 if turned else 1)
         names, extents = ["key", role][order], [self.keys, other.extent][order]
@@ -123,13 +144,17 @@ class _Strips:
         scalar: Tile,
         strip: Tile,
         rescale: Buffer | None = None,
+        finish: Callable[[Expr, Expr, Expr, Expr], Expr] = lambda total, *_: total,
     ) -> None:
-        """result(row, query) = the sum of scalar(row, term) × strip(term, query), plus itself rescaled."""
-        code = self.code
+        """result(row, query) = the sum of scalar(row, term) × strip(term, query), plus itself rescaled.
+
+        `finish` is given each sum, with its row, vector and lane.
+        """
+        code, most = self.code, rows_of(self.machine, self.vectors)
         for start, size in self.groups(
-            names[0], extents[0], ROWS, -(-self.machine.in_flight // self.vectors)
+            names[0], extents[0], most, -(-self.machine.in_flight // self.vectors)
         ):
-            sums = self.registers(f"{names[0]}_sums" if size == ROWS else f"last_{names[0]}_sums", size)
+            sums = self.registers(f"{names[0]}_sums" if size == most else f"last_{names[0]}_sums", size)
             with code.loop(names[0], size, "unrolled") as row, self.across() as (vector, lane):
                 before = result(start + row, self.lanes * vector + lane)
                 code.set(sums[row, vector, lane], before * rescale[vector, lane] if rescale else 0)
@@ -142,7 +167,8 @@ class _Strips:
                 own = sums[row, vector, lane]
                 code.set(own, build.prim("fma", a, b, own) if self.machine.has_fma else own + a * b)
             with code.loop(names[0], size, "unrolled") as row, self.across() as (vector, lane):
-                code.set(result(start + row, self.lanes * vector + lane), sums[row, vector, lane])
+                found = finish(sums[row, vector, lane], start + row, vector, lane)
+                code.set(result(start + row, self.lanes * vector + lane), found)
 
     def score(self, formula: Expr, scores: Buffer, peak: Buffer, first_row: Expr, first_key: Expr) -> None:
         """Makes scores of the products, and raises the peaks to them."""
@@ -161,21 +187,42 @@ class _Strips:
                 code.set(scores[key, at], score)
             code.set(peak[vector, lane], build.prim("larger", score, peak[vector, lane]))
 
-    def weigh(self, scores: Buffer, state: list[Row], row: Expr, key: Expr) -> Buffer:
-        """Makes weights of a tile's products, and adds them up. Gives what rescales the earlier sums."""
-        form, code, (peak, total), weight = self.form, self.code, state, self.form.combiner.weight
-        code.add(Comment("Make scores of the products, and find each query's new peak"))
-        new_peak = self.registers("new_peak")
+    def scores(self, queries: Tile, keys: Tile, peak: Row, row: Expr, key: Expr) -> tuple[Buffer, Buffer]:
+        """A tile's scores, and each query's new peak."""
+        form, code = self.form, self.code
+        code.add(Comment("Multiply the keys by the queries, and raise each query's peak to its scores"))
+        scores, new_peak = (
+            code.array("scores", form.type, [self.keys, self.width]),
+            self.registers("new_peak"),
+        )
         with self.across() as (vector, lane):
             code.set(new_peak[vector, lane], peak(self.lanes * vector + lane))
+
+        def at_once(product: Expr, step: Expr, vector: Expr, lane: Expr) -> Expr:
+            query = row + self.lanes * vector + lane
+            score = code.let("score", form.scored(form.unmasked, product, query, key + step))
+            code.set(new_peak[vector, lane], build.prim("larger", score, new_peak[vector, lane]))
+            return score
+
+        multiply = partial(self.multiply, ("key", "depth"), (self.keys, form.depth.extent))
         is_whole = index.inside(form.over_tile(row, self.width, key, self.keys, surely=True))
+        if is_whole is index.inside(()) and not form.tables:
+            multiply(lambda *at: scores[at], keys, queries, finish=at_once)
+            return scores, new_peak
+        multiply(lambda *at: scores[at], keys, queries)
         whole = form.key.extent // self.keys * self.keys - self.keys  # the last tile that has no tail
         inner = Var(*key.key, INDEX, (key.span[0], max(whole, key.span[0]))) if isinstance(key, Var) else key
+        code.add(Comment("Make scores of the products"))
         code.either(
             is_whole,
             lambda: self.score(form.unmasked, scores, new_peak, row, index.settled(inner)),
             lambda: self.score(form.score, scores, new_peak, row, key),
         )
+        return scores, new_peak
+
+    def weigh(self, scores: Buffer, new_peak: Buffer, state: list[Row], row: Expr, key: Expr) -> Buffer:
+        """Makes weights of a tile's scores, and adds them up. Gives what rescales the earlier sums."""
+        form, code, (peak, total), weight = self.form, self.code, state, self.form.combiner.weight
         code.add(
             Comment("Weigh each key against the new peak, and rescale what was summed under the old one")
         )
@@ -230,11 +277,8 @@ class _Strips:
         """Takes a tile of keys into the sums of a strip. They start at `key` and at `row`."""
         form, code = self.form, self.code
         with code.when(self.may_count(state[0], row, key) if form.ceiling and key.vars else index.inside(())):
-            code.add(Comment("Multiply the keys by the queries"))
-            scores = code.array("scores", form.type, [self.keys, self.width])
-            extents = self.keys, form.depth.extent
-            self.multiply(("key", "depth"), extents, lambda *at: scores[at], keys, queries)
-            rescale = self.weigh(scores, state, row, key)
+            scores, new_peak = self.scores(queries, keys, state[0], row, key)
+            rescale = self.weigh(scores, new_peak, state, row, key)
             code.add(Comment("Add the values, by their weights"))
             extents, turned = (form.column.extent, self.keys), lambda column, key: values(key, column)
             self.multiply(("column", "key"), extents, weighted, turned, lambda *at: scores[at], rescale)
@@ -259,7 +303,6 @@ class _Strips:
         code.add(*[Comment("Only these tiles of keys are not wholly masked")] * bool(start.vars | stop.vars))
         with code.loop("key_tile", code.let("stop", stop), start=code.let("start", start)) as key_tile:
             first_key = code.let("first_key", self.keys * key_tile)
-            code.add(Comment("Copy a tile of keys, and one of values"))
             keys = self.copied("keys", form.right, "depth", first_key)
             values = self.copied("values", form.value, "column", first_key)
             with self.each_strip(first_query) as (strip, first_row):

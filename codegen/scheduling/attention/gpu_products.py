@@ -83,15 +83,16 @@ class Multiplier(ABC):
                 form.at(formula, **places), form.within(**places), build.const(0, formula.type)
             )
 
-        def steps(count: int) -> tuple[Loop, Expr]:
+        def steps(count: int) -> tuple[Loop, Expr, Expr]:
+            """A loop in which the threads take that many pieces, a piece, and whether there is one."""
             step = Loop.over("step", tile.name, -(-count // thread.extent), kind="unrolled")
-            return step, thread.extent * step.at + thread.at
+            return step, thread.extent * step.at + thread.at, thread.extent * step.at + thread.at < count
 
         # The threads that are served together take `run` vectors from each of some rows, `run` rows apart.
         vectors = width // lane.extent
         is_turned = moves_by_one(formula, getattr(form, roles[0]))
         run = 1 if is_turned else math.gcd(vectors, TOGETHER)
-        step, at = steps(rows * vectors)
+        step, at, inside = steps(rows * vectors)
         if is_turned:
             row, column = at % rows, at // rows
         elif run == TOGETHER or tile.shape[1] == width:
@@ -103,14 +104,14 @@ class Multiplier(ABC):
         loops, column = [step, lane], lane.extent * column + lane.at
         reads = [each for each in build.loads([element(row, column)]) if lane.var in each.vars]
         if not is_turned and not all(is_wide(each, lane.var) for each in reads):
-            step, at = steps(rows * round_up(width, WARP))  # a warp keeps to one row, an element each
+            step, at, inside = steps(rows * round_up(width, WARP))  # a warp keeps to one row, an element each
             loops, row, column = [step], at // round_up(width, WARP), at % round_up(width, WARP)
+            inside &= column < width
         code.add(Comment(f"Copy a tile of {tile.name} into shared memory"))
-        first_lane = build.substituter({lane.var: index.number(0)})
         axes = Axis("tile_row", tile.name, row), Axis("tile_column", tile.name, column)
         with (
             code.over(thread, step),
-            code.when((row < rows) & (first_lane(column) < width)),
+            code.when(inside),
             code.over(*loops[1:]),
         ):
             code.add(stmt.store(tile[row, column], element(row, column), axes))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from codegen.ir import build
 from codegen.ir.stages import Stage, trips
 from codegen.scheduling import fusing, storage
 from codegen.scheduling.attention import cpu, online, tiling
@@ -21,15 +22,16 @@ TILE_COST = 4  # of starting a tile and rescaling, in keys
 # Queries and keys, the most reuse first.
 GPU_TILES = ((128, 64), (64, 64), (64, 32), (32, 32), (64, 16), (32, 16), (16, 16), (16, 8))
 MAX_HELD = {RegisterTiles: 100, Fragments: 200}  # registers in a thread's arrays, with which nothing spills
-FEW_QUERIES = 16  # fewer leave most of a block's threads idle
+FEW_QUERIES = 16  # fewer leave lanes or threads idle, and do not repay the copies of the tiles
 FEW_KEYS = 256  # which one block takes through sooner than several kernels start
 Sizes = dict[str, Any]
 
 
 def _on_cpu(plan: Plan, form: Attention) -> Sizes | None:
-    """With fewer queries than lanes, the scores are smaller than the keys, and plain products are faster."""
+    """A few queries have few scores, and plain products are faster, unless those would copy shared keys."""
     count, length = form.query.extent, form.key.extent
-    if count < cpu.lanes_of(plan.machine, form.type):
+    held = max((read.buffer.size for read in build.loads([form.right])), default=0)
+    if count < FEW_QUERIES and not (count > 1 and held < trips((*form.batch, form.key, form.depth))):
         return None
     strip = cpu.strip_of(plan.machine, form.type, count)
     pieces = max(-(-count // CPU_QUERIES), -(-cpu_loops.MIN_PIECES // trips(form.batch)))

@@ -102,6 +102,7 @@ CASES = {
     "odd sizes": lambda: causal(37, 151, 7, 13, heads=(3,)),
     "more queries than keys": lambda: causal(90, 19, heads=()),
     "one feature": lambda: attention(17, 5, 1, 1, heads=(2, 3)),
+    "few keys": lambda: attention(17, 5, 8, 48, heads=()),
     "window": lambda: attention(160, 160, scores=masked(band(160, 160, back=30, ahead=5))),
     "window by positions": lambda: attention(150, 150, heads=(), scores=by_positions),
     "least number for a mask": lambda: attention(150, 150, scores=masked(band(150, 150), LEAST)),

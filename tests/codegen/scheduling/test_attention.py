@@ -74,7 +74,7 @@ def test_results_in_c(name):
 
 
 @pytest.mark.parametrize("target", RUNNERS)
-@pytest.mark.parametrize("name", cases("odd sizes", "halves", "odd halves", mark=THOROUGH))
+@pytest.mark.parametrize("name", cases("odd sizes", "few keys", "halves", "odd halves", mark=THOROUGH))
 def test_results_in_cuda(name, target):
     kernel = codegen.compile(CASES[name](), target)
     assert ("mma_m16n8k16" in kernel.source) == ("halves" in name)
@@ -206,7 +206,7 @@ def test_nothing_spills_at_other_sizes(nvcc):
 @THOROUGH
 @pytest.mark.parametrize(("target", "dtype"), [("c", "float32"), ("cuda", "float32"), ("cuda", "float16")])
 def test_every_beginning_of_the_schedule_runs(target, dtype):
-    program = causal(9, 17, 4, heads=(), dtype=dtype)
+    program = causal(17, 18, 3, heads=(), dtype=dtype)
     directives = json.loads(json.dumps(codegen.schedule(program, target, "tuned", cpu="avx2").directives))
     first = [name for name, _, _ in directives].index("online_softmax")
     for count in range(first, len(directives) + 1):
