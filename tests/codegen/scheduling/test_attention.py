@@ -89,7 +89,7 @@ def test_results_in_cuda(name, target):
 @pytest.mark.parametrize("cpu", ["avx512", "neon", "generic"])
 @pytest.mark.parametrize("name", ["odd sizes", "given mask"])
 def test_other_processors(name, cpu):
-    assert_right(codegen.compile(CASES[name](), "loops", cpu=cpu))
+    assert_right(codegen.compile(CASES[name](), cpu=cpu))
 
 
 @pytest.mark.parametrize(
