@@ -158,4 +158,6 @@ def _as_used(value: Value, shown: Array, profile: Profile) -> Array | Interval:
     if value.node is None or not Step(value.node, profile, feeds_others=True).unrounded:
         return shown
     low, high = (np.nextafter(shown, shown.dtype.type(end)) for end in (-np.inf, np.inf))
+    if value.node.op in ("add", "subtract"):  # which do not underflow, so a zero is no rounded number
+        low, high = (np.where(shown == 0, shown, end) for end in (low, high))
     return Interval(np.asarray(low), np.asarray(high))
