@@ -137,7 +137,7 @@ def _watched(name: str, backend: Backend, build: Build, judge: Judge, trial: Tri
     try:
         watch(results_of(run(*arrays())))
         if isinstance(backend, Compiled) and target_named(backend.target).is_timed:
-            kernel = run if isinstance(run, Kernel) else backend.prepare(session.program)
+            kernel = run if isinstance(run, Kernel) else backend.prepare(build.plan.program)
             timing = watched_time(kernel, arrays(), SECONDS, partial(watch, during="while it was timed"))
             if not build.plan.machine.is_gpu and len(build.calls) > 1:
                 clocked = partial(watch, during="in the build that times each kernel")

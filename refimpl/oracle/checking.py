@@ -3,7 +3,7 @@
 import functools
 import keyword
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,12 @@ from onnx import ModelProto
 from refimpl.errors import Error, brief
 from refimpl.files import FilePath
 from refimpl.float_mode import OwnMode, standard_mode
-from refimpl.graph import Array, Program
+from refimpl.graph import Program
 from refimpl.graph.arguments import checked_inputs
 from refimpl.graph.bodies import bodies, every_node
-from refimpl.graph.size_checks import checks_of, unchecked
+from refimpl.graph.size_checks import unchecked
 from refimpl.libraries import as_array
-from refimpl.onnx.loading import is_reloadable, load_drawing, reloaded
+from refimpl.onnx.loading import is_reloadable, load_drawing
 from refimpl.onnx.partial import PartialProgram
 from refimpl.ops.records import Range
 from refimpl.oracle import tracing
@@ -36,9 +36,9 @@ from refimpl.oracle.inputs.drawing import Drawing, drawer
 from refimpl.oracle.inputs.search import FixedSearch, Search
 from refimpl.oracle.judge import Judge
 from refimpl.oracle.layouts import given_views, in_other_layouts
-from refimpl.oracle.observing import PartialCheck, at_its_own_sizes, left_open
+from refimpl.oracle.observing import PartialCheck, at_its_own_sizes, doubted_size, left_open
 from refimpl.oracle.profiles import RELAXATIONS, Profile, as_profile, profile_of
-from refimpl.oracle.reloading import OtherInputs, fitting, for_inputs
+from refimpl.oracle.reloading import OtherInputs, fitting, for_inputs, within_ranges
 from refimpl.oracle.reports import Report, sizes_text, with_notes
 from refimpl.oracle.running import Outcome, run_trials
 from refimpl.oracle.sizes import Limits, Sizes
@@ -180,12 +180,9 @@ class _Check:
         keeps_sizes, allowed = getattr(self.backend, "keeps_sizes", False), self._profile(program)
         if not keeps_sizes:
             program = for_inputs(program, self.inputs or {})
+            program = within_ranges(program, self._drawing(program, allowed, held=False), self.ranges or {})
         free = self._drawing(program, allowed, held=False)
-        loose = [x.value.name for x in free.slots if x.value.name in program.examples]
-        if outside := [x for x in loose if not _within(program.examples[x], (self.ranges or {}).get(x))]:
-            drawn = next(free.families()).inputs
-            program = reloaded(program, {**(self.inputs or {}), **{name: drawn[name] for name in outside}})
-            free = self._drawing(program, allowed, held=False)
+        loose = any(x.value.name in program.examples for x in free.slots)
         first = self._at_its_sizes(program, search, explain)
         if search is not Search or not loose or first.report.verdict not in _NO_FAULT:
             return first
@@ -235,7 +232,7 @@ class _Check:
             outcome = judged(allowed, drawn)
             report = outcome.report
             by_node = self.by_node if search is Search else bool(self.by_node)
-            if (size := _open(report, program, allowed, chosen or drawn.families())) is not None:
+            if (size := doubted_size(report, program, allowed, chosen or drawn.families())) is not None:
                 tally = replace(judge(allowed), tried=list(report.tried))
                 outcome = Outcome(report := at_its_own_sizes(session, program, tally, *size))
             elif outcome.wrong and explain:
@@ -251,22 +248,6 @@ class _Check:
             kept = {name: array for name, array in views.items() if name not in (report.layouts or ())}
             report = replace(report, inputs={**report.inputs, **kept})
         return replace(outcome, report=report)
-
-
-def _within(array: Array, limits: Range | None) -> bool:
-    return limits is None or bool(np.all((limits[0] <= array) & (array <= limits[1])))
-
-
-def _open(
-    report: Report, program: Program, profile: Profile, trials: Iterable[Trial]
-) -> tuple[Trial, str] | None:
-    """The trial and the size, if right backends differ on one, and that may be why this is no pass."""
-    if report.verdict in ("pass", "timeout") or not report.tried or not checks_of(program):
-        return None
-    first = None if report.inputs is not None else next(iter(trials))
-    trial = first or Trial(report.tried[-1], dict(report.inputs or {}), "probe")
-    size = open_size(program, trial.inputs, profile)
-    return None if size is None else (trial, size)
 
 
 def _looser(profile: Profile, program: Program) -> Iterator[tuple[Profile, str]]:

@@ -4,7 +4,7 @@ That is how a check goes on past an op that we lack, and past a size on which ri
 """
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,6 +26,7 @@ from refimpl.oracle.inputs import Trial
 from refimpl.oracle.inputs.drawing import Drawing
 from refimpl.oracle.inputs.search import FULL, seconds_allowed
 from refimpl.oracle.judge import Judge
+from refimpl.oracle.profiles import Profile
 from refimpl.oracle.reports import Report, with_notes
 
 _SHOWN = 5  # the nodes that a report's first line names
@@ -68,6 +69,18 @@ def _as_seen(program: Program, inputs: Mapping[str, Array], seen: Mapping[str, A
     assert isinstance(theirs, PartialProgram)
     require_memory(theirs)
     return theirs
+
+
+def doubted_size(
+    report: Report, program: Program, profile: Profile, trials: Iterable[Trial]
+) -> tuple[Trial, str] | None:
+    """The trial and the size, if right backends differ on one, and that may be why this is no pass."""
+    if report.verdict in ("pass", "timeout") or not report.tried or not checks_of(program):
+        return None
+    first = None if report.inputs is not None else next(iter(trials))
+    trial = first or Trial(report.tried[-1], dict(report.inputs or {}), "probe")
+    size = open_size(program, trial.inputs, profile)
+    return None if size is None else (trial, size)
 
 
 def left_open(size: str) -> str:
@@ -133,14 +146,16 @@ class PartialCheck:
         return with_notes(replace(report, unjudged=tuple(unjudged)), first.refusal, *notes)
 
     def _surveyed(self, program: PartialProgram) -> PartialProgram:
-        """The whole model, after a run that tells what the unknown nodes give. Only then are the inputs'
-        limits known, so an integer that was drawn may be no valid index, and 1 is tried in its place."""
+        """The whole model, after a run that tells what the unknown nodes give.
+
+        Only then are the inputs' limits known. So if drawn integers fail, ones and zeros take their place.
+        """
         drawing, show = self.draw(program), self.session.showing(program)
         trial = next(drawing.families())
         integers = [x.value for x in drawing.slots if x.dtype.kind in "iu"]
-        ones = trial.inputs | {x.name: np.ones(x.shape, x.dtype) for x in integers}
+        plain = [{x.name: np.full(x.shape, fill, x.dtype) for x in integers} for fill in (1, 0) if integers]
         errors = []
-        for inputs in [trial.inputs, *[ones] * bool(integers)]:
+        for inputs in (trial.inputs | each for each in [{}, *plain]):
             try:
                 seen = show(inputs)
             except Exception as error:

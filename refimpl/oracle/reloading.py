@@ -12,6 +12,7 @@ from refimpl.graph import Array, Program
 from refimpl.graph.arguments import checked_input
 from refimpl.graph.size_checks import LOAD_AGAIN, sizes_of
 from refimpl.onnx.loading import is_reloadable, reloaded
+from refimpl.ops.records import Range
 from refimpl.oracle.bounds.propagation import require_memory
 from refimpl.oracle.bounds.sizes import open_size
 from refimpl.oracle.bounds.unrounded import PATIENCE, cost
@@ -45,6 +46,20 @@ def for_inputs(program: Program, inputs: Mapping[str, Any]) -> Program:
         return program
     other = reloaded(program, given)
     return program if sizes_of(other) == sizes_of(program) else other
+
+
+def within_ranges(program: Program, drawing: Drawing, ranges: Mapping[str, Range]) -> Program:
+    """The program, loaded again if any of its examples lies outside a range. `drawing` holds none of them."""
+
+    def keeps_to(name: str) -> bool:
+        (low, high), example = ranges[name], program.examples[name]
+        return bool(np.all((low <= example) & (example <= high)))
+
+    names = [x.value.name for x in drawing.slots]
+    if not (outside := [x for x in names if x in ranges and x in program.examples and not keeps_to(x)]):
+        return program
+    drawn = next(drawing.families()).inputs
+    return reloaded(program, {name: x for name, x in drawn.items() if name in outside or name not in names})
 
 
 def fitting(program: Program, inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -118,7 +133,7 @@ class OtherInputs:
         """The trials that the budget allows, by their sizes. A backend gets ready once for each."""
         run = sum(map(cost, self.program.nodes))
         left, loads = seconds_allowed(run), {repr(sizes_of(self.program)): _AtSizes(self.program)}
-        most = max(left, _GROWTH * FULL * run)
+        most = max(left, _GROWTH * FULL * run + _PREPARING)
         for trial in self._trials():
             if left <= 0:
                 break
@@ -128,8 +143,11 @@ class OtherInputs:
                 continue
             key = repr(sizes_of(other))
             price = FULL * sum(map(cost, other.nodes)) + _PREPARING * (key not in loads)
-            if price > max(left, most) or (self.keeps_sizes and key not in loads):
-                self._left_out += 1
+            refused = price > max(left, _GROWTH * FULL * run + _PREPARING) or (
+                self.keeps_sizes and key not in loads
+            )
+            if refused or price > max(left, most):
+                self._left_out += refused
                 continue
             left, most = left - price, 0
             inputs = fitting(other, trial.inputs) | other.examples

@@ -189,7 +189,7 @@ def test_another_runtime_stops_at_a_saved_check():
         onnx_runtime(refimpl.to_onnx(program), named(program, other))
 
 
-@pytest.mark.parametrize("way", ["reference", "c"])
+@pytest.mark.parametrize("way", ["reference", pytest.param("c", marks=pytest.mark.thorough)])
 def test_the_size_is_reported_before_a_fault_that_follows_from_it(way):
     graph = "(int64[3] x) => (y) { n = ReduceSum <keepdims = 0> (x)  table = Range (zero, n, one)"
     proto = model(graph.replace("{", "<int64 zero = {0}, int64 one = {1}> {") + " y = Gather (table, x) }")

@@ -50,6 +50,7 @@ def test_onnx_runtime_passes(case):
     assert refimpl.check("onnxruntime", refimpl.load(noisy(case))).ok
 
 
+@pytest.mark.thorough
 def test_a_candidate_gets_the_noise_too():
     proto = noisy("RandomNormal")
     assert refimpl.check("onnxruntime", refimpl.load(proto), candidate=proto).ok
@@ -97,6 +98,7 @@ SPEECH = """(float[6] x) => (y) {
     m = RandomNormalLike (kept)  y = Add (kept, m) }"""
 
 
+@pytest.mark.thorough
 def test_noise_may_decide_a_size_and_have_that_size():
     x, n = np.zeros(6, "f4"), np.float32([1, 1, -1, 1, -1, 1])
     program = refimpl.load(model(SPEECH), inputs={"x": x})

@@ -46,6 +46,7 @@ def test_a_runtime_is_checked_at_other_sizes_too():
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, lambda f: Edited(NonZero=f)])
+@pytest.mark.thorough
 def test_a_fault_at_other_sizes_is_found_and_can_be_seen_again(wrap):
     program, backend = refimpl.load(HITS, inputs=DENSE), wrap(lambda x: non_zero(x if x.any() else x + 1))
     assert refimpl.check(wrap(non_zero), program).ok
@@ -54,6 +55,7 @@ def test_a_fault_at_other_sizes_is_found_and_can_be_seen_again(wrap):
     assert "must be int64[2, 0]" in refimpl.check(backend, program, inputs=report.inputs).summary
 
 
+@pytest.mark.thorough
 def test_a_kernel_is_checked_at_its_own_sizes_alone():
     program = refimpl.load(HITS, inputs={"x": np.eye(3, 5, dtype="f4")})
     kernel = codegen.compile(program)
@@ -72,6 +74,7 @@ def test_compare_takes_the_sizes_of_its_inputs():
         refimpl.compare(refimpl.load(refimpl.to_onnx(program)), {"x": x}, {"y": non_zero(x + 1)})
 
 
+@pytest.mark.thorough
 def test_ranges_hold_for_an_input_that_decides_a_size():
     seen = []
     report = refimpl.check(lambda x: seen.append(x.max()) or non_zero(x), HITS, ranges={"x": (-2, 0)})
@@ -139,6 +142,7 @@ def test_a_backend_that_cannot_give_the_unknown_results_is_unsupported(backend):
     assert report.verdict == "unsupported" and "local.Foo" in report.summary
 
 
+@pytest.mark.thorough
 def test_sequences_noise_and_sizes_around_unknown_ops():
     proto = model(
         """(float[4, 2] x) => (y) <int64 at = {1}> {
@@ -150,7 +154,7 @@ def test_sequences_noise_and_sizes_around_unknown_ops():
     assert "all the others are within their bounds" in report.summary
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_the_command_line(tmp_path, monkeypatch):
     def exactop(*words):
         result = CliRunner().invoke(main, words, catch_exceptions=False)
@@ -164,6 +168,7 @@ def test_the_command_line(tmp_path, monkeypatch):
     assert "y: int64[2, 3]" in exactop("run", "hits.onnx", "--inputs", "x.npy", "--backend", "c")[1]
     assert "y: int64[2, 15]" in exactop("run", "hits.onnx")[1]
     assert "fault[0] = 1" in exactop("emit", "hits.onnx", "--inputs", "x.npy")[1]
+    assert exactop("explain", "hits.onnx", "--inputs", "x.npy")[0] == 0
     status, said = exactop("emit", "hits.onnx")
     assert status == 2 and "--inputs" in said
     status, said = exactop("check", "hits.onnx", "--backend", "mine.py:f")
@@ -175,3 +180,36 @@ def test_the_command_line(tmp_path, monkeypatch):
     )
     status, said = exactop("check", "s.onnx", "--backend", "onnxruntime")
     assert status == 3 and "2 nodes were not judged: SplitToSequence 's', ConcatFromSequence 'y'" in said
+
+    (tmp_path / "edited.py").write_text(
+        "import numpy as np\nfrom tests.refimpl.oracle.test_reloading import Edited, twice\n"
+        "backend = Edited(Foo=twice, Tanh=np.sin)"
+    )
+    onnx.save(UNKNOWN, "unknown.onnx")
+    status, said = exactop("check", "unknown.onnx", "--dim", "n=3", "--backend", "edited.py:backend")
+    assert status == 1 and "e = tanh(x)" in said and "local.Foo 'u'" in said
+    assert exactop(*said.partition("reproduce: exactop ")[2].split())[0] == 1
+
+
+def test_an_index_after_an_unknown_op_may_have_only_one_valid_value():
+    assert refimpl.check(Edited(Foo=np.negative), UNKNOWN, dims={"n": 1}).verdict == "inconclusive"
+
+
+def test_a_sum_of_rounded_numbers_leaves_no_size_open():
+    """As in a speech model, whose length is the sum of its durations."""
+    proto = model(
+        """(float[1, 4] x, float[4, 4] w) => (y) <int64 zero = {0}, int64 one = {1}> {
+            a = MatMul (x, w)  b = MatMul (a, w)  c = Softmax (b)  durations = Ceil (c)
+            total = ReduceSum <keepdims = 0> (durations)  n = Cast <to = 7> (total)
+            y = Range (zero, n, one) }"""
+    )
+    inputs = {"x": np.float32([[0.1, 0.2, 0.3, 0.4]]), "w": np.full((4, 4), 0.3, "f4")}
+    program = refimpl.load(proto, inputs=inputs)
+    assert refimpl.compare(program, inputs, {"y": np.arange(3)}).verdict == "wrong"
+
+
+def test_a_difference_of_zero_is_certain_when_nodes_are_judged():
+    """As in an attention mask that is cast to bool."""
+    proto = model("(float[4] x) => (y) { u = local.Foo (x)  zeros = Sub (u, u)  y = Cast <to = 9> (zeros) }")
+    report = refimpl.check(Edited(Foo=np.abs), proto, inputs={"x": np.ones(4, "f4")})
+    assert "all the others are within their bounds" in report.summary
