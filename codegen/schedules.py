@@ -111,6 +111,7 @@ class Schedule:
     prefetch = _step(storage.prefetch)
     accumulate_at = _step(reductions.accumulate_at)
     split_reduction = _step(reductions.split_reduction)
+    join_reductions = _step(reductions.join_reductions)
     use_fma = _step(reductions.use_fma)
     tensorize = _step(tensorizing.tensorize)
     online_softmax = _step(online.online_softmax)

@@ -94,12 +94,32 @@ def select(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:
     return Prim("select", (condition, a, b), a.type)
 
 
+def _unnamed(value: Expr) -> Expr:
+    return _unnamed(value.value) if isinstance(value, Named) else value
+
+
+def _before_detour(value: Expr, type: Type) -> Expr | None:
+    """What gives the same integer as the value does, with less work: the cast saturates by itself."""
+    if type.is_float or type.is_narrow or type in (BOOL, INDEX):
+        return None
+    match _unnamed(value):
+        case Prim("cast", (source,), through) if source.type == INT32 and type.is_signed and type.bits >= 32:
+            return source if through.dtype in ("float64", "int64") else None
+        case Prim("minimum", (source, Const(limit))) if source.type.is_float and limit >= type.greatest:
+            return source
+        case Prim("maximum", (source, Const(limit))) if source.type.is_float and limit <= type.least:
+            return source
+    return None
+
+
 def cast(value: Expr, type: Type) -> Expr:
     """The value in another type, as `astype` defines it."""
     if value.type == type:
         return value
     if isinstance(value, Prim) and value.op == "as_index":
         return cast(value.args[0], type)
+    if source := _before_detour(value, type):
+        return cast(source, type)
     if value.type.working not in (value.type, type):
         return cast(widened(value), type)
     if type == BOOL:

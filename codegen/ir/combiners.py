@@ -99,6 +99,18 @@ class Combine:
     merged: tuple[Expr, ...]
     any_order: bool
 
+    @staticmethod
+    def of_folds(folds: Sequence[Fold], parts: Sequence[Var]) -> "Combine":
+        """Each part under a fold of its own."""
+        ours, theirs = (
+            tuple(Var(x.name, side, x.type, (0, 0)) for x in parts) for side in ("ours", "theirs")
+        )
+        start = tuple(fold.identity([x.type])[0] for fold, x in zip(folds, parts, strict=True))
+        merged = tuple(
+            build.prim(fold._op(a.type), a, b) for fold, a, b in zip(folds, ours, theirs, strict=True)
+        )
+        return Combine(tuple(x.name for x in parts), start, ours, theirs, merged, any_order=True)
+
     def identity(self, types: Sequence[Type]) -> tuple[Expr, ...]:
         return self.start
 

@@ -15,6 +15,7 @@ from codegen.ir import build, index
 from codegen.ir.expr import Address, Buffer, Expr, Load
 from codegen.ir.stmt import WARP, Block, Call, Stmt, Store, walk
 from codegen.ir.types import FLOAT32, INT32, Type
+from refimpl.graph import Array
 from refimpl.registry import Registry
 
 
@@ -41,6 +42,13 @@ class Instruction:
     threads: int = 1  # that issue it together
     relaxation: str = ""  # what a profile must allow, if it rounds otherwise than its loops do
     by_name_only: bool = False  # it loses precision, so nothing picks it unasked
+    b_limit: int | None = None  # the greatest size that an element of b may have, if its type allows more
+
+    def takes(self, b: Array | None) -> bool:
+        """Whether it is exact for these elements, or with None for any."""
+        return self.b_limit is None or (
+            b is not None and -self.b_limit <= b.min() and b.max() <= self.b_limit
+        )
 
     @property
     def order(self) -> list[str]:
@@ -116,3 +124,21 @@ _mma("u8_i8", _U8, _I8, INT32)
 for _a, _b in itertools.product(map(Type, ("float8_e4m3fn", "float8_e5m2")), repeat=2):
     _mma("_".join(dict.fromkeys([_a.suffix, _b.suffix])), _a, _b, FLOAT32, "tensor-cores")
 _mma("tf32", FLOAT32, FLOAT32, FLOAT32, "tf32", by_name_only=True)
+
+
+def _dot(types: str, a: Type, b: Type, lanes: dict[str, int], b_limit: int | None = None) -> None:
+    """A CPU's dot product: each lane of sums takes one word of `b`, times a word of `a` that all share."""
+    terms = INT32.bits // a.bits
+    for count in sorted(set(lanes.values())):
+        name, machines = f"dot{terms}_{types}_i32x{count}", tuple(x for x in lanes if lanes[x] == count)
+        fragments = row_major(a, k=terms), row_major(b, n=count, k=terms), row_major(INT32, n=count)
+        INSTRUCTIONS.add(
+            name, Instruction(name, machines, {"n": count, "k": terms}, *fragments, b_limit=b_limit)
+        )
+
+
+# The fastest first. x86 can add two products of bytes in 16 bits, which is exact for weights of 7 bits.
+_dot("u8_i7", _U8, _I8, {"avx512": 16, "avx2": 8}, b_limit=64)
+_dot("u8_i8", _U8, _I8, {"avx512": 16})
+_dot("i8", _I8, _I8, {"neon": 4})
+_dot("i16", Type("int16"), Type("int16"), {"avx512": 16, "avx2": 8, "generic": 4})

@@ -103,9 +103,9 @@ def _narrows_floats(node: Node) -> bool:
     return source.is_float and not target.is_float and target != BOOL and 8 <= target.width < 32
 
 
-@lowers("astype", strategy="stepwise", applies=_narrows_floats, on_cpu=1)
+@lowers("astype", strategy="stepwise", applies=_narrows_floats)
 def _stepwise(to: Lowering) -> None:
-    """A float becomes a short integer by way of int32, which vectors convert to in one instruction."""
+    """A float becomes a short integer by way of int32, and is clamped there."""
     type = type_of(to.result)
 
     def element(at: At) -> Expr:

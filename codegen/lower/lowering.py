@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
@@ -37,6 +37,7 @@ class Strategy:
     applies: Callable[[Node], bool]
     on_cpu: int  # its priority there
     on_gpu: int
+    machines: tuple[str, ...] = ()  # if any are named, it has a priority on those alone
 
     @property
     def description(self) -> str:
@@ -52,13 +53,14 @@ def lowers(
     applies: Callable[[Node], bool] = lambda _: True,
     on_cpu: int = 0,
     on_gpu: int = 0,
+    machines: tuple[str, ...] = (),
 ) -> Callable[[Callable[[Lowering], None]], Callable[[Lowering], None]]:
     """Registers a function as a strategy for some ops."""
 
     def register(write: Callable[[Lowering], None]) -> Callable[[Lowering], None]:
         for op in ops:
             own = STRATEGIES.setdefault(op, Registry(f"strategy of {op}"))
-            own.add(strategy, Strategy(strategy, write, applies, on_cpu, on_gpu))
+            own.add(strategy, Strategy(strategy, write, applies, on_cpu, on_gpu, machines))
         return write
 
     return register
@@ -96,7 +98,9 @@ class Lowering:
     faults: list[str]  # the program's; a check adds its message
     is_taken: Callable[[str], bool]
     on_gpu: bool
+    machine: str  # its name
     stages: list[Stage] = field(default_factory=list)
+    is_strict: bool = True  # until the strategy rounds in a way that only the profile `default` allows
 
     def __post_init__(self) -> None:
         self.inputs, self.attrs, self.result = self.node.inputs, self.node.attrs, self.node.outputs[0]
@@ -147,6 +151,11 @@ class Lowering:
         loops = self.loops(tensor, tensor.shape, names)
         at = counters(loops)
         self._add(Stage(tensor.name, loops, (self._store(tensor, at, formula(at)),)))
+
+    def map_several(self, tensor: Tensor, loops: Sequence[Loop], values: Mapping[At, Expr]) -> None:
+        """A map that stores several elements in each trip, by their indices."""
+        stores = tuple(self._store(tensor, at, value) for at, value in values.items())
+        self._add(Stage(tensor.name, tuple(loops), stores))
 
     def reduce(
         self,

@@ -11,8 +11,6 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from codegen.ir import build, index
 from codegen.ir.combiners import Fold
 from codegen.ir.expr import Buffer, Expr
@@ -25,10 +23,9 @@ from refimpl.graph import Node, Value
 
 CHUNK_BYTES = 16  # that a GPU's thread copies at once
 MIN_FILTERS, MIN_PIXELS, MIN_TERMS = 8, 16, 16  # of one group, to be worth a copy of the input
-_EXACT_IN_FLOAT32 = 2**24
 
 
-def _held(to: Lowering, role: str, value: Value) -> Tensor:
+def held(to: Lowering, role: str, value: Value) -> Tensor:
     """A value of the program, or a constant that `factors` has made."""
     return value if value.data is None or to.tensors.has(value) else to.constant(role, value.data)
 
@@ -38,7 +35,7 @@ def _integer(to: Lowering, tensor: Tensor, at: Sequence[Expr]) -> Expr:
 
 
 def _zero(to: Lowering, role: str, factor: Factor, at: Sequence[Expr]) -> Expr | None:
-    return None if factor.zero is None else _integer(to, _held(to, role, factor.zero), at)
+    return None if factor.zero is None else _integer(to, held(to, role, factor.zero), at)
 
 
 def _sums(to: Lowering, role: str, factor: Factor, axes: tuple[int, ...]) -> Buffer:
@@ -60,7 +57,7 @@ def _sums(to: Lowering, role: str, factor: Factor, axes: tuple[int, ...]) -> Buf
     return sums
 
 
-def _centring(
+def centring(
     zeros: Sequence[Expr | None], sum_a: Callable[[], Expr], sum_b: Callable[[], Expr], terms: int
 ) -> Callable[[Expr], Expr]:
     """From the sum of the codes' products to that of the factors'."""
@@ -106,32 +103,14 @@ def _in_bytes(to: Lowering) -> None:
     a, b = found
 
     def finish(left: At, right: At) -> Callable[[Expr], Expr]:
-        return _centring(
+        return centring(
             [_zero(to, "left_zero", a, left), _zero(to, "right_zero", b, right)],
             lambda: to.raw(_sums(to, "row_sums", a, (-1,)), left),
             lambda: to.raw(_sums(to, "column_sums", b, (-2,)), right),
             a.codes.shape[-1],
         )
 
-    product(to, _held(to, "left", a.codes), _held(to, "right", b.codes), INT32, finish)
-
-
-def _is_exact_in_float32(node: Node) -> bool:
-    """Whether every partial sum of constant weights times centred bytes is."""
-    x, weights = node.inputs
-    if x.dtype != "int32" or weights.data is None or weights.ndim < 2 or not in_bytes(x, ()):
-        return False
-    return int(np.abs(weights.data, dtype="int64").sum(-2).max(initial=0)) * SPREAD <= _EXACT_IN_FLOAT32
-
-
-@lowers("matmul", strategy="in_floats", applies=_is_exact_in_float32, on_cpu=1)
-def _in_floats(to: Lowering) -> None:
-    """Multiplies small integers as float32 where that is exact, which takes a CPU half the time."""
-    x, weights = to.inputs
-    assert weights.data is not None
-    rows = to.temporary("rows", x.shape, FLOAT32)
-    to.map(rows, lambda at: to.raw(x, at))
-    product(to, rows, to.constant("weights", weights.data.astype("float32")), FLOAT32)
+    product(to, held(to, "left", a.codes), held(to, "right", b.codes), INT32, finish)
 
 
 def _conv_factors(node: Node) -> tuple[Factor, Factor] | None:
@@ -164,7 +143,7 @@ def _pixels(to: Lowering, x: Factor, channels: int) -> Buffer:
     paths, own, type = paths_of(to.node), to.inputs[1].shape[1], type_of(x.codes)
     sizes = [path.before + path.size + path.after for path in paths]
     pixels = _channels_last(to, "pixels", [x.codes.shape[0], to.attrs["groups"], channels, *sizes], 2, type)
-    source, nothing = _held(to, "input", x.codes), build.const(0, type)
+    source, nothing = held(to, "input", x.codes), build.const(0, type)
 
     def element(at: At) -> Expr:
         n, g, c, *places = at
@@ -185,7 +164,7 @@ def _pixels(to: Lowering, x: Factor, channels: int) -> Buffer:
 def _filters(to: Lowering, weight: Factor, channels: int) -> Callable[[At], Expr]:
     """Weights that no input affects are left for `cache_read` to arrange at build time."""
     codes, type = weight.codes, type_of(weight.codes)
-    source = _held(to, "weights", codes)
+    source = held(to, "weights", codes)
 
     def element(at: At) -> Expr:
         return build.guarded(to.raw(source, at), (codes.shape[1] - 1 - at[1],), build.const(0, type))
@@ -201,7 +180,7 @@ def _padded_at(paths: Sequence[Slide], places: Sequence[Expr], taps: Sequence[Ex
     return [path.at(place, tap) + path.before for path, place, tap in zip(paths, places, taps, strict=True)]
 
 
-def _window_sums(to: Lowering, pixels: Buffer) -> Buffer:
+def window_sums(to: Lowering, pixels: Buffer) -> Buffer:
     """Over each pixel's channels, and then over each window."""
     paths, (batch, groups, channels, *sizes) = paths_of(to.node), pixels.shape
     each = to.temporary("pixel_sums", [batch, groups, *sizes], INT32)
@@ -218,7 +197,7 @@ def _window_sums(to: Lowering, pixels: Buffer) -> Buffer:
     return sums
 
 
-@lowers("conv", strategy="channels_last", applies=_gains_from_channels_last, on_gpu=1)
+@lowers("conv", strategy="channels_last", applies=_gains_from_channels_last, on_gpu=2)
 def _with_channels_last(to: Lowering) -> None:
     """Copies an input of 16-bit floats or bytes with its padding, and a pixel's channels side by side.
 
@@ -235,9 +214,9 @@ def _with_channels_last(to: Lowering) -> None:
     reduced = to.loops(to.result, [*kernel, channels], [*space_names("k", len(paths)), "c"], "reduce")
     *taps, c = counters(reduced)
     at = (f, c, *taps)
-    centred = _centring(
+    centred = centring(
         [_zero(to, "input_zero", x, at), _zero(to, "weights_zero", weight, at)],
-        lambda: _window_sums(to, pixels)[n, g, *places],
+        lambda: window_sums(to, pixels)[n, g, *places],
         lambda: to.raw(_sums(to, "filter_sums", weight, tuple(range(1 - len(at), 0))), at),
         own * math.prod(kernel),
     )

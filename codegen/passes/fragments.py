@@ -117,6 +117,13 @@ class Tensorized:
         fill = stmt.store(buffer[tuple(x.at for x in loops)], own(value), axes)
         return depth, (Allocate(buffer), *_around(loops, (fill,))), buffer[*(x.at for x in loops[:-1]), 0]
 
+    def _tails_at(self, depth: int) -> Guard:
+        """The tests by which a CPU leaves out the trips of a tile's loop that lie wholly past the results."""
+        if self.stage.lanes or not depth:
+            return ()
+        inner = self.inside - {loop.var for loop in self.tile[:depth]}
+        return tuple(index.at_best(x, inner) for x in self.stage.guard if self.tile[depth - 1].var in x.vars)
+
     def step(self, total: Expr) -> Block:
         """One trip of the outer loops. `total` is the place of an accumulator."""
         a, b = self.stage.terms[0].children
@@ -126,6 +133,7 @@ class Tensorized:
         for depth in reversed(range(len(self.tile) + 1)):
             loads = (each for at, block, _ in gathers if at == depth for each in block)
             body = *loads, *_around(self.tile[depth : depth + 1], body)
+            body = stmt.when(index.inside(self._tails_at(depth)), body)
         if self.stage.lanes:
             (m, n, k), own = self.instruction.loops.values(), self.instruction
             held = f"a lane holds {own.a.elements} and {own.b.elements} elements"

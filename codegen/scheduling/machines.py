@@ -27,6 +27,8 @@ class Machine:
         return program
 
     def priority(self, strategy: Strategy) -> int:
+        if strategy.machines and self.name not in strategy.machines:
+            return 0
         return strategy.on_gpu if self.is_gpu else strategy.on_cpu
 
     def ranked(self, op: str) -> list[Strategy]:

@@ -86,8 +86,11 @@ class Plan:
 
     def lower(self, position: int, node: Node, strategy: str) -> None:
         machine = self.machine
-        to = Lowering(node, self.tensors, machine.vector_bytes, self.faults, self.is_taken, machine.is_gpu)
+        to = Lowering(
+            node, self.tensors, machine.vector_bytes, self.faults, self.is_taken, machine.is_gpu, machine.name
+        )
         machine.write(STRATEGIES[node.op][strategy], to)
+        self.is_strict &= to.is_strict
         stages = [stage for stage in to.stages if all(buffer.size for buffer in stage.outputs)]
         self.lowered[node.outputs[0].name] = position, stages
         for step, stage in enumerate(stages):

@@ -3,10 +3,11 @@
 import itertools
 from dataclasses import replace
 
-from codegen.ir.combiners import Best, Fold
-from codegen.ir.expr import Prim
+from codegen.ir import build
+from codegen.ir.combiners import Best, Combine, Fold
+from codegen.ir.expr import Prim, Var
 from codegen.ir.stages import Reduction, Stage
-from codegen.scheduling.loops import changed, divided, outside_instruction, refusal
+from codegen.scheduling.loops import changed, divided, outside_instruction, pinned, refusal
 from codegen.scheduling.plan import Plan, directive, listed, position_of
 from refimpl.errors import Error
 
@@ -152,3 +153,66 @@ def accumulate_at(plan: Plan, stage: str, loop: str, /) -> None:
         )
         raise refusal("accumulate at", found, loop, f"{reason}. {advice}.")
     plan.put(replace(found, reduction=replace(reduction, tile_at=loop)))
+
+
+def _against_joining(plan: Plan, first: Stage, second: Stage) -> str:
+    for each in first, second:
+        combiner = each.reduction and each.reduction.combiner
+        if not isinstance(combiner, Fold) or combiner.fused:
+            return f"{each.name!r} is not a plain sum, maximum or minimum. Use compute_at."
+        is_shaped = each.axes or any(x.kind != "serial" or x.role == "partial" for x in each.loops)
+        if is_shaped or each.computed_at or each.prefetches or pinned(plan, each):
+            return f"{each.name!r} is already scheduled. Join them first."
+    shapes = [[(loop.extent, loop.role) for loop in each.loops] for each in (first, second)]
+    if first is second or shapes[0] != shapes[1] or first.tests or second.tests:
+        return "they must be two stages with the same loops, which skip no terms. Use compute_at."
+    makers = [plan.root(each).name for each in plan.writers(read.buffer for read in second.reads)]
+    if late := [name for name in makers if plan.rank(name) >= plan.rank(first.name)]:
+        return f"{second.name!r} needs {listed(late)} first."
+    return "" if plan.is_adjacent(first.name, second.name) else "a loop or a branch lies between them."
+
+
+def can_join(plan: Plan, first: str, second: str) -> bool:
+    return not _against_joining(plan, plan[first], plan[second])
+
+
+@directive
+def join_reductions(plan: Plan, stage: str, other: str, /) -> None:
+    """Makes one stage of two reductions with the same loops, which then read their tensor in one pass.
+
+    It has the name of the one that comes first.
+
+    Before:
+
+        ...
+        for k in 0..8:
+          minimum = minimum(minimum, x[k])
+        ...
+        for k in 0..8:
+          maximum = maximum(maximum, x[k])
+        ...
+
+    After `join_reductions("low", "high")`:
+
+        ...
+        for k in 0..8:
+          ...
+          minimum = new_minimum
+          maximum = new_maximum
+        low = minimum
+        high = maximum
+        ...
+    """
+    first, second = sorted((plan[stage], plan[other]), key=lambda each: plan.rank(each.name))
+    if reason := _against_joining(plan, first, second):
+        raise Error(f"cannot join {stage!r} and {other!r}: {reason}")
+    one, two = (_reduction(plan, "join_reductions", each) for each in (first, second))
+    (old,), (kept,) = two.results, one.results
+    new = Var(old.name + "_2" * (old.name == kept.name), kept.owner, old.type, old.span)
+    values = {theirs.var: ours.at for theirs, ours in zip(second.loops, first.loops, strict=True)}
+    moved = second.rewritten(build.substituter(values | {old: new}))
+    folds = [each.combiner for each in (one, two) if isinstance(each.combiner, Fold)]
+    plan.remove(second.name)
+    joined = Reduction(Combine.of_folds(folds, (kept, new)), first.terms + moved.terms, (kept, new))
+    notes = tuple(dict.fromkeys(first.notes + second.notes))
+    plan.put(replace(first, stores=first.stores + moved.stores, reduction=joined, notes=notes))

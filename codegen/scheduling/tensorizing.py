@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from codegen.ir import build
-from codegen.ir.expr import Const, Expr, Named, Prim, Var
+from codegen.ir.expr import Const, Expr, Load, Named, Prim, Var
 from codegen.ir.instructions import INSTRUCTIONS, Instruction
 from codegen.ir.stages import Loop, Stage
 from codegen.ir.stmt import BLOCK_AXES
@@ -34,6 +34,8 @@ def narrowed(factor: Expr, type: Type) -> Expr | None:
             return narrowed(value, type)
         case Prim("cast", (value,)) if _keeps_values(value.type, factor.type):
             return narrowed(value, type)
+        case Load() if factor.type.dtype in ("int8", "uint8") and type.dtype == "int16":
+            return build.cast(factor, type)  # a CPU widens bytes as it loads them
         case Prim("select", (Prim("inside", tests), value, Const(0))) if inner := narrowed(value, type):
             return build.guarded(inner, tests, build.const(0, type))
     return None
@@ -49,6 +51,16 @@ def factors(instruction: Instruction, a: Expr, b: Expr) -> tuple[Expr, Expr] | N
     """Two factors in the instruction's types, if it can sum their products."""
     left, right = narrowed(a, instruction.a.type), narrowed(b, instruction.b.type)
     return (left, right) if left and right and _can_sum(instruction, a.type) else None
+
+
+def takes_weights(plan: Plan, instruction: Instruction, factor: Expr) -> bool:
+    """Whether its second factor is within the instruction's limit. Only a constant can be known to be."""
+    data = None
+    if isinstance(factor, Load) and factor.fill in (None, build.const(0, factor.type)):
+        if copy := plan.packed.get(factor.buffer.name):
+            return takes_weights(plan, instruction, copy.stores[0].value)
+        data = plan.tensors.fixed[factor.buffer.name].data if factor.buffer.scope == "constant" else None
+    return instruction.takes(data)
 
 
 def offered(machine: Machine) -> list[Instruction]:
@@ -97,13 +109,16 @@ def _replaced(stage: Stage, instruction: Instruction, loops: dict[str, Loop], pa
     return replace(stage, loops=(*stage.loops[: -len(own)], *own), reduction=reduction)
 
 
-def _matched(stage: Stage, loops: Sequence[Loop], instruction: Instruction) -> Stage | str:
+def _matched(plan: Plan, stage: Stage, loops: Sequence[Loop], instruction: Instruction) -> Stage | str:
     """The stage with the instruction in it, or else how the two differ."""
     term = stage.terms[0]
     pairs = [x for a, b in itertools.permutations(term.children) if (x := factors(instruction, a, b))]
     if not pairs:
         a, b, c = (each.type for each in (instruction.a, instruction.b, instruction.c))
         return f"{instruction.name} sums {a} × {b} in {c}, and the stage sums {_types(term)} in {term.type}"
+    if not (pairs := [pair for pair in pairs if takes_weights(plan, instruction, pair[1])]):
+        limit = instruction.b_limit
+        return f"{instruction.name} is exact only if its second factor is a constant from -{limit} to {limit}"
     strays = []
     for own, pair in itertools.product(_paired(instruction, loops), pairs):
         if not (stray := _stray(instruction, own, pair)):
@@ -176,11 +191,11 @@ def tensorize(plan: Plan, stage: str, loop: str, /, instruction: str | None = No
     a, b = found.terms[0].children
     suited = [each for each in known if factors(each, a, b) or factors(each, b, a)]
     tried = [INSTRUCTIONS[instruction]] if instruction else [x for x in suited if not x.by_name_only]
-    outcomes = [_matched(found, found.loops[at:], each) for each in tried]
+    outcomes = [_matched(plan, found, found.loops[at:], each) for each in tried]
     if done := next((each for each in outcomes if isinstance(each, Stage)), None):
         plan.put(done)
         return binding.check_kernel(plan, plan.root(done)) if plan.machine.is_gpu else None
-    reason = str(outcomes[0]) if outcomes else f"no instruction sums {_types(found.terms[0])} without loss"
+    reason = str(outcomes[-1]) if outcomes else f"no instruction sums {_types(found.terms[0])} without loss"
     others = [] if any(each in suited for each in tried) else [each.name for each in suited]
     advice = f" For these types, name {listed(others)}." if others else "" if suited else f" {legal}"
     raise refusal("tensorize", found, loop, f"{reason}.{advice}")

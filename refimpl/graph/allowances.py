@@ -40,6 +40,11 @@ class Doubt(Allowance):
         self._require(self.axis is None or (self.operand is None and self.axis in range(rank)))
 
 
+# A product of two dequantised operands may sum their integers. It then skips the rounding of each operand,
+# and rounds the sum, the product of the scales, and the product of those two.
+SCALED_INTEGERS = Doubt(4, "element", 0), Doubt(1, "element", 1)
+
+
 @dataclass(frozen=True)
 class Limit(Allowance):
     """Nothing is required of NaN, of an element whose size is above `most`, or between 0 and `least`."""

@@ -23,7 +23,7 @@ from refimpl.onnx.graphs import inner_prefix
 from refimpl.onnx.noise import NoiseInputs, may_be_random
 from refimpl.onnx.problems import Problems
 from refimpl.onnx.rows.control import CONTROL, control_row
-from refimpl.onnx.rows.quantization import allow_late_scales
+from refimpl.onnx.rows.quantization import Dequantized
 from refimpl.onnx.rows.refused import REFUSED
 from refimpl.onnx.schemas import Schema, find_schema
 from refimpl.onnx.structure import (
@@ -54,7 +54,7 @@ class OnnxImporter:
     ) -> None:
         self._noise = noise
         self._source, self._functions, self._fold, self._problems = source, functions, fold, problems
-        self._decoded: set[Value] = set()  # the constants that are products of integers and scales
+        self._dequantized = Dequantized()
 
     def run(
         self,
@@ -180,13 +180,13 @@ class OnnxImporter:
                 )
         while positional and positional[-1] is None:
             positional.pop()
+        positional = self._dequantized.operands(node.op_type, positional)
         results = row.build(*positional, **settings)
         given, built = [each for each in positional if each is not None], _listed(results)
         _add_allowances(node.op_type, given, built)
         if node.op_type == "DequantizeLinear":
-            self._decoded.update(value for value in built if value.data is not None)
-        if self._decoded:
-            allow_late_scales(nodes_between(given, built), self._decoded)
+            return self._dequantized.add(given[0], built[0])
+        self._dequantized.allow_late_scales(given, built)
         return results
 
     def _extension(

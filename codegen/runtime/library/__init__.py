@@ -18,7 +18,16 @@ from codegen.runtime.library import conversions
 from codegen.runtime.unit import code_of
 
 _FILES = {
-    "c": ("cpu.h", "narrow.h", "scalars.h", "activations.h", "memory.h", "vector_math.h", "vectors.h"),
+    "c": (
+        "cpu.h",
+        "narrow.h",
+        "scalars.h",
+        "activations.h",
+        "memory.h",
+        "dot_products.h",
+        "vector_math.h",
+        "vectors.h",
+    ),
     "cuda": ("gpu.h", "tensor_cores.h", "narrow.h", "scalars.h", "activations.h"),
 }
 _DTYPES = {suffix: dtype for dtype, suffix in SUFFIXES.items()}
@@ -97,6 +106,7 @@ def _fields(name: str, type: Type) -> dict[str, object]:
     orders: dict[str, Iterable[object]] = {
         "LANES": lanes,
         "EVEN": [2 * lane + (lane >= half) for lane in lanes],  # of two vectors that overlap by one lane
+        "LOW_BYTES": [byte // 16 * 16 + byte % 4 * 4 for byte in range(width // 8)],  # of each half's words
         "REVERSED": lanes[::-1],
         "STRIDED": [f"from[{lane} * stride]" for lane in lanes],
         "COPIES": ["x"] * type.lanes,
@@ -125,6 +135,11 @@ def _fields(name: str, type: Type) -> dict[str, object]:
         "f": "f" * (type.dtype == "float32"),
         "p": "ps" if type.dtype == "float32" else "pd",
         "x86": width if width > 128 else "",
+        "X86_INTEGERS": "defined __AVX512BW__" if width == 512 else "defined __AVX2__",
+        "VNNI": "defined __AVX512VNNI__" if width == 512 else "defined __AVXVNNI__",
+        "EXTEND": "sx" if type.is_signed else "zx",
+        "VEX": "%{vex%} " * (width < 512),
+        "REGISTER": "v" if width == 512 else "x",
         "VECTOR_ABI": f"{isa}N{type.lanes}",
         "VECTOR_ABI_NEEDS": feature,
     }

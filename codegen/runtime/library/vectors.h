@@ -3,6 +3,20 @@
 //: splat .*x\d+
 HELPER $T splat_$t($E x) { return ($T){$COPIES}; }
 
+//: low|high .*x\d+
+// The halves of a vector that may be wider than the machine's.
+HELPER $H ${name}_$t($T x) {
+  enum { low, high };
+  const union { $T whole; $H halves[2]; } both = {x};
+  return both.halves[$name];
+}
+
+//: joined .*x\d+
+HELPER $T joined_$t($H low, $H high) {
+  const union { $H halves[2]; $T whole; } both = {{low, high}};
+  return both.whole;
+}
+
 //: ramp i\d+x\d+
 HELPER $T ramp_$t(int64_t start, int64_t step) { return ($T)(($U){$LANES} * ($UE)step + ($UE)start); }
 
@@ -57,7 +71,7 @@ HELPER $T ${name}_$t($T a, $T b) {
 #if AVX512($extreme${p}512_mask)
   return __builtin_ia32_$extreme${p}512_mask(a, b, a, -1, 4);
 #else
-  return select_$t(a $SIGN b, a, b);
+  return joined_$t(${name}_$h(low_$t(a), low_$t(b)), ${name}_$h(high_$t(a), high_$t(b)));
 #endif
 }
 
@@ -142,12 +156,20 @@ HELPER $T fused_$t($T a, $T b, $T c) {
 #endif
 }
 
+//: floor|ceil|trunc|rint f32x16|f64x8
+HELPER $T ${name}_$t($T x) {
+#if AVX512(rndscale${p}_mask)
+  enum { rint_mode = 8, floor_mode, ceil_mode, trunc_mode };
+  return __builtin_ia32_rndscale${p}_mask(x, ${name}_mode, x, -1, 4);
+#else
+  return joined_$t(${name}_$h(low_$t(x)), ${name}_$h(high_$t(x)));
+#endif
+}
+
 //: floor|ceil|trunc|rint f\d+x\d+
 HELPER $T ${name}_$t($T x) {
   enum { rint_mode = 8, floor_mode, ceil_mode, trunc_mode };
-#if AVX512(rndscale${p}_mask) && $WIDTH == 512
-  return __builtin_ia32_rndscale${p}_mask(x, ${name}_mode, x, -1, 4);
-#elif AVX2(round$p$x86) && ($WIDTH == 128 || $WIDTH == 256)
+#if AVX2(round$p$x86) && ($WIDTH == 128 || $WIDTH == 256)
   return __builtin_ia32_round$p$x86(x, ${name}_mode);
 #else
   EACH_LANE($N) x[l] = ${name}_$e(x[l]);
@@ -218,6 +240,67 @@ HELPER $R ${name}_$t($T x) {
 
 //: f32x\d+_from bf16x\d+
 HELPER $R ${name}_$t($T x) { return ($R)(u32x${N}_from_$u(($U)x) << 16); }
+
+//: i16x(8|16)_from [iu]8x\d+
+HELPER $R ${name}_$t($T x) {
+#ifdef __AVX2__  // gcc would widen each half by itself
+  $R result;
+  __asm__("vpmov${EXTEND}bw %1, %0" : "=v"(result) : "vm"(x));
+  return result;
+#else
+  return __builtin_convertvector(x, $R);
+#endif
+}
+
+//: [fi]32x8_from i16x8
+HELPER $R ${name}_$t($T x) {
+#ifdef __AVX2__
+  i32x8 wide;
+  __asm__("vpmovsxwd %1, %0" : "=v"(wide) : "vm"(x));
+  return __builtin_convertvector(wide, $R);
+#else
+  return __builtin_convertvector(x, $R);
+#endif
+}
+
+//: i32x\d+_from f32x\d+
+HELPER $R ${name}_$t($T x) {
+  const $M is_large = x >= 0x1p31f, fits = (x > -0x1p31f) & ~is_large;
+  const $R inside = __builtin_convertvector(($T)(($M)x & fits), $R);
+  return inside | (is_large & INT32_MAX) | ((x <= -0x1p31f) & INT32_MIN);
+}
+
+//: [iu]8x4_from [iu]32x4
+HELPER $R ${name}_$t($T x) { return ($R)((i32x4)SHUFFLE(i8x16, (u8x16)x, (u8x16)x, $LOW_BYTES))[0]; }
+
+//: (f|[iu])32x[48]_from [iu]8x[48]
+HELPER $R ${name}_$t($T x) {
+#ifdef __AVX2__
+  i32x$N wide;
+  __asm__("vpmov${EXTEND}bd %1, %0" : "=v"(wide) : "vm"((int${WIDTH}_t)x));
+  return __builtin_convertvector(wide, $R);
+#else
+  return __builtin_convertvector(__builtin_convertvector(__builtin_convertvector(x, i16x$N), i32x$N), $R);
+#endif
+}
+
+//: [iu]8x8_from [iu]32x8
+HELPER $R ${name}_$t($T x) {
+#if defined __AVX2__ && !defined __AVX512VL__  // gcc would narrow lane by lane
+  const u8x32 bytes = (u8x32)x;
+  const i32x8 words = (i32x8)SHUFFLE(i8x32, bytes, bytes, $LOW_BYTES);
+  return ($R)((i64x4)SHUFFLE(i32x8, words, words, 0, 4, 0, 4, 0, 4, 0, 4))[0];
+#else
+  return __builtin_convertvector(x, $R);
+#endif
+}
+
+//: [iu](8|16)x\d+_from f32x\d+|f64x\d+
+HELPER $R ${name}_$t($T x) {
+  if ($RMIN) x = larger_$t(x, ($T){0}) + smaller_$t(x, ($T){0});  // NaN gives 0
+  x = smaller_$t(larger_$t(x, splat_$t($RMIN)), splat_$t($RMAX));
+  return ${name}_i32x$N(__builtin_convertvector(x, i32x$N));
+}
 
 //: (f|[iu])32x\d+_from [iu]8x\d+
 HELPER $R ${name}_$t($T x) {  // gcc widens lane by lane, unless it is by one step at a time

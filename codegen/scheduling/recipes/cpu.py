@@ -5,7 +5,15 @@ from codegen.ir.stages import Stage, trips
 from codegen.scheduling import storage
 from codegen.scheduling.loops import native_lanes
 from codegen.scheduling.plan import Plan
-from codegen.scheduling.recipes import attention, cpu_contractions, cpu_decoding, cpu_loops, layout, rows
+from codegen.scheduling.recipes import (
+    attention,
+    cpu_contractions,
+    cpu_decoding,
+    cpu_integers,
+    cpu_loops,
+    layout,
+    rows,
+)
 from codegen.scheduling.recipes.patterns import (
     FUNCTION_COST,
     NEAR,
@@ -53,12 +61,15 @@ def tune(plan: Plan) -> None:
         _in_storage_order(plan, name)
     # Asked now: an operand that is stored in shared loops loses their indices, and then looks reused.
     products = {name for name in plan.names if sides(plan[name])}
+    integers = {name for name in plan.names if cpu_integers.applies(plan, name)}
     for name in (each for each in reversed(plan.names) if each not in tiled):
         stage = plan[name]
         min_rows = 2 if work(plan, stage) < cpu_loops.PARALLEL_WORK else cpu_loops.MIN_PIECES
         rows.share_rows(plan, name, min_rows, native_lanes(plan, stage), plan.machine.l1_bytes)
     for name in reversed(plan.names):
-        if cpu_decoding.applies(plan, name):
+        if name in integers:
+            cpu_integers.schedule(plan, name)
+        elif cpu_decoding.applies(plan, name):
             cpu_decoding.schedule(plan, name)
         else:
             (cpu_contractions.contraction if name in products else cpu_loops.schedule)(plan, name)

@@ -1,18 +1,21 @@
 """The first steps of every tuned schedule: each op's algorithm, and which stages need no buffer."""
 
 from codegen.ir import build
+from codegen.ir.combiners import Fold
 from codegen.ir.expr import Buffer, Const, Expr, Load, Prim
 from codegen.ir.stages import Stage, trips
 from codegen.ir.types import FLOAT32, INDEX
-from codegen.scheduling import fusing
+from codegen.scheduling import fusing, reductions
 from codegen.scheduling.plan import Plan
 from codegen.scheduling.recipes.decoding import decoders
-from codegen.scheduling.recipes.patterns import IRREGULAR, hot, moving, sides, stride
+from codegen.scheduling.recipes.patterns import IRREGULAR, cost, hot, moving, multiplies_bytes, sides, stride
 from codegen.scheduling.tensorizing import narrowed, offered
 
 MAX_NODES = 160  # in one stage's formulas, which are rewritten whole by each directive
 MAX_OPS = 500  # in one stage: moves may cancel, and leave nothing but their notes
 MAX_EPILOGUE = 12  # operations that follow a contraction in its kernel, where a tile repeats each
+MAX_INTEGER_EPILOGUE = 28  # instructions: enough to correct for zero points, rescale and quantise
+MIN_JOINED = 8192  # terms. With fewer, a second pass is served by the first-level cache
 FEW_READS = 2  # of each element by windows. A copy would itself read and write it once
 MAX_DIVISIONS = 6  # one within another. Simplifying them takes twice as long with each
 
@@ -87,6 +90,14 @@ def _bloats_a_tile(epilogue: Stage) -> bool:
     return steps > MAX_EPILOGUE or any(x.var in at.vars for x in moving(epilogue.loops)[-1:] for at in places)
 
 
+def _stays_apart(stage: Stage, epilogue: Stage) -> bool:
+    """Whether a CPU does better with a pass of its own. After products of bytes, even a polynomial does."""
+    joined = multiplies_bytes(stage) and fusing.with_epilogue(stage, epilogue)
+    if joined and cost(each.value for each in joined.stores) > MAX_INTEGER_EPILOGUE:
+        return True
+    return bool(sides(stage)) and _bloats_a_tile(epilogue)
+
+
 def _feeds_an_instruction(plan: Plan, stage: Stage, readers: list[Stage]) -> bool:
     """Whether it only widens a factor of products that the machine can take narrow."""
     (value,), types = hot(stage), {x.type for each in offered(plan.machine) for x in (each.a, each.b)}
@@ -101,7 +112,20 @@ def _feeds_an_instruction(plan: Plan, stage: Stage, readers: list[Stage]) -> boo
     )
 
 
+def _join_extremes(plan: Plan) -> None:
+    """The least and the greatest of a whole tensor, as quantising takes them, come from one pass."""
+    first: dict[Buffer, str] = {}
+    for stage in [plan[name] for name in plan.names]:
+        is_extreme = stage.reduction and stage.reduction.combiner in (Fold("minimum"), Fold("maximum"))
+        if is_extreme and len(stage.reads) == 1 and not moving(stage.loops, "spatial"):
+            other = first.setdefault(stage.reads[0].buffer, stage.name)
+            if trips(stage.loops) >= MIN_JOINED and reductions.can_join(plan, other, stage.name):
+                reductions.join_reductions(plan, other, stage.name)
+
+
 def fuse_stages(plan: Plan) -> None:
+    if not plan.machine.is_gpu:
+        _join_extremes(plan)
     decoded = decoders(plan)
     # From the end, so that a tensor whose readers have all become one stage counts as read once.
     for name in reversed(plan.names):
@@ -118,7 +142,7 @@ def fuse_stages(plan: Plan) -> None:
         stage, readers = plan[name], plan.readers(plan[name])
         movable = bool(stage.reduction) and stage.outputs[0].scope == "temporary" and len(readers) == 1
         movable = movable and not plan.is_repeated(readers[0].name, name)
-        if movable and not plan.machine.is_gpu and sides(stage) and _bloats_a_tile(readers[0]):
+        if movable and not plan.machine.is_gpu and _stays_apart(stage, readers[0]):
             continue
         if movable and _fits(stage, readers[0]) and fusing.with_epilogue(stage, readers[0]):
             fusing.inline(plan, name)

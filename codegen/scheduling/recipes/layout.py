@@ -25,7 +25,9 @@ def _fastest(plan: Plan, stage: Stage) -> Loop | None:
 
 def choose_layout(plan: Plan, name: str) -> None:
     stage = plan[name]
-    if len(stage.stores) != 1 or stage.outputs[0].scope != "temporary" or not (loop := _fastest(plan, stage)):
+    if len(stage.stores) != 1 or stage.outputs[0].scope != "temporary" or stage.outputs[0].order:
+        return
+    if not (loop := _fastest(plan, stage)):
         return
     (place,), readers = stage.writes, plan.readers(stage)
     reads = [read for reader in readers for read in reader.reads if read.buffer == place.buffer]

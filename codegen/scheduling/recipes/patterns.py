@@ -121,9 +121,17 @@ def sides(stage: Stage) -> tuple[Side, Side] | None:
     return found if found and found[0].loops and found[1].loops else None
 
 
+def multiplies_bytes(stage: Stage) -> bool:
+    """Whether it is a product or a convolution of integers of 8 bits, or of 16 once they are centred."""
+    pair = operands(stage) or ()
+    is_short = any(x.read.type.dtype in ("int8", "uint8", "int16") and not x.decoded for x in pair)
+    return is_short and any(side.loops for side in pair)
+
+
 def is_product(stage: Stage) -> bool:
-    """Whether it is left to a recipe for products: it reuses both operands, or decodes weights."""
-    return bool(sides(stage)) or any(side.decoded and side.loops for side in operands(stage) or ())
+    """Whether it is left to a recipe for products: it reuses both operands, decodes weights or has bytes."""
+    decodes = any(side.decoded and side.loops for side in operands(stage) or ())
+    return bool(sides(stage)) or decodes or multiplies_bytes(stage)
 
 
 def either(plan: Plan, name: str, what: str, likely: bool) -> bool:

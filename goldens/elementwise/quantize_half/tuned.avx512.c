@@ -9,14 +9,9 @@
 void quantize_half(const f16 *restrict x, int8_t *restrict y) {
   #pragma GCC unroll 5
   for (int32_t i = 0; i < 5; i++) {
-    const f16x16 x_value = load_f16x16(&x[16 * i]);
-    const f32x16 y_astype = f32x16_from_f16x16(x_value);
+    const f32x16 y_astype = f32x16_from_f16x16(load_f16x16(&x[16 * i]));
     const f32x16 y_multiply = y_astype * 16.0f;
     const f32x16 y_round = rint_f32x16(y_multiply);
-    const f32x16 y_maximum = maximum_f32x16(y_round, splat_f32x16(-128.0f));
-    const f32x16 y_minimum = minimum_f32x16(y_maximum, splat_f32x16(127.0f));
-    store_i8x16(&y[16 * i],
-        i8x16_from_i32x16(minimum_i32x16(maximum_i32x16(i32x16_from_f32x16(y_minimum), splat_i32x16(-128)),
-        splat_i32x16(127))));
+    store_i8x16(&y[16 * i], i8x16_from_f32x16(y_round));
   }
 }

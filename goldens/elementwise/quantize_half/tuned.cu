@@ -18,9 +18,7 @@ void y_kernel(const f16 *__restrict__ x, int8_t *__restrict__ y) {
     const float y_astype = f32_from_f16(x_lanes[lane]);
     const float y_multiply = y_astype * 16.0f;
     const float y_round = rint_f32(y_multiply);
-    const float y_maximum = maximum_f32(y_round, -128.0f);
-    const float y_minimum = minimum_f32(y_maximum, 127.0f);
-    y_lanes[lane] = i8_from_f32(y_minimum);
+    y_lanes[lane] = i8_from_f32(y_round);
   }
   store_i8x2(&y[i], y_lanes);
 }

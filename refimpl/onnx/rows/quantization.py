@@ -1,16 +1,15 @@
 """Rows of the quantised ops, composed of integer and float arithmetic."""
 
-import math
-from collections.abc import Container, Iterable
+from collections.abc import Sequence
 from typing import Unpack
 
 import numpy as np
 
 from refimpl.errors import Error, Unsupported
 from refimpl.exact.rounding import FORMATS
-from refimpl.graph import DType, Node, Shape, Value, constant
+from refimpl.graph import DType, Shape, Value, constant
 from refimpl.graph import movement as mv
-from refimpl.graph.allowances import Doubt, EitherZero, Limit
+from refimpl.graph.allowances import SCALED_INTEGERS, Doubt, EitherZero, Limit
 from refimpl.graph.dtypes import FLOATS, NARROW, NARROW_FLOATS, as_dtype
 from refimpl.graph.quantization import encoded, repeated
 from refimpl.graph.shapes import MAX_TABLE, as_axis, resized
@@ -35,23 +34,42 @@ def _ahead(weights: Value) -> Value:
     return constant(Folder({})(weights))
 
 
-def allow_late_scales(nodes: Iterable[Node], decoded: Container[Value]) -> None:
-    """A kernel may multiply by the integers of weights that were decoded at load, and scale the sum."""
-    for node in nodes:
-        for at in (0, 1) if node.op in ("matmul", "gemm", "conv", "conv_transpose") else ():
-            weights = node.inputs[at]
-            while weights.node and weights.node.op in ("permute_dims", "reshape", "identity"):
-                weights = weights.node.inputs[0]
-            if weights in decoded:  # it skips their rounding, and its sum of 16-bit integers may overflow
-                room = FORMATS[np.dtype("float32")].greatest / (2**16 * max(weights.size, 1))
-                allow(node.outputs[0], Doubt(1, "element", at), Limit(room, operand=1 - at))
+class Dequantized:
+    """What a model's DequantizeLinear nodes have given, and what the products that read it may do."""
 
+    def __init__(self) -> None:
+        self._before: dict[Value, Value] = {}  # by each constant that was decoded at load
+        self._of_bytes: set[Value] = set()
 
-def _fits_float32(weights: Value, axes: tuple[int, ...]) -> bool:
-    """Whether every partial sum, over some axes, of these integers times centred bytes is exact in it."""
-    if weights.data is None:
-        return math.prod(weights.shape[axis] for axis in axes) * 255**2 <= 2**24
-    return int(np.abs(weights.data).sum(axes, np.int64).max(initial=0)) * 255 <= 2**24
+    def add(self, codes: Value, value: Value) -> Value:
+        """Gives the value as the model's other nodes are to see it."""
+        if codes.dtype.name in ("int8", "uint8") and value.dtype == "float32":
+            self._of_bytes.add(value)
+        if (decoded := _ahead(value)) is not value:
+            self._before[decoded] = value
+        return decoded
+
+    def operands(self, op_type: str, given: list[Value | None]) -> list[Value | None]:
+        """If both factors of a product are bytes, the weights stay so, and a kernel can sum integers."""
+        if op_type not in ("Conv", "MatMul", "Gemm") or given[0] not in self._of_bytes or given[1] is None:
+            return given
+        weights = self._before.get(given[1])
+        return [given[0], weights, *given[2:]] if weights in self._of_bytes else given
+
+    def allow_late_scales(self, given: Sequence[Value], built: Sequence[Value]) -> None:
+        """A kernel may multiply by the integers of quantised operands, and scale the sum."""
+        for node in nodes_between(given, built) if self._before or self._of_bytes else ():
+            if node.op in ("matmul", "gemm", "conv") and self._of_bytes.issuperset(node.inputs[:2]):
+                allow(node.outputs[0], *SCALED_INTEGERS)
+            for at in (0, 1) if node.op in ("matmul", "gemm", "conv", "conv_transpose") else ():
+                weights = node.inputs[at]
+                while weights.node and weights.node.op in ("permute_dims", "reshape", "identity"):
+                    weights = weights.node.inputs[0]
+                if (
+                    weights in self._before
+                ):  # it skips their rounding, and its sum of 16-bit integers may overflow
+                    room = FORMATS[np.dtype("float32")].greatest / (2**16 * max(weights.size, 1))
+                    allow(node.outputs[0], Doubt(1, "element", at), Limit(room, operand=1 - at))
 
 
 def _spread(parameter: Value, shape: Shape, axis: int, block_size: int = 0) -> Value:
@@ -129,7 +147,7 @@ def _dequantize(
         zero_point = None if _moves_nothing(zero_point) else spread
     factor = cast(_spread(scale, x.shape, axis, block_size), "float32")
     y = cast(_centred(x, zero_point), "float32") * factor
-    return _ahead(cast(y, dtype_of(output_dtype) if output_dtype else scale.dtype))
+    return cast(y, dtype_of(output_dtype) if output_dtype else scale.dtype)
 
 
 def _by_row(parameter: Value) -> Value:
@@ -138,7 +156,7 @@ def _by_row(parameter: Value) -> Value:
 
 @imports("MatMulInteger")
 def _integer_matmul(a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
-    return _centred(a, None if a_zero is None else _by_row(a_zero)) @ _ahead(_centred(b, b_zero))
+    return _centred(a, None if a_zero is None else _by_row(a_zero)) @ _centred(b, b_zero)
 
 
 def _requantized(total: Value, scales: tuple[Value, Value], y_scale: Value, y_zero: Value) -> Value:
@@ -167,11 +185,10 @@ def _integer_conv(
     group: int,
     **given: Unpack[WindowAttributes],
 ) -> Value:
-    """In the narrowest float type in which every order of the sum is exact."""
+    """In float64, where every order of the sum is exact, as `conv` takes no integers."""
     pixels = _centred(x, None if x_zero is None else _spread(x_zero, x.shape, 1))
-    weights = _ahead(_centred(w, None if w_zero is None else _spread(w_zero, w.shape, 0)))
-    exact = "float32" if _fits_float32(weights, tuple(range(1, w.ndim))) else "float64"
-    total = conv(cast(pixels, exact), _ahead(cast(weights, exact)), group=group, **given)
+    weights = _centred(w, None if w_zero is None else _spread(w_zero, w.shape, 0))
+    total = conv(cast(pixels, "float64"), cast(weights, "float64"), group=group, **given)
     return cast(cast(total, "int64"), "int32")
 
 

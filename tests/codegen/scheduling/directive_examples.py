@@ -47,6 +47,7 @@ EXAMPLES = {
     "precompute": lambda: start(
         lambda x: x * ops.exp(refimpl.constant([1.0] * 8, "float32", name="w"), name="t"), x=8
     ),
+    "join_reductions": lambda: start(lambda x: ops.min(x, name="low") + ops.max(x, name="high"), x=8),
     "inline": two_maps(8),
     "compute_at": two_maps(4, 8),
     "split": negated(10),

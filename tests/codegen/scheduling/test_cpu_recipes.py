@@ -156,7 +156,7 @@ def test_floats_saturate_to_short_integers_in_vectors():
     )
     source, dtypes = refimpl.placeholder("x", x.shape, x.dtype), ("int8", "uint8", "int16", "uint16")
     casts = refimpl.Program("casts", [source], {f"as_{each}": ops.astype(source, each) for each in dtypes})
-    assert not re.search(r"[iu](8|16)x\d+_from_f32", codegen.emit(casts))
+    assert len(set(re.findall(r"[iu](?:8|16)x\d+_from_f32", codegen.emit(casts)))) == len(dtypes)
     for got, dtype in zip(codegen.compile(casts)(x), dtypes, strict=True):
         limits = np.iinfo(dtype)
         assert got.tolist() == np.trunc(np.nan_to_num(x)).clip(limits.min, limits.max).tolist()

@@ -98,7 +98,13 @@ def test_compiled(first):
 
 def test_the_cases_use_every_directive_of_the_cpu():
     used = {name for seed in QUICK for name, _, _ in case_of(seed).steps.directives}
-    assert used == set(DIRECTIVES) - {"bind", "tensorize", "online_softmax", "tile_attention"}
+    assert used == set(DIRECTIVES) - {
+        "bind",
+        "join_reductions",
+        "tensorize",
+        "online_softmax",
+        "tile_attention",
+    }
 
 
 def test_each_refusal_names_the_stage():
