@@ -71,7 +71,7 @@ def _call(launch: Launch, code: int, nodes: dict[str, Node]) -> KernelCall:
     return KernelCall(
         name,
         code,
-        tuple(nodes[note] for note in launch.notes),
+        tuple(nodes[note] for note in launch.notes if note in nodes),  # the others say what it packs
         reads,
         tuple(writes.values()),
         ", ".join(map(str, launch.within)),

@@ -399,3 +399,10 @@ def test_a_program_with_no_kernel(browser, tmp_path):
     with Page(browser, path) as page:
         page.press("j", "1", "RIGHT", "3", "t", "p")
         assert page.texts("nav .name") == ["x", "y"] and "needs no kernel" in page.texts(".title")[0]
+
+
+def test_kernels_that_only_pack_or_decode_are_explained():
+    a, b = (refimpl.placeholder(name, (32, 32), "float8_e5m2") for name in "ab")
+    program = refimpl.Program("packs", [a, b], {"y": ops.astype(a @ b, "int4")})
+    calls = built(program).calls
+    assert not calls[0].nodes and (calls[-1].name, len(calls[-1].nodes)) == ("y_packed", 1)
