@@ -21,7 +21,7 @@ Range: TypeAlias = tuple[Any, Any]  # the least and the greatest value, for each
 
 @dataclass(frozen=True)
 class Tile:
-    """`turns` says when each element is first visited, or -1. Lanes and GPU threads visit theirs at once.
+    """`turns` says when each element is first visited, or -1. Lanes, threads and instructions act at once.
 
     `marked` are the elements that `mark` describes. `axes` are those of the rows and of the columns.
     """
@@ -124,7 +124,7 @@ def tile_of(plan: Plan, stage: Stage) -> Tile | None:
         return np.stack([np.zeros(count, int), *(known[x.var] for x in chosen if x in moving)], 1)[first]
 
     turns, marked = np.full(np.prod(window), -1), np.zeros(np.prod(window), bool)
-    in_turn = [loop for loop in moving if loop.kind not in ("vector", *THREAD_AXES)]
+    in_turn = [loop for loop in moving if loop.kind not in ("vector", "tensorized", *THREAD_AXES)]
     turns[cells] = np.unique(counters(in_turn), axis=0, return_inverse=True)[1].ravel()
     mark, fixed = _mark(loops, access in stage.writes)
     marked[cells] = bool(mark) & ~counters(fixed).any(1)
@@ -147,7 +147,8 @@ def _last_first(access: Load) -> list[tuple[int, Expr]]:
 def _mark(loops: Sequence[Loop], written: bool) -> tuple[str, Sequence[Loop]]:
     """What is worth an outline, and the loops that are in their first trip there."""
     if any(loop.kind in THREAD_AXES for loop in loops):
-        return "the first thread's elements", [loop for loop in loops if "Idx" in loop.kind]
+        owner = "warp" if any(loop.kind == "tensorized" for loop in loops) else "thread"
+        return f"the first {owner}'s elements", [loop for loop in loops if "Idx" in loop.kind]
     for at, loop in enumerate(loops):
         if loop.role != "spatial" and written:
             return f"what one run of loop {loop.name} accumulates", loops[:at]

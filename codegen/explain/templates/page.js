@@ -112,7 +112,8 @@ function showTile(tile) {
   const [down, across] = tile.axes;
   const corner = tile.shape.map((_, axis) => ({ [down]: `:${drawnTile.rows}`, [across]: `:${tile.columns}` })[axis] ?? 0);
   const has = (word) => tile.loops.some(([, , kind]) => kind.startsWith(word));
-  const atOnce = has("thread") ? "block of threads" : has("vector") && "vector";
+  const inOneThread = has("tensorized") ? "tile of one instruction" : has("vector") && "vector";
+  const atOnce = has("thread") ? "block of threads" : inOneThread;
   one("tile-tensor").textContent = `${texts[tile.tensor]}[${corner.join(", ")}]`;
   one("tile-picture").replaceChildren(drawnTile.picture);
   one("tile-about").replaceChildren(

@@ -99,6 +99,13 @@ def visited(steps):
     return tile_of(plan_of(steps), plan_of(steps)["y"])
 
 
+def test_an_instruction_visits_its_whole_tile_at_once():
+    a, b = (refimpl.placeholder(name, (16, 16), "float16") for name in "ab")
+    steps = codegen.schedule(refimpl.Program("f", [a, b], {"y": a @ b}), "cuda").split("y", j=8)
+    tile = visited(steps.reorder("y", "j_outer", "i").tensorize("y", "i"))
+    assert tile.turns[:8].tolist() == [[0] * 8 + [1] * 8] * 8
+
+
 def test_the_picture_has_the_order_of_the_loops():
     steps = codegen.schedule(matmul(5, 3, 7)).split("y", i=3, j=4)
     tile = visited(steps.reorder("y", "j_outer", "i_outer", "k", "i_inner", "j_inner"))
