@@ -30,7 +30,9 @@ INPUTS = {
 
 
 def downloaded(which):
-    return pytest.importorskip("huggingface_hub").hf_hub_download(*which)
+    from huggingface_hub import hf_hub_download
+
+    return hf_hub_download(*which)
 
 
 def assert_agrees(program, inputs, expected, shares):
@@ -40,7 +42,6 @@ def assert_agrees(program, inputs, expected, shares):
     for results in (refimpl.evaluate(program, inputs).values(), compiled if expected[1:] else [compiled]):
         for ours, theirs, share in zip(results, expected, shares, strict=True):
             assert ours.shape == theirs.shape
-            print(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs))
             assert np.linalg.norm(ours - theirs) <= share * np.linalg.norm(theirs)
     return kernel
 
@@ -70,7 +71,7 @@ def test_kokoro_agrees_with_onnx_runtime_on_both_sides_of_its_phases():
     )
     inputs = given | {name: expected[1]}
     # The spectrum is of sines of angles in the hundreds, which magnify the errors before them.
-    assert_agrees(refimpl.load(model, inputs=inputs), inputs, expected, [1e-3, 1e-2])
+    assert_agrees(refimpl.load(model, inputs=inputs), inputs, expected, [1e-4, 1e-2])
 
 
 @pytest.mark.parametrize("which", [PIPER, KOKORO], ids=["piper", "kokoro"])
