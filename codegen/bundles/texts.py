@@ -18,12 +18,21 @@ from codegen.runtime.launches import FAULT_BYTES
 from codegen.runtime.unit import HEADER_NAME, read_entry
 from codegen.scheduling.plan import Plan
 from codegen.targets import Target
+from refimpl.graph.size_checks import SizeRule
 
 _X86 = host.FEATURES["avx512"]  # which has those of every lower level
 
 
 def text_names(target: Target) -> list[str]:
     return ["model.h", "model.c", f"kernels{target.suffix}", HEADER_NAME, "main.c", MAKEFILE]
+
+
+def _rule(rule: str) -> str:
+    return (
+        f"for other sizes, make the bundle again with such inputs. {rule}"
+        if isinstance(rule, SizeRule)
+        else rule
+    )
 
 
 def write_bundle(folder: Path, plan: Plan, target: Target, name: str) -> None:
@@ -48,7 +57,7 @@ def write_bundle(folder: Path, plan: Plan, target: Target, name: str) -> None:
         "max_threads": host.MAX_THREADS,
         "ports": ports,
         "inputs": len(module.inputs),
-        "unit": unit,
+        "unit": replace(unit, faults=tuple(map(_rule, unit.faults))),
         "entry": entry,
         "body": text.removeprefix(f"{target.include}\n").strip(),
         "workspace": module.workspace,

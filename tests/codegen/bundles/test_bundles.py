@@ -234,3 +234,18 @@ def test_the_packed_constants_are_those_that_the_plain_text_wants(tmp_path):
     pointers = np.array([each.ctypes.data for each in arrays])
     library.lookup(*(ctypes.c_void_p(each.ctypes.data) for each in (IDS, y, pointers, workspace, fault)))
     assert_right(lambda ids: [y], program, IDS)
+
+
+@pytest.mark.thorough
+def test_other_sizes_than_it_was_made_for_are_an_error(tmp_path):
+    model = parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> g (float[3] x) => (y) { y = NonZero (x) }'
+    )
+    program = refimpl.load(model, inputs={"x": np.float32([1, 0, 1])})
+    codegen.bundle(program, tmp_path)
+    make(tmp_path, *QUICK)
+    assert as_a_function(tmp_path, program)(np.float32([0, 5, 5]))[0].tolist() == [[1, 2]]
+    np.ones(3, "float32").tofile(tmp_path / "dense.bin")
+    done = call("./run", "dense.bin", "hits.bin", cwd=tmp_path)
+    assert done.returncode == 1 and not (tmp_path / "hits.bin").exists()
+    assert "make the bundle again" in done.stderr and "loaded for 2, but got 3" in done.stderr

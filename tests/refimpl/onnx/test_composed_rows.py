@@ -232,6 +232,7 @@ def test_fourier_transforms(inverse, onesided, length):
 
 def test_short_time_transform():
     agree("STFT", [floats(2, 41, 1), np.int64(3), floats(8)], 17)
+    agree("STFT", [floats(2, 41), np.int64(3), floats(8)], 17)
 
 
 @pytest.mark.parametrize(
