@@ -24,7 +24,7 @@ SAYS = {
 
 def test_every_lesson_is_run_and_listed():
     assert sorted(path.name for path in (ROOT / "examples/lessons").glob("*.py")) == list(SAYS)
-    index = (ROOT / "docs/explain.md").read_text("utf-8")
+    index = (ROOT / "docs/course.md").read_text("utf-8")
     assert [name for name in SAYS if name not in index] == []
 
 
