@@ -78,6 +78,8 @@ def _folded(node: Expr) -> Expr:
             return value
         case Prim("select", (condition, Const(holds), Const())) if node.type == BOOL:
             return condition if holds else ~condition
+        case Prim("less" | "less_equal" as op, (a, Prim("minimum", (b, c)))) if _position(a):
+            return _folded(build.prim(op, a, b)) & _folded(build.prim(op, a, c))  # one may be known
         case Prim("cast", (Prim("cast", (narrow,)) as wide,)) if narrow.type == node.type:
             if node.type.is_float and wide.type.is_float and wide.type.bits > node.type.bits:
                 return narrow
@@ -164,7 +166,8 @@ class Expansion:
             return None
         if read.type.is_narrow or depth > MAX_DEPTH:
             return None
-        if value.data is not None and not read.vars and build.in_bounds(read):
+        is_one = all(isinstance(at, Const) for at in read.indices) and build.in_bounds(read)
+        if value.data is not None and is_one:
             return build.const(value.data[tuple(at.span[0] for at in read.indices)].item(), read.type)
         if value.data is not None:
             if name not in self._patterns:

@@ -39,13 +39,13 @@ void o_kernel(const f16 *__restrict__ q, const f16 *__restrict__ k, const f16 *_
   const int32_t thread_x_mod_4 = thread_x % 4;
   const int32_t tile_column = 8 * thread_x_mod_4;
   const int32_t thread_x_div_8 = thread_x / 8;
-  const int32_t new_queries_chunk = thread_x_mod_4 ^ (thread_x_div_8 % 4);
+  const int32_t written_chunk = thread_x_mod_4 ^ (thread_x_div_8 % 4);
   #pragma unroll
   for (int32_t step = 0; step < 2; step++) {
     const int32_t tile_row = 32 * step + thread_x_div_4;
     f16 q_lanes[8];
     load_f16x8(q_lanes, &q[4096 * head + 32 * first_query + 32 * tile_row + tile_column]);
-    store_f16x8(&queries[tile_row][8 * new_queries_chunk], q_lanes);
+    store_f16x8(&queries[tile_row][8 * written_chunk], q_lanes);
   }
 
   // Each warp keeps its queries in registers
@@ -72,16 +72,14 @@ void o_kernel(const f16 *__restrict__ q, const f16 *__restrict__ k, const f16 *_
   #pragma unroll
   for (int32_t step = 0; step < 2; step++) {
     const int32_t tile_row = 32 * step + thread_x_div_4;
-    copy_async_f16x8(&keys[0][tile_row][8 * new_queries_chunk],
-        &k[4096 * head + 32 * tile_row + tile_column]);
+    copy_async_f16x8(&keys[0][tile_row][8 * written_chunk], &k[4096 * head + 32 * tile_row + tile_column]);
   }
 
   // Copy a tile of values into shared memory. Its 16-byte chunks are swizzled against bank conflicts
   #pragma unroll
   for (int32_t step = 0; step < 2; step++) {
     const int32_t tile_row = 32 * step + thread_x_div_4;
-    copy_async_f16x8(&values[0][tile_row][8 * new_queries_chunk],
-        &v[4096 * head + 32 * tile_row + tile_column]);
+    copy_async_f16x8(&values[0][tile_row][8 * written_chunk], &v[4096 * head + 32 * tile_row + tile_column]);
   }
   commit_copies();
   const int32_t thread_x_div_4_mod_8 = thread_x_div_4 % 8;
@@ -94,7 +92,7 @@ void o_kernel(const f16 *__restrict__ q, const f16 *__restrict__ k, const f16 *_
       #pragma unroll
       for (int32_t step = 0; step < 2; step++) {
         const int32_t tile_row = 32 * step + thread_x_div_4;
-        copy_async_f16x8(&keys[1][tile_row][8 * new_queries_chunk],
+        copy_async_f16x8(&keys[1][tile_row][8 * written_chunk],
             &k[4096 * head + 32 * tile_row + tile_column + 2048]);
       }
 
@@ -102,7 +100,7 @@ void o_kernel(const f16 *__restrict__ q, const f16 *__restrict__ k, const f16 *_
       #pragma unroll
       for (int32_t step = 0; step < 2; step++) {
         const int32_t tile_row = 32 * step + thread_x_div_4;
-        copy_async_f16x8(&values[1][tile_row][8 * new_queries_chunk],
+        copy_async_f16x8(&values[1][tile_row][8 * written_chunk],
             &v[4096 * head + 32 * tile_row + tile_column + 2048]);
       }
     }

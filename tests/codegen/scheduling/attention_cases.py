@@ -51,6 +51,13 @@ def by_positions(s):
     return s + ops.where((distance < 0) | (distance > 20), -math.inf, zero)
 
 
+def up_to_length(s, length):
+    """Causal, within a length that is looked up in a constant."""
+    rows, columns = (refimpl.constant(np.arange(size)) for size in s.shape[-2:])
+    last = ops.take(columns, ops.clip(length + 30, 20, 40), axis=0)
+    return ops.where(columns <= ops.minimum(ops.reshape(rows, (-1, 1)), last), s, -math.inf)
+
+
 def in_onnx(queries, keys, depth=8, heads=(4, 2), dtype=TensorProto.FLOAT, mask=None, **attributes):
     shapes = {"q": (1, heads[0], queries, depth), **dict.fromkeys("kv", (1, heads[1], keys, depth))}
     inputs = [helper.make_tensor_value_info(name, dtype, shape) for name, shape in shapes.items()]
@@ -106,6 +113,7 @@ CASES = {
     "window": lambda: attention(160, 160, scores=masked(band(160, 160, back=30, ahead=5))),
     "window by positions": lambda: attention(150, 150, heads=(), scores=by_positions),
     "least number for a mask": lambda: attention(150, 150, scores=masked(band(150, 150), LEAST)),
+    "given length": lambda: attention(96, 96, heads=(), scores=up_to_length, length=((1,), "int64")),
     "documents": lambda: attention(160, 160, heads=(), scores=masked(blocks(160, 50))),
     "bias": lambda: attention(40, 83, scores=lambda s, bias: s + bias, bias=((2, 40, 83), "float32")),
     "given mask": lambda: attention(

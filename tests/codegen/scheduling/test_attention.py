@@ -68,7 +68,7 @@ def test_it_is_one_readable_kernel(name, target):
     assert not faults_in(codegen.emit(CASES[name](), target, cpu="avx2"))
 
 
-@pytest.mark.parametrize("name", cases("odd sizes"))
+@pytest.mark.parametrize("name", cases("odd sizes", "given length"))
 def test_results_in_c(name):
     assert_right(codegen.compile(CASES[name]()))
 
