@@ -94,7 +94,7 @@ HELPER bf16 bf16_from_f32(float x) {
 }
 
 //: exp_roughly f32
-// The hardware's power of two. It is within 2 + |x| ULP, and gives 0 in place of a subnormal.
+// The hardware's power of two. Its error grows with |x|, and it gives 0 in place of a subnormal.
 HELPER float exp_roughly_f32(float x) {
   float power;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * 1.442695f));

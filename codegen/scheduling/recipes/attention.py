@@ -50,8 +50,11 @@ def _on_cpu(plan: Plan, form: Attention) -> Sizes | None:
 
 
 def _on_gpu(plan: Plan, form: Attention) -> Sizes | None:
-    """A few queries on many keys are left to kernels that share the keys among blocks."""
-    if form.query.extent < FEW_QUERIES and form.key.extent > FEW_KEYS:
+    """A few queries on many keys are left to kernels that share the keys among blocks.
+
+    On fewer keys than a team has threads, they are not worth giving up `strict` for.
+    """
+    if form.query.extent < FEW_QUERIES and not RegisterTiles.TEAM <= form.key.extent <= FEW_KEYS:
         return None
     kind = Fragments if instruction_for(form) else RegisterTiles
     fitting = [

@@ -113,7 +113,6 @@ CASES = {
     "window": lambda: attention(160, 160, scores=masked(band(160, 160, back=30, ahead=5))),
     "window by positions": lambda: attention(150, 150, heads=(), scores=by_positions),
     "least number for a mask": lambda: attention(150, 150, scores=masked(band(150, 150), LEAST)),
-    "given length": lambda: attention(96, 96, heads=(), scores=up_to_length, length=((1,), "int64")),
     "documents": lambda: attention(160, 160, heads=(), scores=masked(blocks(160, 50))),
     "bias": lambda: attention(40, 83, scores=lambda s, bias: s + bias, bias=((2, 40, 83), "float32")),
     "given mask": lambda: attention(

@@ -26,6 +26,7 @@ from tests.codegen.scheduling.attention_cases import (
     masked,
     masked_twice,
     turned,
+    up_to_length,
 )
 from tests.codegen.scheduling.gpu_cases import RUNNERS
 from tests.codegen.scheduling.traffic import waste
@@ -68,9 +69,15 @@ def test_it_is_one_readable_kernel(name, target):
     assert not faults_in(codegen.emit(CASES[name](), target, cpu="avx2"))
 
 
-@pytest.mark.parametrize("name", cases("odd sizes", "given length"))
+@pytest.mark.parametrize("name", cases("odd sizes"))
 def test_results_in_c(name):
     assert_right(codegen.compile(CASES[name]()))
+
+
+def test_a_mask_whose_length_is_looked_up():
+    kernel = codegen.compile(attention(96, 96, heads=(), scores=up_to_length, length=((1,), "int64")))
+    assert "not wholly masked" in kernel.source
+    assert_right(kernel)
 
 
 @pytest.mark.parametrize("target", RUNNERS)
