@@ -130,6 +130,11 @@ def test_all_works_outside_the_checkout(wheel, versions, tmp_path):
         assert "y: float32[4, 16]" in run(f"exactop run m.onnxtxt --backend c --cpu {cpu}")
     run("exactop explain m.onnxtxt -o page.html")
     assert "<script" in (home / "page.html").read_text("utf-8")
+    run("exactop learn course")
+    assert "hint: " in run("exactop learn course/01_map.cu", status=1)
+    for exercise in (home / "course").glob("[0-9]*"):
+        exercise.write_text(run(f"exactop learn {exercise.name} --answer"))
+    assert run("exactop learn course --mark").endswith("13 of 13 pass.\n")
     run("pytest", status=1)
     run("pytest --update-goldens")
     run("pytest")

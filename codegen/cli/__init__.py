@@ -16,6 +16,7 @@ COMMANDS = {
     "golden": "Check golden files, or update them with text that has been run.",
     "explain": "Show each step from a model to its kernels, as a page or in the terminal.",
     "emulate": "Run a whole CUDA program with no GPU, and report its races and bad accesses.",
+    "learn": "Take a course of exercises in CUDA and schedules, which marks your answers.",
     "bench": "Time a model's compiled kernel.",
     "tune": "Search for a model's fastest schedule on this machine.",
     "doctor": "Show what each target can do on this machine.",

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 def command(
     model: options.GivenModel, target: str, cpu: str | None, threads: int | None, seconds: float, output: Path
 ) -> None:
-    """Tuner for the fastest schedule of MODEL on this machine, and write it as Python.
+    """Search for the fastest schedule of MODEL on this machine, and write it as Python.
 
     Every candidate is checked as it is timed. The result is never slower than the default schedule.
     """

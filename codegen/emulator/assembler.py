@@ -186,6 +186,7 @@ class _FunctionAssembler:
                 self._declare(variable)
         assert function.body
         self._block(function.body)
+        self.place = self.place._replace(mnemonic="ret")
         self._emit("ret", [])
         self._study(start)
         sizes = self.registers, self.parameter_bytes, self.local_bytes
@@ -198,7 +199,7 @@ class _FunctionAssembler:
         for statement in block.statements:
             match statement:
                 case syntax.PtxInstruction():
-                    self.place = Location(statement.line, self.positions)
+                    self.place = Location(statement.line, self.positions, mnemonic=statement.mnemonic)
                     try:
                         self._instruction(statement)
                     except Error as error:
@@ -402,7 +403,7 @@ def _place(code: list[_Operation], at: int) -> Location:
         each = code[at]
         if not values.isdisjoint(each.operands[len(each.written) :]):
             if any(line for _, line, _ in each.place.positions):
-                return Location(load.place.line, each.place.positions, is_moved=True)
+                return load.place._replace(positions=each.place.positions, is_moved=True)
             values.update(each.written)
         if each.meaning == "branch" and not each.guard:
             at = max(at, each.targets[0].at - 1)

@@ -1,6 +1,6 @@
 """What a profiler would count, for each line of the source. These are counts, not times."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -43,9 +43,14 @@ class Counters:
 
     def __init__(self) -> None:
         self._totals: dict[SourceLine, Array] = defaultdict(lambda: np.zeros(FIELDS, np.uint64))
+        self.executed: Counter[str] = Counter()  # by mnemonic, such as "ld.shared.f32"
+        self.launches = self.threads = 0
 
-    def add(self, counts: Array, places: list[Location], sources: Sources) -> None:
+    def add(self, counts: Array, places: list[Location], sources: Sources, threads: int) -> None:
+        self.launches += 1
+        self.threads += threads
         for at in np.flatnonzero(counts[:, 0]):
+            self.executed[places[at].mnemonic] += int(counts[at, 0])
             lines = sources.lines(places[at])
             self._totals[next(line for line in lines if line.file == lines[-1].file)] += counts[at]
 

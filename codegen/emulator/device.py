@@ -42,7 +42,7 @@ class _Status(IntEnum):
     RUNNING = 2
 
 
-_BACKWARDS, _TILES = 16, 32  # settings, beside the checks
+_BACKWARDS, _TILES, _FULL_BARRIERS = 16, 32, 64  # settings, beside the checks
 _SET, _READ_ONLY, _CONSTANT, _UNCHECKED = 1, 2, 4, 8
 
 
@@ -69,6 +69,7 @@ class Device:
     A launch is in an endless loop once warps have run `max_steps` instructions and no block has ended.
     `backwards` starts blocks and warps from the last, which may lead a kernel down other paths.
     `tiles` lets a block update global memory in place as Triton's do: see `updates_tile` in checker.h.
+    `full_barriers` lets no thread return before a `__syncthreads` that others reach, though a GPU does.
     `output` gets what kernels print.
     """
 
@@ -79,10 +80,11 @@ class Device:
         max_steps: int = 1 << 28,
         backwards: bool = False,
         tiles: bool = False,
+        full_barriers: bool = False,
         output: Callable[[str], object] = lambda printed: sys.stdout.write(printed),
     ) -> None:
         self._library, self._output = library(), output
-        settings = checks | _BACKWARDS * backwards | _TILES * tiles
+        settings = checks | _BACKWARDS * backwards | _TILES * tiles | _FULL_BARRIERS * full_barriers
         self._handle = self._library.emulator_open(settings, max_steps)
         self._turn = threading.RLock()
         self._borrowed: dict[int, object] = {}

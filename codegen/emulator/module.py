@@ -172,7 +172,7 @@ class PtxKernel:
             if workspace:
                 self._device.free(workspace)
         if counters is not None and counts is not None:
-            counters.add(counts, self._places, self._sources)
+            counters.add(counts, self._places, self._sources, math.prod(grid + block))
 
     def _grid_workspace(self) -> int:
         """Where cooperative groups keep the grid's barrier. Two special registers hold its address."""

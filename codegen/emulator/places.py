@@ -18,6 +18,7 @@ class Location(NamedTuple):
     is_moved: bool = (
         False  # the compiler gave it no line, so the positions are those of the next use of its value
     )
+    mnemonic: str = ""
 
 
 class SourceLine(NamedTuple):

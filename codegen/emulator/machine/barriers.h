@@ -14,7 +14,7 @@
 inline void note_attendance(Block &block, const Barrier &barrier) {
   unsigned &before = block.attendance[barrier.site];
   Desertion desertion = {barrier.site, barrier.first_thread, block.floor};
-  if (block.live_threads < before) {
+  if (block.live_threads < (block.launch->settings & FULL_BARRIERS ? block.horizons.size() : before)) {
     auto returned_later = [](Time a, Time b) { return Time(a + 1) < Time(b + 1); };  // NO_HORIZON comes first
     auto last = std::max_element(block.horizons.begin(), block.horizons.end(), returned_later);
     block.launch->suspicion = {};

@@ -178,6 +178,7 @@ enum Setting {
   CHECK_DIVISION = 8,
   BACKWARDS = 16,
   TILES = 32,
+  FULL_BARRIERS = 64,
 };
 
 struct Device;

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from codegen.emulator import Device
 from codegen.foreign.cuda import entries, gpu, sources
 from codegen.foreign.cuda.device_code import compile_device_code
 from codegen.foreign.cuda.runners import Geometry, GuardedEmulation, GuardedLaunch, KernelEntry
@@ -31,7 +32,9 @@ def load(
     geometry: Geometry,
     target: str | None,
     timeout: float | None,
+    device: Device | None = None,
 ) -> Kernel:
+    """`device` is the emulator's, if it is to have other settings than the usual."""
     if target not in (None, "cuda-emulated", "cuda"):
         raise Error(f"target must be 'cuda-emulated' or 'cuda', not {target!r}.")
     if entry is not None and not (isinstance(entry, str) and _EXPRESSION.fullmatch(entry)):
@@ -58,7 +61,7 @@ def load(
     chosen = KernelEntry(name, found[0], ptx, entries.variables(head), geometry)
     if architecture:
         return Kernel(source, GuardedLaunch(program, chosen, passed, _cubin(ptx, architecture), timeout))
-    return Kernel(source, GuardedEmulation(program, chosen, passed, texts))
+    return Kernel(source, GuardedEmulation(program, chosen, passed, texts, device))
 
 
 def _named(kernels: Mapping[str, bool], program: Program, entry: str | None) -> str:

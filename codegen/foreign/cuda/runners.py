@@ -87,10 +87,15 @@ class GuardedEmulation(_CudaRunner):
     target = "cuda-emulated"
 
     def __init__(
-        self, program: Program, entry: KernelEntry, arguments: Sequence[Argument], texts: Mapping[str, str]
+        self,
+        program: Program,
+        entry: KernelEntry,
+        arguments: Sequence[Argument],
+        texts: Mapping[str, str],
+        device: emulator.Device | None,
     ) -> None:
         super().__init__(program, entry, arguments)
-        self._device = emulator.Device(emulator.Checks.HARMFUL)
+        self._device = device or emulator.Device(emulator.Checks.HARMFUL)
         self._kernel = emulator.PtxModule(self._device, entry.ptx, texts).kernel(entry.symbol)
 
     def _call(self, times: int) -> float:
