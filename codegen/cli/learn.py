@@ -126,11 +126,11 @@ def _listing(folder: Path, copied: Sequence[Exercise], as_json: bool) -> list[di
     if not as_json:
         if copied:
             what = copied[0].file if len(copied) == 1 else counted(len(copied), "exercise")
-            click.echo(f"Copied {what} into {folder}.\n")
+            click.echo(f"Copied {what} into {folder.absolute()}\n")
         for exercise, state in states:
             click.echo(f"  {state:11}  {exercise.file:21}  {exercise.title}")
         passed = sum(state == "passed" for _, state in states)
-        click.echo(f"\n{passed} of {len(states)} passed in {folder.absolute()}.\n{_next(folder)}")
+        click.echo(f"\n{passed} of {len(states)} passed in {folder.absolute()}\n{_next(folder)}")
     return [
         {"exercise": each.number, "file": str(folder / each.file), "title": each.title, "state": state}
         for each, state in states
