@@ -144,12 +144,17 @@ def register(kind: type[T]) -> type[T]:
 
 
 def run_at_build_time(program: Program) -> Sequence[Array]:
-    """The outputs of a program that has no inputs. A few elements are not worth starting a compiler for."""
+    """The outputs of a program that has no inputs. A few elements are not worth starting a compiler for.
+
+    The kernel that gets them may be held to `strict`, so they are too.
+    """
     is_tiny = sum(value.size for node in program.nodes for value in (*node.inputs, *node.outputs)) <= _TINY
     target = TARGETS["loops" if is_tiny else "c"]
     plan = Plan(program, target.machine_for(None, None))
     if not is_tiny:
         target.tune(plan)
+    if not plan.is_strict:
+        plan = Plan(program, plan.machine)
     results = target.compile(plan)()
     return results if isinstance(results, tuple) else [results]
 

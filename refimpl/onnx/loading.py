@@ -106,6 +106,16 @@ def reloaded(
         )
 
 
+def reloaded_partly(
+    program: Program, inputs: Mapping[str, Array], refusal: Unsupported, patience: int
+) -> PartialProgram | None:
+    """For inputs on which `reloaded` refuses the model. It is None unless that is for an op that we lack."""
+    partial = reloaded(program, inputs, {}, patience)
+    assert isinstance(partial, PartialProgram)
+    partial.refusal = f"model {program.name!r}: {refusal}"
+    return partial if partial.stand_ins.unjudged else None
+
+
 def is_reloadable(program: Program) -> bool:
     """A program that was saved keeps the sizes that it had."""
     whole = not isinstance(program, PartialProgram)

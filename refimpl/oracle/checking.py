@@ -189,6 +189,8 @@ class _Check:
 
         def check_load(other: Program, trials: list[Trial] | None) -> Outcome:
             one = replace(self, inputs=fitting(other, self.inputs or {}), layouts=False)
+            if isinstance(other, PartialProgram):
+                return one(other, Search)
             return one._at_its_sizes(
                 other, functools.partial(FixedSearch, trials) if trials else Search, explain, trials
             )

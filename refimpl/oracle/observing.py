@@ -193,7 +193,8 @@ class PartialCheck:
         if trial is not None:
             self.judge.tried.append(trial.label)
         if isinstance(error, Unsupported):
-            return self.judge.report("unsupported", f"{program.refusal}\n  and {error}")
+            report = self.judge.report("unsupported", f"the model has an op that exactop lacks, and {error}")
+            return with_notes(report, program.refusal)
         return with_notes(self.judge.failure(error, trial), program.refusal)
 
 

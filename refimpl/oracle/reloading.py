@@ -1,5 +1,6 @@
 """Checks of a program whose sizes depend on data: as it was loaded, and loaded again for other inputs."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -7,11 +8,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from refimpl.errors import Error, counted
+from refimpl.errors import Error, Unsupported, counted
 from refimpl.graph import Array, Program
 from refimpl.graph.arguments import checked_input
 from refimpl.graph.size_checks import LOAD_AGAIN, sizes_of
-from refimpl.onnx.loading import is_reloadable, reloaded
+from refimpl.onnx.loading import is_reloadable, reloaded, reloaded_partly
 from refimpl.ops.records import Range
 from refimpl.oracle.bounds.propagation import require_memory
 from refimpl.oracle.bounds.sizes import open_size
@@ -85,6 +86,7 @@ class OtherInputs:
     is_function: bool  # so it may or may not take other sizes
     seed: int
     _left_out: int = 0
+    _partial: Program | None = None  # for inputs that take a branch with an op that we lack
 
     def after(self, first: Outcome, check: CheckLoad) -> Outcome:
         """`first` is the outcome on the examples."""
@@ -108,6 +110,9 @@ class OtherInputs:
             loads += other
             if outcome.report.verdict == "unsupported" and not notes:
                 notes.append(f"on other inputs ({load.trials[0].label}), {outcome.report.summary}")
+        if self._partial and not self.keeps_sizes:
+            outcome = check(self._partial, None)
+            return replace(outcome, report=replace(outcome.report, tried=(*tried, *outcome.report.tried)))
         if loads:
             notes.append(f"sizes depend on data, and the model was loaded {counted(loads, 'more time')}")
         if self._left_out:
@@ -161,7 +166,10 @@ class OtherInputs:
             with np.errstate(all="ignore"):
                 other = reloaded(self.program, trial.inputs, patience=PATIENCE)
             require_memory(other)
-        except Error:
+        except Error as error:
+            if isinstance(error, Unsupported) and not self._partial:
+                with contextlib.suppress(Error), np.errstate(all="ignore"):  # it may only be too large
+                    self._partial = reloaded_partly(self.program, trial.inputs, error, PATIENCE)
             return None
         inputs: dict[str, Array] = other.pinned | other.examples
         return None if trial.kind == "edge" and open_size(other, inputs, self.profile) else other

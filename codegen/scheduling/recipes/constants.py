@@ -9,6 +9,7 @@ from codegen.scheduling.constants import is_fixed, precompute
 from codegen.scheduling.plan import Plan
 from codegen.scheduling.recipes.patterns import hot
 from refimpl.graph import Value
+from refimpl.graph.dtypes import NARROW
 
 MAX_GROWTH = 4  # of a tensor over the constants that it is made of: from int8 to float32
 MAX_TABLE_BITS = 8 * 16 * 2**20  # of one that grows more, such as a table of sines or a mask
@@ -23,15 +24,20 @@ def _bits(value: Value) -> int:
     return value.size * Type(value.dtype.name).stored_bits
 
 
+def _stored(value: Value) -> _Weights:
+    return _Weights(_bits(value), value.dtype in NARROW)
+
+
 def _origins(plan: Plan) -> dict[str, _Weights]:
-    found = {x.name: _Weights(_bits(x), Type(x.dtype.name).is_narrow) for x in plan.tensors.flow.constants}
+    found = {x.name: _stored(x) for x in plan.tensors.flow.constants}
     for node in plan.nodes:
         if node.outputs[0].name in plan.tensors.fixed:
             parts = [found[each.name] for each in dict.fromkeys(node.inputs)]
             sizes = [0, *(each.bits for each in parts)]
             bits = sum(sizes) if node.op == "concat" else max(sizes)
             own = _Weights(bits, any(each.is_packed for each in parts))
-            found |= {each.name: own for each in node.outputs}
+            # Weights that the program quantises itself are as packed as any that came so.
+            found |= {x.name: _stored(x) if node.op == "astype" and x.dtype in NARROW else own for x in node.outputs}
     return found
 
 

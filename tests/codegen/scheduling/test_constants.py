@@ -58,3 +58,21 @@ def test_a_table_that_would_dwarf_its_operands_is_left():
 def test_what_depends_on_an_input_is_refused(stage):
     with pytest.raises(refimpl.Error, match=r"depends on no input.*'merged'"):
         codegen.schedule(adapted_layer(3)).precompute(stage)
+
+
+def test_weights_that_the_program_quantises_stay_packed():
+    x, scale = refimpl.placeholder("x", (1, 64)), refimpl.constant(np.float32(0.5))
+    codes = ops.quantize(weight("w", 64, 32), scale, dtype="int4")
+    program = refimpl.Program("f", [x], {"y": x @ ops.dequantize(codes, scale)})
+    assert sum(each.nbytes for each in codegen.packed_constants(program)) < 64 * 32
+    given = {"x": RNG.standard_normal((1, 64)).astype("float32")}
+    assert refimpl.compare(program, given, {"y": codegen.compile(program)(given["x"])}, "strict").ok
+
+
+def test_a_strict_kernel_s_constants_are_computed_strictly():
+    """A fused attention would skip the masked infinity, which makes every result NaN."""
+    x, q, values = refimpl.placeholder("x", (256, 4)), weight("q", 256, 4), np.ones((256, 4), "float32")
+    values[-1] = np.inf
+    scores = ops.where(refimpl.constant(np.tri(256, dtype=bool)), q @ ops.permute_dims(q, (1, 0)), -np.inf)
+    kernel = codegen.compile(refimpl.Program("f", [x], {"y": x + ops.softmax(scores) @ values}))
+    assert kernel.profile == "strict" and np.isnan(kernel(np.zeros((256, 4), "float32"))[:-1]).all()

@@ -139,7 +139,7 @@ def test_a_fault_on_either_side_of_an_unknown_op_is_wrong(op, output):
 @pytest.mark.parametrize("backend", ["c", "onnxruntime", np.tanh])
 def test_a_backend_that_cannot_give_the_unknown_results_is_unsupported(backend):
     report = refimpl.check(backend, UNKNOWN, dims={"n": 3})
-    assert report.verdict == "unsupported" and "local.Foo" in report.summary
+    assert report.verdict == "unsupported" and "local.Foo" in str(report) and "\n" not in report.summary
 
 
 @pytest.mark.thorough
@@ -213,3 +213,15 @@ def test_a_difference_of_zero_is_certain_when_nodes_are_judged():
     proto = model("(float[4] x) => (y) { u = local.Foo (x)  zeros = Sub (u, u)  y = Cast <to = 9> (zeros) }")
     report = refimpl.check(Edited(Foo=np.abs), proto, inputs={"x": np.ones(4, "f4")})
     assert "all the others are within their bounds" in report.summary
+
+
+@pytest.mark.parametrize("sides", [("then", "else"), ("else", "then")])
+def test_an_unknown_op_is_no_pass_in_either_branch(sides):
+    proto = model(
+        f"""(float[4] x, bool c) => (y) {{ y = If <
+            {sides[0]}_branch = a () => (u) {{ u = local.Foo (x) }},
+            {sides[1]}_branch = b () => (v) {{ v = Neg (x) }}> (c) }}"""
+    )
+    report = refimpl.check(Edited(Foo=np.abs), proto)
+    assert (report.verdict, report.unjudged) == ("inconclusive", ("If 'y'",))
+    assert not refimpl.check("loops", proto).ok
