@@ -141,6 +141,7 @@ class Survey:
     ) -> None:
         self._program, self._spend = program, spend
         self.values: Values = {value: inputs[value.name] for value in program.inputs}
+        self._first: dict[Node, Values] = {}  # at its first step, before a state can saturate or die away
         for node in program.nodes:
             self._run(node, self.values, self._recorded)
         self.strength = functools.cache(self._strength)
@@ -154,14 +155,16 @@ class Survey:
 
     def _recorded(self, node: Node, arrays: list[Array]) -> Sequence[Array]:
         results = unrounded(node, arrays)
-        self.values.update(zip((*node.inputs, *node.outputs), (*arrays, *results), strict=True))
+        own = dict(zip((*node.inputs, *node.outputs), (*arrays, *results), strict=True))
+        self.values.update(own)
+        self._first.setdefault(node, own)
         return results
 
-    def _changed(self, mutant: Mutant) -> Array:
+    def _changed(self, mutant: Mutant, values: Values) -> Array:
         self._spend(
             1e-4 + 1e-8 * mutant.value.size + (cost(mutant.value.node) / 2 if mutant.value.node else 0)
         )
-        return mutant.changed(self.values)
+        return mutant.changed(values)
 
     def _strength(self, mutant: Mutant) -> float:
         """How much a mutant changes its own value. That of an ignored input is the input's size."""
@@ -169,7 +172,8 @@ class Survey:
             return 0.0
         if mutant.gross and x.dtype in FORMATS:
             return float(np.max(np.abs(wide(x)), where=np.isfinite(x), initial=0.0))
-        found = strength(x, self._changed(mutant))
+        steps = [self.values, *([self._first[node]] if mutant.host and (node := mutant.value.node) else [])]
+        found = max(strength(each[mutant.value], self._changed(mutant, each)) for each in steps)
         unit = FORMATS[mutant.value.dtype].unit if mutant.value.dtype in FLOATS else 0.0
         return found if found > max(2 * unit, _NOISE) else 0.0
 
@@ -177,7 +181,7 @@ class Survey:
         """Whether a backend with this fault would fail on these inputs."""
         values, host = dict(self.values), mutant.host
         if host is None:
-            values[mutant.value] = self._changed(mutant)
+            values[mutant.value] = self._changed(mutant, self.values)
         try:
             if host:
                 self._run(host, values, mutant.planted)

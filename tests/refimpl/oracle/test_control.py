@@ -99,6 +99,14 @@ def test_mutants_in_a_body_are_run():
     assert {"matmul", "tanh"} <= exposed
 
 
+def test_a_fault_that_only_the_early_steps_show_is_no_blind_spot():
+    x = placeholder("x", 4)
+    program = Program("p", [x], {"y": loop(lambda h: (h + 100, ops.tanh(h)), x, trips=2)[1]})
+    inputs = {"x": np.float32([0.3, -0.7, 1.1, 0.6])}
+    report = refimpl.compare(program, inputs, refimpl.evaluate(program, inputs))
+    assert report.ok and not any("bits" in each.fault for each in report.blind_spots)
+
+
 class WrongProducts:
     def prepare(self, program):
         def apply(node, arrays):
