@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, helper
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import SIGNATURES, Array, Value, constant
@@ -16,6 +16,7 @@ from refimpl.graph.allowances import ExactAttributes, InFloat32, Unrounded
 from refimpl.graph.dtypes import BOOL, FLOATS, HALVES
 from refimpl.graph.size_checks import SIZE_CHECK, size_check
 from refimpl.graph.values import allow, as_name, described, nodes_between
+from refimpl.onnx.attributes import as_setting, same_value, value_of, with_references_bound
 from refimpl.onnx.extensions import Extension, extension_row
 from refimpl.onnx.files import ModelSource
 from refimpl.onnx.folding import Folder
@@ -129,7 +130,7 @@ class OnnxImporter:
             raise Unsupported(f"opset {opset} has no such op")
         schema.check(node)
         operands, row = [scope[name] for name in node.input], control_row(node.op_type, opset)
-        attrs = {each.name: self._attribute(each) for each in node.attribute}
+        attrs = {each.name: value_of(each, self._source) for each in node.attribute}
         with contextlib.suppress(_GivenUp):
             if FAILED not in operands:
                 return row(_Around(self, scope, opset, named, node.output[0]), *operands, **attrs)
@@ -139,12 +140,12 @@ class OnnxImporter:
         """The results, from a new input of noise. There are none for a Dropout that is not training."""
         if node.op_type == "Dropout":
             assert operands[2] is not None
-            if not _converted(self._fold(operands[2], "its training_mode"), bool, "training_mode"):
+            if not as_setting(self._fold(operands[2], "its training_mode"), bool, "training_mode"):
                 return []
         if not self._noise.has_place_for(node):
             raise Unsupported("in a loop, it would need new noise for each step")
         attributes = {**schema.defaults, **{each.name: each for each in node.attribute}}
-        attrs = {name: self._attribute(each) for name, each in attributes.items()}
+        attrs = {name: value_of(each, self._source) for name, each in attributes.items()}
         found = self._noise.replacement(node, operands, attrs)
         if found.noise not in self._fold.inputs:
             self._fold.add_noise(found.noise)
@@ -164,8 +165,8 @@ class OnnxImporter:
         settings |= {"fold": self._fold} if "fold" in row.keywords else {}
         for name, attribute in {**schema.defaults, **{each.name: each for each in node.attribute}}.items():
             if name in row.keywords:
-                settings[name] = self._attribute(attribute)
-            elif name not in row.ignored and not _same_value(attribute, schema.defaults.get(name)):
+                settings[name] = value_of(attribute, self._source)
+            elif name not in row.ignored and not same_value(attribute, schema.defaults.get(name)):
                 raise Unsupported(f"its attribute {name!r} is not supported")
         positional = []
         for at, value in enumerate(operands):
@@ -175,7 +176,7 @@ class OnnxImporter:
             elif value is not None:
                 if not schema.allows(at, value.dtype):
                     raise Error(f"{described(value)}, which ONNX does not allow as its input {name!r}.")
-                settings[name] = _converted(
+                settings[name] = as_setting(
                     self._fold(value, f"its input {name!r}"), row.keywords[name], name
                 )
         while positional and positional[-1] is None:
@@ -205,11 +206,13 @@ class OnnxImporter:
                 if arguments[at].dtype.kind not in "iu":
                     raise Error(f"its input {formal.name!r} must be an integer: {described(arguments[at])}.")
                 known = self._fold(arguments[at], f"its input {formal.name!r}")
-                arguments[at] = _converted(known, int, formal.name)
+                arguments[at] = as_setting(known, int, formal.name)
         settings: dict[str, Any] = {}
         for each in (each for each in node.attribute if each.name in row.attribute_types):
             inlined = functools.partial(self._applied, each.name, each.g, scope, opset)
-            settings[each.name] = inlined if each.type == AttributeProto.GRAPH else self._attribute(each)
+            settings[each.name] = (
+                inlined if each.type == AttributeProto.GRAPH else value_of(each, self._source)
+            )
         if row.counts_outputs:
             settings["outputs"] = max((at + 1 for at, name in enumerate(node.output) if name), default=0)
         built = _listed(row.build(*arguments, **settings))
@@ -237,7 +240,7 @@ class OnnxImporter:
     def _own(self, op: str, node: NodeProto, operands: Operands) -> Results:
         build: Callable[..., Results] = SIGNATURES[op].build if op in SIGNATURES else size_check
         arguments = [operands] if op in SIGNATURES and SIGNATURES[op].variadic else operands
-        attrs = {each.name: self._attribute(each) for each in node.attribute}
+        attrs = {each.name: value_of(each, self._source) for each in node.attribute}
         try:
             inspect.signature(build).bind(*arguments, **attrs)
         except TypeError as error:
@@ -253,24 +256,12 @@ class OnnxImporter:
                 f"{len(function.input)} and {len(function.output)}."
             )
         attributes = {each.name: each for each in (*function.attribute_proto, *call.attribute)}
-        nodes = [_bound(node, attributes) for node in function.node]
+        nodes = [with_references_bound(node, attributes) for node in function.node]
         given = dict.fromkeys(function.input) | dict(zip(function.input, operands, strict=False))
         wanted = {at: function.output[at] for at, name in enumerate(call.output) if name}
         opset = default_opset(function.opset_import, opset)
         results = iter(self.run(nodes, given, list(wanted.values()), opset, named=False))
         return [next(results) if name else FAILED for name in call.output]
-
-    def _attribute(self, attribute: AttributeProto) -> Any:
-        if attribute.ref_attr_name:
-            raise Error(f"its attribute {attribute.name!r} refers to a function's, outside any function.")
-        match attribute.type:
-            case AttributeProto.TENSOR:
-                return self._source.array(attribute.t)
-            case AttributeProto.STRING:
-                return attribute.s.decode(errors="replace")
-            case AttributeProto.STRINGS:
-                return [each.decode(errors="replace") for each in attribute.strings]
-        return helper.get_attribute_value(attribute)
 
 
 class _GivenUp(Exception):
@@ -360,34 +351,3 @@ def _named(value: Value, name: str) -> Value:
     if not value.name:
         object.__setattr__(value, "name", as_name(name))
     return value
-
-
-def _same_value(attribute: AttributeProto, default: AttributeProto | None) -> bool:
-    fields = ("i", "f", "s", "ints", "floats", "strings")
-    return default is not None and all(getattr(attribute, each) == getattr(default, each) for each in fields)
-
-
-def _converted(array: Array, annotation: Any, name: str) -> Any:
-    if annotation in (Array, Array | None):
-        return array
-    if annotation not in (int, float, bool, int | None, float | None):
-        return array.ravel().tolist()
-    if array.size != 1:
-        raise Error(f"its input {name!r} must hold one number, not {array.size}.")
-    return array.item()
-
-
-def _bound(node: NodeProto, attributes: Mapping[str, AttributeProto]) -> NodeProto:
-    """A node of a function's body, with the caller's attributes in place of references to them."""
-    if not any(each.ref_attr_name or each.g.node for each in node.attribute):
-        return node
-    bound = NodeProto()
-    bound.CopyFrom(node)
-    bound.ClearField("attribute")
-    for each in node.attribute:
-        if not each.ref_attr_name or each.ref_attr_name in attributes:
-            bound.attribute.append(attributes[each.ref_attr_name] if each.ref_attr_name else each)
-            bound.attribute[-1].name = each.name
-            for inner in bound.attribute[-1].g.node if each.g.node else ():
-                inner.CopyFrom(_bound(inner, attributes))
-    return bound

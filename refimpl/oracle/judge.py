@@ -14,8 +14,8 @@ from refimpl.ops.evaluation import evaluate
 from refimpl.oracle.bounds.allowances import has_open_shape
 from refimpl.oracle.bounds.propagation import Expectation, expect, imbalance, rejected
 from refimpl.oracle.bounds.runs import RUNS
+from refimpl.oracle.bounds.steps import MARGIN
 from refimpl.oracle.bounds.ties import Balance
-from refimpl.oracle.bounds.worst_case import MARGIN
 from refimpl.oracle.idioms import recognised
 from refimpl.oracle.inputs import Trial
 from refimpl.oracle.profiles import Profile

@@ -16,8 +16,8 @@ from refimpl.oracle.backends.session import Session
 from refimpl.oracle.bounds.allowances import quantises
 from refimpl.oracle.bounds.intervals import Interval
 from refimpl.oracle.bounds.propagation import expect, is_deep
+from refimpl.oracle.bounds.steps import Step
 from refimpl.oracle.bounds.truncation import narrow_type
-from refimpl.oracle.bounds.worst_case import Step
 from refimpl.oracle.profiles import Profile
 from refimpl.oracle.reports import Culprit, Finding
 from refimpl.oracle.stepwise import exposure

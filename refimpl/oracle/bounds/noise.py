@@ -18,9 +18,10 @@ from refimpl.ops.evaluation import record_of
 from refimpl.ops.models import FUNCTION_NOISE, Composite, Pointwise, Summation, jitter, sum_noise
 from refimpl.oracle.bounds import allowances, regrouping, relaxations, truncation
 from refimpl.oracle.bounds.intervals import Interval
+from refimpl.oracle.bounds.steps import Step
 from refimpl.oracle.bounds.truncation import Truncation
 from refimpl.oracle.bounds.unrounded import unrounded
-from refimpl.oracle.bounds.worst_case import Step, allowed_errors, enclose
+from refimpl.oracle.bounds.worst_case import allowed_errors, enclose
 
 _PARTS = 4  # a sum's partial sums are looked at after each of this many parts
 _BLUR = 0.15  # steps: half the deviation of one rounding

@@ -28,8 +28,8 @@ from refimpl.oracle.bounds.runs import (
     centres_of,
     lane_mean,
 )
+from refimpl.oracle.bounds.steps import MARGIN, Step
 from refimpl.oracle.bounds.unrounded import widened
-from refimpl.oracle.bounds.worst_case import MARGIN, Step
 
 _MANY_STEPS = 0.1  # the share of a lane in which some run takes another step, that makes the lane noisy
 

@@ -26,8 +26,9 @@ from refimpl.oracle.bounds.nonlinear import averaged_results
 from refimpl.oracle.bounds.regrouping import products_before, scaled_results
 from refimpl.oracle.bounds.runs import RUNS, State, as_interval
 from refimpl.oracle.bounds.statistical import Simulation
+from refimpl.oracle.bounds.steps import Step
 from refimpl.oracle.bounds.unrounded import is_inexact
-from refimpl.oracle.bounds.worst_case import Step, enclose
+from refimpl.oracle.bounds.worst_case import enclose
 from refimpl.oracle.profiles import Profile
 
 SHALLOW = 2  # the most sums and norms in a row that worst-case bounds are carried through

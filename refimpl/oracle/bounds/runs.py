@@ -13,7 +13,7 @@ from refimpl.graph import Array, DType
 from refimpl.graph.dtypes import NARROW
 from refimpl.graph.formats import integer_range
 from refimpl.oracle.bounds.intervals import Interval, around, hull
-from refimpl.oracle.bounds.worst_case import MARGIN
+from refimpl.oracle.bounds.steps import MARGIN
 from refimpl.oracle.profiles import Profile
 
 RUNS = 8

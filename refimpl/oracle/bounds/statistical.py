@@ -30,8 +30,9 @@ from refimpl.oracle.bounds.runs import (
     likely,
     without,
 )
+from refimpl.oracle.bounds.steps import Step
 from refimpl.oracle.bounds.unrounded import is_inexact, is_smooth, only_moves, unrounded, widened
-from refimpl.oracle.bounds.worst_case import Step, enclose
+from refimpl.oracle.bounds.worst_case import enclose
 
 
 @dataclass(frozen=True)

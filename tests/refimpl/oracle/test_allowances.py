@@ -8,7 +8,8 @@ import refimpl
 from refimpl import ops
 from refimpl.graph.allowances import Doubt, Limit
 from refimpl.graph.values import allow
-from refimpl.oracle.bounds.worst_case import Step, allowed_errors
+from refimpl.oracle.bounds.steps import Step
+from refimpl.oracle.bounds.worst_case import allowed_errors
 from refimpl.oracle.profiles import as_profile
 from tests.refimpl.onnx.models import model
 from tests.refimpl.oracle.kernels import program, quiet
