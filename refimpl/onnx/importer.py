@@ -210,9 +210,8 @@ class OnnxImporter:
         settings: dict[str, Any] = {}
         for each in (each for each in node.attribute if each.name in row.attribute_types):
             inlined = functools.partial(self._applied, each.name, each.g, scope, opset)
-            settings[each.name] = (
-                inlined if each.type == AttributeProto.GRAPH else value_of(each, self._source)
-            )
+            is_graph = each.type == AttributeProto.GRAPH
+            settings[each.name] = inlined if is_graph else value_of(each, self._source)
         if row.counts_outputs:
             settings["outputs"] = max((at + 1 for at, name in enumerate(node.output) if name), default=0)
         built = _listed(row.build(*arguments, **settings))

@@ -36,8 +36,9 @@ def _origins(plan: Plan) -> dict[str, _Weights]:
             sizes = [0, *(each.bits for each in parts)]
             bits = sum(sizes) if node.op == "concat" else max(sizes)
             own = _Weights(bits, any(each.is_packed for each in parts))
-            # Weights that the program quantises itself are as packed as any that came so.
-            found |= {x.name: _stored(x) if node.op == "astype" and x.dtype in NARROW else own for x in node.outputs}
+            if node.op == "astype" and node.outputs[0].dtype in NARROW:  # the program quantises them itself
+                own = _stored(node.outputs[0])
+            found |= {each.name: own for each in node.outputs}
     return found
 
 
