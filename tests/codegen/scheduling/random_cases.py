@@ -36,7 +36,12 @@ class Graph:
         else:
             data = self.numbers.integers(low, high + 1, shape).astype(dtype)
         if self.rng.random() < constants:
-            return refimpl.constant(data, name=self.name())
+            fixed = refimpl.constant(data, name=self.name())
+            return (
+                ops.abs(fixed, name=f"{fixed.name}_abs")
+                if "float" in str(dtype) and data.size % 3 == 1
+                else fixed
+            )
         value = refimpl.placeholder(self.name(), shape, dtype)
         self.inputs[value] = data
         return value
@@ -227,6 +232,9 @@ class Walk:
             self.attempt(
                 "use_strategy", node.outputs[0].name, self.rng.choice([*codegen.strategies(node.op)])
             )
+        for stage in self.steps.stages:
+            if stage.endswith("_abs") and self.rng.random() < 0.7:  # which is exact wherever it is computed
+                self.attempt("precompute", stage)
         for stage in self.steps.stages:
             if self.rng.random() < 0.25:
                 self.attempt("inline", stage)

@@ -58,8 +58,8 @@ def test_piper_agrees_with_onnx_runtime():
 def test_kokoro_agrees_with_onnx_runtime_on_both_sides_of_its_phases():
     """It takes the phase of each STFT bin, which jumps by 2π with the sign of the imaginary part.
 
-    In the first bin that part is exactly 0, and ONNX Runtime gives about 3e-8. Its own waveform changes wholly
-    if it is handed numpy's spectrum.
+    In the first bin that part is exactly 0, and ONNX Runtime gives about 3e-8. Its own waveform changes
+    wholly if it is handed numpy's spectrum.
     The model is therefore cut there. The spectrum is an output, and what follows takes ONNX Runtime's.
     """
     model, given = onnx.load(downloaded(KOKORO)), INPUTS[KOKORO]
