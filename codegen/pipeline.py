@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+import numpy as np
+
 from codegen.ir import codes
 from codegen.ir.expr import Buffer
 from codegen.ir.module import Function, Module, Workspace
@@ -132,6 +134,17 @@ class Lowered:
         constants = tuple(codes.packed(self._constant(buffer, values)) for buffer in self.module.constants)
         temporaries = tuple(map(self._temporaries, range(len(self.module.launches))))
         return Unit(self.plan.program, text, header, entry, constants, tuple(self.plan.faults), temporaries)
+
+    def origins(self) -> Iterator[tuple[str, Array | None]]:
+        """For each of a unit's constants, its source's name and, if it is rearranged, its layout.
+
+        That is each element's position in the source, from 1. Padding holds what it does in the constant.
+        """
+        for buffer in self.module.constants:
+            if (source := self._source(buffer)) is buffer:
+                yield source.name, None
+            else:
+                yield source.name, self._constant(buffer, {source.name: np.arange(1.0, source.size + 1)})
 
     def _temporaries(self, step: int) -> tuple[Temporary, ...]:
         launch, offsets = self.module.launches[step], self.module.workspace.offsets

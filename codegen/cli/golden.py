@@ -1,29 +1,30 @@
-"""`exactop golden check|update`"""
+"""`exactop golden check|update|review`"""
 
 from __future__ import annotations
 
 import json
 import shlex
 import sys
-import textwrap
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from codegen.cli import options
-from refimpl.errors import Error, counted
+from codegen.cli.outputs import writing
+from refimpl.errors import Error
+from refimpl.files import write_file
 
 if TYPE_CHECKING:
-    from codegen.golden.review import FileOutcome, Job
+    from codegen.golden.outcomes import FileOutcome
+    from codegen.golden.review import Job
 
-_MISSING_LINES = 12  # of a missing file's diff, which is its whole text
-_COLOURS = {"same": "green", "written": "green", "pruned": "green", "orphaned": "yellow"}
+T = TypeVar("T")
 
 
 @click.group("golden")
@@ -45,91 +46,192 @@ _shared = options.together(
         help="Only the cases whose path within FOLDER holds this text or glob.",
     ),
     click.option("--target", "targets", multiple=True, metavar="T", help="Only this target's files."),
-    click.option("--run", is_flag=True, help="Compile, run and judge every text, changed or not."),
+    click.option(
+        "--run",
+        is_flag=True,
+        help="Compile, run and judge every text, and say what each change does to the results.",
+    ),
+    click.option(
+        "--time",
+        is_flag=True,
+        help="Time each changed C text against its golden. For CUDA, compare the counts.",
+    ),
+    click.option("--report", type=options.PATH, metavar="FILE", help="Write a summary, as .md or .html."),
     click.option("-j", "--jobs", type=click.IntRange(1), metavar="N", help="By default, one a core."),
     options.timeout(300, "building and judging one text"),
-    options.allow,
-    options.as_json,
 )
 
 
 @command.command()
-@_shared
-def check(**given: Any) -> None:
-    """Fail on each missing, changed or orphaned file. Nothing is compiled without --run."""
-    _main(update=False, prune=False, **given)
+@options.together(_shared, options.allow, options.as_json)
+def check(allow: Sequence[str], as_json: bool, **given: Any) -> None:
+    """Fail on each missing, changed or orphaned file. Nothing is compiled without --run or --time."""
+    _main(_GoldenRun("check", **given), allow, as_json, prune=False)
 
 
 @command.command()
-@_shared
+@options.together(_shared, options.allow, options.as_json)
 @click.option(
     "--prune", is_flag=True, help="Delete the orphans that exactop wrote, if every case was updated."
 )
-def update(**given: Any) -> None:
+def update(allow: Sequence[str], as_json: bool, prune: bool, **given: Any) -> None:
     """Write each missing or changed text, once it has been compiled, run and found right."""
-    _main(update=True, **given)
-
-
-def _main(
-    *,
-    update: bool,
-    prune: bool,
-    folders: Sequence[Path],
-    patterns: Sequence[str],
-    targets: Sequence[str],
-    run: bool,
-    jobs: int | None,
-    timeout: float,
-    allow: Sequence[str],
-    as_json: bool,
-) -> None:
-    from codegen.golden.orphans import orphans_in
-    from codegen.golden.review import FileOutcome, Job
-    from codegen.golden.trees import Tree
-    from codegen.targets import target_named
-
-    if prune and (patterns or targets):
+    run = _GoldenRun("update", **given)
+    if prune and (run.patterns or run.targets):
         raise click.UsageError("--prune needs a whole run. Leave out --filter and --target.")
-    for name in targets:
-        target_named(name, printing=True)
+    _main(run, allow, as_json, prune)
 
-    tree = Tree.below(folders, patterns)
-    job = Job(update, run, targets, allow, timeout, tree.twins)
-    outcomes = [each for part in _reviews(job, tree.cases, jobs) for each in part]
-    outcomes += [FileOutcome(path, "orphaned") for folder in tree.others for path in orphans_in(folder)]
-    outcomes = [x for x in outcomes if x.state != "orphaned" or not tree.is_linked_to(x.path)]
-    outcomes += [FileOutcome(path, "error", message=message) for path, message in tree.broken.items()]
-    if not outcomes:
-        lacks = (
-            "that the filters match" if patterns or targets else "(a folder with a program.onnxtxt or .onnx)"
+
+@command.command()
+@_shared
+def review(**given: Any) -> None:
+    """Step through the changes, with what each does to the results. Wrong text cannot be accepted.
+
+    It covers golden cases, and the new texts that failing tests have left. The keys are a (accept),
+    r (reject), s (skip), A (accept all that are the same edit), d (the whole diff) and q (quit). They may
+    be piped in.
+    """
+    from codegen.golden import summaries, terminal
+
+    outcomes, cases = (run := _GoldenRun("review", **given)).outcomes()
+    outcomes = summaries.in_order(_disposed(each, run.folders, prune=False) for each in outcomes)
+    run.write_report(outcomes, cases)  # at once, as no answer may ever come
+    for each in (each for each in outcomes if not each.is_open):
+        terminal.show(each)
+    terminal.overview([each for each in outcomes if each.is_open])
+    try:
+        with terminal.keyboard() as keys:
+            terminal.step_through(outcomes, keys)
+    finally:
+        run.write_report(outcomes, cases)
+        click.echo("\n".join(["", *summaries.totals(outcomes, cases)]))
+    left = set(map(summaries.class_of, outcomes)) - {"same", "written"}
+    sys.exit(2 if "error" in left else 1 if left.difference(options.UNJUDGED) else 3 if left else 0)
+
+
+@dataclass(frozen=True)
+class _GoldenRun:
+    action: str
+    folders: Sequence[Path]
+    patterns: Sequence[str]
+    targets: Sequence[str]
+    run: bool
+    time: bool
+    report: Path | None
+    jobs: int | None
+    timeout: float
+
+    def outcomes(self, allow: Sequence[str] = ()) -> tuple[list[FileOutcome], int]:
+        """With the number of cases."""
+        from codegen.golden.reports import SUFFIXES
+        from codegen.targets import target_named
+
+        for name in self.targets:
+            target_named(name, printing=True)
+        if self.report and self.report.suffix.lower() not in SUFFIXES:
+            raise Error(f"cannot write {self.report}: a report's name ends in {' or '.join(SUFFIXES)}.")
+        with writing(self.report) as outputs:
+            found = self._found(allow)
+            outputs.check()
+        return found
+
+    def _found(self, allow: Sequence[str]) -> tuple[list[FileOutcome], int]:
+        from codegen.golden.orphans import orphans_in
+        from codegen.golden.outcomes import FileOutcome
+        from codegen.golden.review import Job, measured
+        from codegen.golden.trees import Tree, tests_goldens
+        from codegen.targets import target_named
+
+        tree, reviews = Tree.below(self.folders, self.patterns), self.action == "review"
+        pending = tests_goldens(self.folders, self.patterns) if reviews else None
+        suffixes = tuple(target_named(name).suffix for name in self.targets) or ""
+        paths = [*tree.cases, *(path for path in pending or () if path.name.endswith(suffixes))]
+        job = Job(
+            writes=self.action != "check",
+            update=self.action == "update",
+            run=self.run,
+            compare=self.run or self.time or reviews,
+            time=self.time,
+            targets=self.targets,
+            allowed=allow,
+            seconds=self.timeout,
+            twins=tree.twins,
         )
-        raise Error(f"there is no golden case {lacks} in {', '.join(map(str, folders))}.")
-    status = _status(outcomes, update, allow)
-    outcomes = [_disposed(each, folders, prune and not status) for each in outcomes]
-    remedy = _remedy(outcomes, folders, patterns, targets)
+        outcomes = [each for part in _reviews(job, paths, self.jobs) for each in part]
+        waiting = [at for at, each in enumerate(outcomes) if each.rivals]
+        for at in _tracked(waiting, "timing", len(waiting)):  # one at a time, now that nothing else runs
+            outcomes[at] = measured(outcomes[at], self.timeout)
+        outcomes += [FileOutcome(path, "orphaned") for folder in tree.others for path in orphans_in(folder)]
+        outcomes = [x for x in outcomes if x.state != "orphaned" or not tree.is_linked_to(x.path)]
+        outcomes += [FileOutcome(path, "error", message=message) for path, message in tree.broken.items()]
+        is_filtered = self.patterns or self.targets
+        if not outcomes and (pending is None or is_filtered):
+            lacks = "that the filters match" if is_filtered else "(a folder with a program.onnxtxt or .onnx)"
+            lacks += ", and no text that pytest left," * reviews
+            raise Error(f"there is no golden case {lacks} in {', '.join(map(str, self.folders))}.")
+        return outcomes, len(tree.cases)
+
+    def write_report(self, outcomes: Sequence[FileOutcome], cases: int) -> None:
+        from codegen.golden.reports import report
+
+        if self.report:
+            write_file(self.report, report(outcomes, cases, self.report.suffix.lower()).encode())
+
+    def again(self, action: str, *, prune: bool = False) -> str:
+        """Another command on the same files."""
+        filters = [f"--filter={x}" for x in self.patterns] + [f"--target={x}" for x in self.targets]
+        folders = map(str, self.folders)
+        return shlex.join(["exactop", "golden", action, *folders, *(["--prune"] if prune else filters)])
+
+
+def _main(run: _GoldenRun, allow: Sequence[str], as_json: bool, prune: bool) -> None:
+    from codegen.golden import summaries, terminal
+
+    outcomes, cases = run.outcomes(allow)
+    status = _status(outcomes, run.action == "update", allow)
+    outcomes = [_disposed(each, run.folders, prune and not status) for each in outcomes]
+    run.write_report(outcomes, cases)
+    mendable = {each.state for each in outcomes if not each.message} & {"missing", "changed", "orphaned"}
+    remedy = run.again("update", prune="orphaned" in mendable) if mendable else None
     if as_json:
-        counts = dict(Counter(map(_class, outcomes)))
-        whole = {"ok": not status, "counts": counts, "remedy": remedy, "files": list(map(_as_data, outcomes))}
-        click.echo(json.dumps(whole, indent=2))
-    else:
-        _show(outcomes, len(tree.cases), remedy)
+        counts, files = (
+            dict(Counter(map(summaries.class_of, outcomes))),
+            list(map(summaries.as_data, outcomes)),
+        )
+        click.echo(
+            json.dumps({"ok": not status, "counts": counts, "remedy": remedy, "files": files}, indent=2)
+        )
+        sys.exit(status)
+    for each in summaries.in_order(outcomes):
+        terminal.show(each)
+    click.echo("\n".join(summaries.totals(outcomes, cases)))
+    refusals = {each.judgement.verdict for each in outcomes if each.judgement and each.state == "refused"}
+    for verdict in sorted(refusals.intersection(options.UNJUDGED).difference(allow)):
+        click.echo(f"to write what could not be judged all the same, add --allow {verdict}")
+    if "changed" in mendable:
+        click.echo(f"to review: {run.again('review')}")
+    if remedy:
+        click.echo(f"to mend: {remedy}")
     sys.exit(status)
 
 
-def _reviews(job: Job, cases: Sequence[Path], jobs: int | None) -> Iterator[list[FileOutcome]]:
+def _tracked(items: Iterable[T], title: str, count: int) -> Iterable[T]:
     from rich.console import Console
     from rich.progress import track
 
+    console = Console(stderr=True)
+    quiet = not (console.is_terminal and count)
+    return track(items, title, count, auto_refresh=False, console=console, transient=True, disable=quiet)
+
+
+def _reviews(job: Job, paths: Sequence[Path], jobs: int | None) -> Iterator[list[FileOutcome]]:
     from codegen.golden.review import review
     from refimpl.processes import cores, pool
 
-    workers = min(jobs or cores(), len(cases))
+    workers = min(jobs or cores(), len(paths))
     with pool(workers, "fork") if workers > 1 else nullcontext() as executor:
-        results = (executor.map if executor else map)(partial(review, job), cases)
-        console = Console(stderr=True)
-        quiet = not console.is_terminal
-        yield from track(
-            results, "goldens", len(cases), auto_refresh=False, console=console, transient=True, disable=quiet
+        yield from _tracked(
+            (executor.map if executor else map)(partial(review, job), paths), "goldens", len(paths)
         )
 
 
@@ -152,88 +254,7 @@ def _disposed(outcome: FileOutcome, roots: Sequence[Path], prune: bool) -> FileO
     if (reason := reason_to_keep(outcome.path, roots)) or not prune:
         return replace(outcome, message=reason and f"--prune keeps it: {reason}")
     try:
-        outcome.path.unlink()
+        record_of(outcome.path.parent).prune(outcome.path)
     except OSError as error:
         raise Error(f"cannot delete {outcome.path}: {error.strerror}.") from None
-    record_of(outcome.path.parent).update()
     return replace(outcome, state="pruned")
-
-
-def _remedy(
-    outcomes: Sequence[FileOutcome], folders: Sequence[Path], patterns: Sequence[str], targets: Sequence[str]
-) -> str | None:
-    """The command that mends what an update can."""
-    states = {each.state for each in outcomes if not each.message}
-    if not states & {"missing", "changed", "orphaned"}:
-        return None
-    filters = [f"--filter={each}" for each in patterns] + [f"--target={each}" for each in targets]
-    rest = ["--prune"] if "orphaned" in states else filters
-    return shlex.join(["exactop", "golden", "update", *map(str, folders), *rest])
-
-
-def _class(outcome: FileOutcome) -> str:
-    """What the summary counts it as."""
-    if outcome.judgement and outcome.judgement.verdict != "pass" and outcome.state == "same":
-        return outcome.judgement.verdict
-    change = outcome.difference and outcome.difference.change
-    return change.kind if change and outcome.state == "changed" else outcome.state
-
-
-def _as_data(outcome: FileOutcome) -> dict[str, object]:
-    difference, judgement = outcome.difference, outcome.judgement
-    change = difference.change if difference else None
-    return {
-        "path": str(outcome.path),
-        "state": outcome.state,
-        "change": change and change.kind,
-        "details": change.details if change else [],
-        "diff": difference and difference.diff,
-        "verdict": judgement and judgement.verdict,
-        "message": outcome.message or (judgement.report if judgement else ""),
-    }
-
-
-def _show(outcomes: Sequence[FileOutcome], cases: int, remedy: str | None) -> None:
-    from codegen.c_reader.changes import KINDS
-    from codegen.golden.texts import coloured
-
-    labels = {str(kind): label for kind, label in KINDS.items()}
-    order = {name: at for at, name in enumerate(labels, -len(labels))}  # real changes come first
-    ordered = sorted(outcomes, key=lambda each: order.get(_class(each), 0))
-    for each in ordered:
-        if each.state == "error":
-            named = each.message if str(each.path) in each.message else f"{each.path}: {each.message}"
-            click.echo(f"error: {named}", err=True)
-        elif (name := _class(each)) != "same":
-            state = click.style(
-                name if each.state == "same" else each.state, fg=_COLOURS.get(name, "red"), bold=True
-            )
-            change = each.difference and each.difference.change
-            click.echo(f"{state} {each.path}" + (f" ({change})" if change else ""))
-            if report := each.message or (
-                each.judgement and each.judgement.verdict != "pass" and each.judgement.report
-            ):
-                click.echo(textwrap.indent(report, "  "))
-            if each.difference and each.state in ("changed", "missing"):
-                lines = each.difference.diff.split("\n")
-                shown = lines if change else lines[:_MISSING_LINES] + ["..."] * (len(lines) > _MISSING_LINES)
-                click.echo(coloured("\n".join(shown)) + "\n")
-    judged = [each.judgement for each in outcomes if each.judgement]
-    for note, count in Counter(
-        each.report for each in judged if each.verdict == "pass" and each.report
-    ).items():
-        click.echo(f"{counted(count, 'text')}: {note}")
-    counts = ", ".join(
-        f"{count} {labels.get(name, name)}" for name, count in Counter(map(_class, ordered)).items()
-    )
-    ran = (
-        f"{sum(each.verdict == 'pass' for each in judged)} run and found right" if judged else "none was run"
-    )
-    click.echo(f"{counted(len(outcomes), 'file')} in {counted(cases, 'case')}: {counts}; {ran}")
-    for verdict in {
-        each.judgement.verdict for each in outcomes if each.judgement and each.state == "refused"
-    }:
-        if verdict in options.UNJUDGED:
-            click.echo(f"to write what could not be judged all the same, add --allow {verdict}")
-    if remedy:
-        click.echo(f"to mend: {remedy}")

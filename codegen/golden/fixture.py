@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 from urllib.parse import quote
@@ -14,11 +16,18 @@ import pytest
 
 from codegen.c_reader.structure import Source, structure
 from codegen.golden import texts
-from refimpl.errors import Error
+from codegen.golden.records import discard, module_record
+from refimpl.errors import Error, brief
 
 if TYPE_CHECKING:
     from codegen.api import Schedule
+    from codegen.foreign.signatures import Given
+    from codegen.golden.generators import TextGenerator
+    from codegen.golden.outcomes import FileOutcome
+    from codegen.golden.variants import Judgement
     from refimpl.graph import Program
+
+Verify = Callable[[str], object]
 
 _LONGEST_STEM = 160
 _KEPT = _LONGEST_STEM - 17  # of a longer one, before its digest
@@ -53,7 +62,7 @@ class Golden:
         self._names = names_of(item)
         self.used: list[Path] = []
         self.confirmed: list[Path] = []  # those that hold a text that verifies
-        self.written: list[Path] = []
+        self.written: list[str] = []  # each path, and what the change does
 
     def __call__(
         self,
@@ -65,44 +74,119 @@ class Golden:
         standalone: bool = False,
         suffix: str | None = None,
         name: str | None = None,
-        verify: Callable[[str], object] | None = None,
+        verify: Verify | None = None,
+        program: Program | None = None,
+        entry: str | None = None,
+        args: Sequence[Given] | None = None,
+        grid: int | Sequence[int] | None = None,
+        block: int | Sequence[int] | None = None,
+        shared: int | None = None,
+        cflags: str | Sequence[str] | None = None,
+        timeout: float | None = None,
         **drawing: Any,
     ) -> str:
         """Fails the test unless the text, or the program's text, is that of its golden file. Gives the text.
 
+        A program's text is compiled and cross-checked, with `drawing` passed to `check`. So is your own C or
+        CUDA, if `program` says what it computes. The options after that one are those of `load_kernel`.
         `verify(text)` refuses a text by raising, or by returning False, a failed report or a process that
-        failed. A program's text is also compiled and cross-checked, with `drawing` passed to `check`.
+        failed. A text that differs is left for `exactop golden review`.
         """
         __tracebackhide__ = True
         if verify is not None and not callable(verify):
             _fail(f"verify must be a function of the text, not {verify!r}.")
-        checks = [] if verify is None else [verify]
-        if isinstance(subject, str):
-            if drawing or (target, schedule, cpu, standalone) != ("c", "tuned", None, False):
-                _fail(
-                    "golden(text) takes only suffix=, name= and verify=. The other options are a program's."
-                )
-            text, suffix = subject, ".txt" if suffix is None else suffix
+        call = {"entry": entry, "args": args, "grid": grid, "block": block, "shared": shared}
+        call = {k: v for k, v in (call | {"cflags": cflags, "timeout": timeout}).items() if v is not None}
+        generator: TextGenerator | None = None
+        if not isinstance(subject, str):
+            if call or program is not None:
+                _fail(f"{next(iter(call), 'program')}= is for text of your own, and not for a program.")
+            text, own_suffix, generator = _emitted(subject, target, schedule, cpu, standalone, drawing)
+            suffix = own_suffix if suffix is None else suffix
+        elif (schedule, cpu, standalone) != ("tuned", None, False):
+            _fail("golden(text) takes no schedule=, cpu= or standalone=. Those are a program's.")
+        elif program is not None:
+            text, generator = subject, _yours(program, suffix, call | {"target": target}, drawing)
+        elif drawing or call or target != "c":
+            _fail(
+                "golden(text) takes only suffix=, name= and verify=, unless program= says what it computes."
+            )
         else:
-            text, own_suffix, judge = _emitted(subject, target, schedule, cpu, standalone, drawing)
-            checks, suffix = [judge, *checks], own_suffix if suffix is None else suffix
-        path = self._path(name, suffix)
+            text = subject
+        path = self._path(name, ".txt" if suffix is None else suffix)
+        discard(module_record(self._folder).pending_of(path))
         difference = texts.compare(path, text, parsed=path.suffix in texts.PARSED_SUFFIXES)
         if difference and not self._update:
-            colours = self._item.config.get_terminal_writer().hasmarkup
-            diff = texts.coloured(difference.diff) if colours else difference.diff
-            test = "::".join([os.path.relpath(module_of(self._item)), *self._names])
-            _fail(f"{path}: {difference}\n{diff}\nto mend: pytest {shlex.quote(test)} --update-goldens")
-        for check in checks:
-            _verify(
-                check, text, f"refused to update {path}" if difference else f"{path} is the same as before"
-            )
-        if difference:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            texts.write(path, text)
-            self.written.append(path)
-        self.confirmed.append(path)
+            self._leave_pending(path, text, difference, generator, verify)
+        self._confirm(path, text, difference, generator, verify)
         return text
+
+    def _examined(
+        self, path: Path, text: str, difference: texts.Difference | None, generator: TextGenerator | None
+    ) -> FileOutcome:
+        from codegen.golden.review import Job, examined, unexamined
+
+        outcome = unexamined(path, text, difference, module_record(self._folder))
+        try:
+            job = Job(writes=self._update or bool(difference), compare=True)
+            return examined(job, generator, outcome) if generator else outcome
+        except Error as error:
+            _fail(f"{path}: the text does not verify:\n{error}")
+
+    def _confirm(
+        self,
+        path: Path,
+        text: str,
+        difference: texts.Difference | None,
+        generator: TextGenerator | None,
+        verify: Verify | None,
+    ) -> None:
+        """Verifies a text that is the golden's or is to be, and then writes it."""
+        __tracebackhide__ = True
+        head = f"refused to update {path}" if difference else f"{path} is the same as before"
+        outcome = self._examined(path, text, difference, generator) if generator or difference else None
+        if outcome and outcome.judgement and outcome.judgement.verdict == "unsupported":
+            pytest.skip(f"the golden cannot be run here, and its file stays as it is: {outcome.objection}")
+        if outcome and outcome.objection:
+            _fail(f"{head}: the text does not verify:\n{outcome.objection}")
+        if verify and (reason := _refusal(verify, text)):
+            _fail(f"{head}: {reason}")
+        if outcome and outcome.proposal and difference:
+            outcome.proposal.write(path)
+            self.written.append(f"{path}\n  {outcome.behaviour}" if outcome.behaviour else str(path))
+        elif outcome and outcome.proposal and self._update:
+            outcome.proposal.keep_record(path)
+        self.confirmed.append(path)
+
+    def _leave_pending(
+        self,
+        path: Path,
+        text: str,
+        difference: texts.Difference,
+        generator: TextGenerator | None,
+        verify: Verify | None,
+    ) -> NoReturn:
+        from codegen.golden.pending import PendingText
+        from codegen.golden.summaries import findings
+
+        __tracebackhide__ = True
+        outcome = self._examined(path, text, difference, generator)
+        if verify and not outcome.objection:
+            own = _verified_apart(verify, text)
+            if own.verdict != "pass" or not outcome.judgement:
+                outcome = replace(outcome, judgement=own, behaviour=None)
+        assert outcome.proposal
+        colours = self._item.config.get_terminal_writer().hasmarkup
+        lines = [f"{path}: {difference}", *findings(outcome)]
+        lines.append(texts.coloured(difference.diff) if colours else difference.diff)
+        with contextlib.suppress(Error, OSError):  # a checkout may be read-only
+            pending = PendingText.of(text, outcome.judgement, outcome.proposal.record, generator)
+            pending.write(outcome.proposal.manifest.pending_of(path))
+            lines.append(
+                f"to review: exactop golden review {shlex.quote(os.path.relpath(self._folder.parent))}"
+            )
+        test = "::".join([os.path.relpath(module_of(self._item)), *self._names])
+        _fail("\n".join([*lines, f"to mend: pytest {shlex.quote(test)} --update-goldens"]))
 
     @staticmethod
     def parse(text: str) -> Source:
@@ -128,43 +212,66 @@ def _emitted(
     cpu: str | None,
     standalone: bool,
     drawing: Mapping[str, Any],
-) -> tuple[str, str, Callable[[str], None]]:
-    """A program's text, its suffix and its cross-check."""
+) -> tuple[str, str, TextGenerator]:
+    """A program's text, its suffix and how it is run."""
+    from codegen.golden.generators import OurCompiler
     from codegen.golden.variants import PINNED_CPU, Variant
     from codegen.targets import target_named
     from refimpl.graph import Program
-    from refimpl.oracle.reports import FAULTS
 
     if not isinstance(program, Program):
         _fail(f"golden takes the text as a str, or a refimpl.Program, not a {type(program).__name__}.")
     suffix = target_named(target, printing=True).suffix
-    variant = Variant(
-        target, schedule, cpu or (PINNED_CPU if isinstance(schedule, str) else None), standalone
-    )
-
-    def judge(text: str) -> None:
-        judgement = variant.judge(program, text, drawing)
-        if judgement.verdict in (*FAULTS, "inconclusive"):
-            raise AssertionError(judgement.report)
-        if judgement.verdict != "pass":
-            pytest.skip(f"the golden cannot be run here, and its file stays as it is: {judgement.report}")
-
-    return variant.emit(program), suffix, judge
+    cpu = cpu or (PINNED_CPU if isinstance(schedule, str) else None)
+    variant = Variant(target, schedule, cpu, standalone, Path.cwd())
+    return variant.emit(program), suffix, OurCompiler(program, drawing, variant)
 
 
-def _verify(check: Callable[[str], object], text: str, head: str) -> None:
+def _yours(
+    program: object, suffix: str | None, options: dict[str, Any], drawing: Mapping[str, Any]
+) -> TextGenerator:
+    from codegen.golden.generators import UsersGenerator
+    from refimpl.graph import Program
+
+    if not isinstance(program, Program):
+        _fail(f"program= must be a refimpl.Program, not a {type(program).__name__}.")
+    if suffix is None or Path(f"text{suffix}").suffix not in UsersGenerator.SUFFIXES:
+        _fail(
+            f"with program=, suffix= says the language: {', '.join(UsersGenerator.SUFFIXES)}, not {suffix!r}."
+        )
+    if options["target"] == "c":
+        del options["target"]
+    return UsersGenerator(program, drawing, Path(f"text{suffix}").suffix, options, Path.cwd())
+
+
+def _refusal(verify: Verify, text: str) -> str:
+    """Nothing, if the text verifies."""
     __tracebackhide__ = True
     try:
-        answer = check(text)
+        answer = verify(text)
     except (AssertionError, Error) as error:
-        reason = str(error) or "an assertion failed"
-    else:
-        if type(answer) is int:
-            _fail(f"{head}: verify gave {answer}, which may be a status or a truth. Return True or False.")
-        if answer is None or (answer and not getattr(answer, "returncode", 0)):
-            return
-        reason = str(answer)
-    _fail(f"{head}: the text does not verify:\n{reason}")
+        return f"the text does not verify:\n{str(error) or 'an assertion failed'}"
+    if type(answer) is int:
+        return f"verify gave {answer}, which may be a status or a truth. Return True or False."
+    if answer is None or (answer and not getattr(answer, "returncode", 0)):
+        return ""
+    return f"the text does not verify:\n{answer}"
+
+
+def _verified_apart(verify: Verify, text: str) -> Judgement:
+    """The test fails anyway, and its diff must not be lost to a text that crashes or hangs."""
+    from codegen.golden.variants import SECONDS, Judgement, judged_apart
+
+    def attempt() -> Judgement:
+        try:
+            reason = _refusal(verify, text)
+        except pytest.skip.Exception as error:
+            return Judgement("unsupported", f"unsupported: verify skipped: {error}")
+        except BaseException as error:  # as `pytest.fail` raises
+            reason = f"verify raised {brief(error)}"
+        return Judgement("wrong", f"wrong: {reason}") if reason else Judgement("pass", "")
+
+    return judged_apart(attempt, SECONDS)
 
 
 def _fail(message: str) -> NoReturn:

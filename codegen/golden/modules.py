@@ -10,7 +10,7 @@ import pytest
 
 from codegen.golden import texts
 from codegen.golden.fixture import Golden, names_of, prefix_of
-from codegen.golden.records import Manifest
+from codegen.golden.records import Manifest, discard, module_record
 from codegen.golden.walking import walk
 from refimpl.errors import Error
 from refimpl.files import listing
@@ -24,7 +24,7 @@ class Usage(TypedDict):
     module: str
     used: list[str]
     confirmed: list[str]
-    written: list[str]
+    written: list[str]  # each with its behaviour
     tests: list[str]  # the ids of all that may use a golden
     spared: list[str]  # the files of tests that the module defines, but that were not collected
 
@@ -54,7 +54,7 @@ def usage(module: Path, fixture: Golden, collected: Sequence[pytest.Item]) -> Us
         module=str(module),
         used=list(map(str, fixture.used)),
         confirmed=list(map(str, fixture.confirmed)),
-        written=list(map(str, fixture.written)),
+        written=fixture.written,
         tests=tests,
         spared=[name for name in files if absent.intersection(name.partition("[")[0].split("."))],
     )
@@ -68,20 +68,20 @@ def settle(
     used = {os.path.realpath(path) for each in everything for path in each["used"]}
     lines, ok, mendable = [f"written {path}" for each in everything for path in each["written"]], True, False
     for module, own in sorted(usages.items()):
-        folder = folder_of(module)
-        record = Manifest(folder.with_name(f".{folder.name}.written"), folder)
+        record = module_record(folder_of(module))
         tests = [test for each in own for test in each["tests"]]
         try:
             if update:
                 record.update(Path(path) for each in own for path in each["confirmed"])
             if not tests or not all(test in passed for test in tests):
                 continue
+            for path in record.pending():  # of tests that are gone
+                discard(record.pending_of(path))
             for path in _orphans(record, used, {name for each in own for name in each["spared"]}):
                 if reason := _reason_to_keep(path, module, record):
                     lines.append(f"orphaned {path}\n  --prune-goldens keeps it: {reason}")
                 elif prune:
-                    path.unlink()
-                    record.update()
+                    record.prune(path)
                     lines.append(f"pruned {path}")
                 else:
                     lines.append(f"orphaned {path}")

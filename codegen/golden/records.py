@@ -1,13 +1,15 @@
-"""The record of which goldens exactop wrote, which is what allows it to delete one."""
+"""The hidden files of a folder of goldens, and the record of those that exactop wrote and so may delete."""
 
+import contextlib
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from codegen.golden import texts
-from refimpl.files import write_file
+from refimpl.files import listing, write_file
 
+IGNORE_ALL = ".gitignore"  # among pending texts
 _HEAD = (
     "# The goldens that exactop wrote, and their digests. It prunes only these. Commit this file with them."
 )
@@ -19,6 +21,26 @@ class Manifest:
 
     path: Path
     folder: Path
+
+    def _beside(self, kind: str) -> Path:
+        return self.path.with_name(self.path.name.removesuffix("written") + kind)
+
+    def build_of(self, golden: Path) -> Path:
+        """Where its `BuildRecord` is kept."""
+        return self._beside("built") / f"{golden.name}.json"
+
+    def pending_of(self, golden: Path) -> Path:
+        return self._beside("pending") / f"{golden.name}.json"
+
+    def pending(self) -> list[Path]:
+        """The goldens for which a test has left a new text."""
+        files = listing(folder) if (folder := self._beside("pending")).is_dir() else []
+        return [self.folder / each.stem for each in files if each.suffix == ".json"]
+
+    def prune(self, golden: Path) -> None:
+        golden.unlink()
+        discard(self.build_of(golden))
+        self.update()
 
     def _lines(self) -> set[str]:
         return set(self.path.read_text("utf-8", "replace").splitlines()) if self.path.is_file() else set()
@@ -39,6 +61,20 @@ class Manifest:
             write_file(self.path, "\n".join([_HEAD, *lines, ""]).encode())
         elif not lines and _HEAD in old:
             self.path.unlink()
+
+
+def module_record(folder: Path) -> Manifest:
+    """That of a test module's goldens, whose folder holds nothing else."""
+    return Manifest(folder.with_name(f".{folder.name}.written"), folder)
+
+
+def discard(file: Path) -> None:
+    """Deletes a record or a pending text, and its hidden folder with the last."""
+    with contextlib.suppress(OSError):
+        file.unlink()
+        if [each.name for each in file.parent.iterdir()] == [IGNORE_ALL]:
+            file.with_name(IGNORE_ALL).unlink()
+        file.parent.rmdir()
 
 
 def _line(file: Path) -> str:

@@ -1,66 +1,112 @@
-"""Checking or updating one golden case."""
+"""Examining the goldens of one case, or one that a test left pending, and updating a case."""
 
+import contextlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Literal
 
 from codegen.golden import texts
+from codegen.golden.behaviour import Behaviour, BuiltText, compare
+from codegen.golden.builds import BuildRecord
 from codegen.golden.cases import GoldenCase, record_of
+from codegen.golden.costs import measure
+from codegen.golden.generators import OurCompiler, TextGenerator
 from codegen.golden.orphans import orphans_in
+from codegen.golden.outcomes import FileOutcome, Proposal
+from codegen.golden.pending import PendingText
+from codegen.golden.records import Manifest, discard, module_record
 from codegen.golden.texts import Difference
-from codegen.golden.variants import SECONDS, Judgement, looks_emitted
+from codegen.golden.variants import SECONDS, looks_emitted
 from refimpl.errors import Error
 from refimpl.oracle.reports import FAULTS
-
-State = Literal["same", "missing", "changed", "orphaned", "written", "refused", "pruned", "error"]
+from refimpl.processes import isolated
 
 
 @dataclass(frozen=True)
 class Job:
-    update: bool = False
+    writes: bool = False  # whether a new text may come to be written
+    update: bool = False  # whether that is done at once
     run: bool = False  # judge the texts that did not change too
+    compare: bool = False  # run each changed text against its golden
+    time: bool = False
     targets: Collection[str] = ()  # all, if there are none
-    allowed: Collection[str] = ()  # the verdicts besides "pass" with which a text is written
+    allowed: Collection[str] = ()  # the verdicts besides "pass" with which an update writes a text
     seconds: float = SECONDS
     twins: Mapping[Path, Sequence[Path]] = field(default_factory=dict)  # as in a `Tree`
 
 
-@dataclass(frozen=True)
-class FileOutcome:
-    path: Path
-    state: State
-    difference: Difference | None = None
-    judgement: Judgement | None = None
-    message: str = ""
+def unexamined(path: Path, text: str, difference: Difference | None, manifest: Manifest) -> FileOutcome:
+    proposal = Proposal(text, None, manifest)
+    if difference is None:
+        return FileOutcome(path, "same", proposal=proposal)
+    return FileOutcome(path, "changed" if difference.change else "missing", difference, proposal=proposal)
 
 
-def review(job: Job, folder: Path) -> list[FileOutcome]:
+def examined(job: Job, generator: TextGenerator, outcome: FileOutcome) -> FileOutcome:
+    """With the verdict on its new text and, as the job asks, that text's record, behaviour and counts."""
+    assert outcome.proposal
+    text, difference, record = outcome.proposal.text, outcome.difference, None
+    judgement = generator.judge(text, job.seconds)
+    compares = job.compare and difference is not None and difference.change is not None
+    if judgement.verdict in FAULTS:
+        return replace(outcome, judgement=judgement, behaviour=Behaviour("wrong") if compares else None)
+    if generator.is_source and (job.writes or compares):
+        with contextlib.suppress(*[Error] * (judgement.verdict == "unsupported")):  # it may need the compiler
+            record = isolated(partial(generator.record, text), job.seconds)
+    outcome = replace(outcome, judgement=judgement, proposal=replace(outcome.proposal, record=record))
+    if not (compares and difference and difference.may_matter):
+        return outcome
+    if not generator.is_source:
+        return replace(
+            outcome, behaviour=Behaviour("not compared", "only C and CUDA are run from their text")
+        )
+    if record is None or judgement.verdict == "unsupported":
+        return replace(outcome, behaviour=Behaviour("not compared", "the new text cannot be run here"))
+    return _compared(job, generator, outcome, BuiltText(text, record))
+
+
+def _compared(job: Job, generator: TextGenerator, outcome: FileOutcome, new: BuiltText) -> FileOutcome:
+    assert outcome.proposal and outcome.difference and outcome.judgement
+    recorded = BuildRecord.read(outcome.proposal.manifest.build_of(outcome.path))
+    old = "\n".join([*outcome.difference.old, ""])
+    behaviour, rivals = compare(generator, old, recorded, new, job.seconds)
+    if outcome.judgement.verdict != "pass" and behaviour.kind in ("other bits", "mended"):
+        behaviour = Behaviour("not compared", "the bits differ, and the new text could not be judged")
+    outcome = replace(outcome, behaviour=behaviour, rivals=rivals if job.time else None)
+    return measured(outcome, job.seconds) if generator.is_emulated else outcome  # counts need no quiet
+
+
+def measured(outcome: FileOutcome, seconds: float) -> FileOutcome:
+    return replace(outcome, cost=measure(outcome.rivals, seconds), rivals=None) if outcome.rivals else outcome
+
+
+def review(job: Job, path: Path) -> list[FileOutcome]:
+    """Of a case's folder, or of a test's golden that has a pending text."""
     try:
-        return _review(job, GoldenCase.read(folder))
+        return _review(job, GoldenCase.read(path)) if path.is_dir() else _review_pending(job, path)
     except Error as error:
-        return [FileOutcome(folder, "error", message=str(error))]
+        return [FileOutcome(path, "error", message=str(error))]
 
 
 def _review(job: Job, case: GoldenCase) -> list[FileOutcome]:
-    outcomes, emitted = [], {}
+    outcomes, manifest = [], record_of(case.folder)
     for name, variant in case.variants.items():
         if job.targets and variant.target not in job.targets:
             continue
-        path = case.folder / name
-        text = emitted[path] = variant.emit(case.program)
-        difference = texts.compare(path, text, parsed=variant.parsed)
-        runs = job.run or (job.update and difference is not None)
-        judgement = variant.judge(case.program, text, case.drawing, job.seconds) if runs else None
-        state: State = "same" if difference is None else "changed" if difference.change else "missing"
-        outcomes.append(FileOutcome(path, state, difference, judgement))
+        path, text = case.folder / name, variant.emit(case.program)
+        outcome = unexamined(path, text, texts.compare(path, text, parsed=variant.parsed), manifest)
+        if job.writes and outcome.difference:
+            _check_links(path, text, job.twins.get(path, ()))
+        if job.run or (outcome.difference and (job.writes or job.compare)):
+            outcome = examined(job, OurCompiler(case.program, case.drawing, variant), outcome)
+        outcomes.append(outcome)
+    if job.writes:
+        outcomes = _held_back(outcomes)
     if job.update:
-        faulty = [each.path.name for each in outcomes if each.judgement and each.judgement.verdict in FAULTS]
-        for each in (each for each in outcomes if each.difference):
-            _check_links(each.path, emitted[each.path], job.twins.get(each.path, ()))
-        outcomes = [_updated(job, each, emitted[each.path], faulty) for each in outcomes]
+        outcomes = [_updated(job, each) for each in outcomes]
         if any(each.state == "written" for each in outcomes):
-            record_of(case.folder).update(each.path for each in outcomes if each.state in ("same", "written"))
+            manifest.update(each.path for each in outcomes if each.state in ("same", "written"))
     return outcomes + [FileOutcome(path, "orphaned") for path in orphans_in(case.folder, case.variants)]
 
 
@@ -76,13 +122,48 @@ def _check_links(path: Path, text: str, twins: Sequence[Path]) -> None:
         raise Error(f"{path} is a link to a file that holds no text of exactop's. {way_out}")
 
 
-def _updated(job: Job, outcome: FileOutcome, text: str, faulty: list[str]) -> FileOutcome:
+def _held_back(outcomes: list[FileOutcome]) -> list[FileOutcome]:
     """A case's texts come from the same loops, so a fault in one keeps all of them as they were."""
-    if outcome.difference is None or outcome.judgement is None:
+    faulty = [each.path.name for each in outcomes if each.judgement and each.judgement.verdict in FAULTS]
+    message = f"held back with {', '.join(faulty)}"
+    return [
+        replace(each, message=message) if faulty and each.is_open and each.path.name not in faulty else each
+        for each in outcomes
+    ]
+
+
+def _updated(job: Job, outcome: FileOutcome) -> FileOutcome:
+    if outcome.judgement is None or outcome.proposal is None:
         return outcome
-    if outcome.judgement.verdict not in ("pass", *job.allowed):
+    if outcome.difference is None:
+        if outcome.proposal.record:
+            outcome.proposal.keep_record(outcome.path)
+        return outcome
+    if outcome.message or outcome.judgement.verdict not in ("pass", *job.allowed):
         return replace(outcome, state="refused")
-    if faulty:
-        return replace(outcome, state="refused", message=f"held back with {', '.join(faulty)}")
-    texts.write(outcome.path, text)
+    outcome.proposal.write(outcome.path)
     return replace(outcome, state="written")
+
+
+def _review_pending(job: Job, path: Path) -> list[FileOutcome]:
+    manifest = module_record(path.parent)
+    pending = PendingText.read(manifest.pending_of(path))
+    if not (difference := texts.compare(path, pending.text, parsed=path.suffix in texts.PARSED_SUFFIXES)):
+        discard(manifest.pending_of(path))
+        return [FileOutcome(path, "same")]
+    outcome = replace(
+        unexamined(path, pending.text, difference, manifest),
+        judgement=pending.judgement,
+        proposal=Proposal(pending.text, pending.record, manifest, is_pending=True),
+    )
+    if pending.judgement and pending.judgement.verdict != "pass":
+        is_wrong = pending.judgement.verdict in FAULTS and difference.change
+        return [replace(outcome, behaviour=Behaviour("wrong") if is_wrong else None)]
+    if (generator := pending.loaded_generator()) is None:
+        lacks = "only its test can run it" if pending.record else "golden() was given no program="
+        return [
+            replace(outcome, behaviour=Behaviour("not compared", lacks) if difference.may_matter else None)
+        ]
+    if not generator.still_gives(pending.text):
+        return [replace(outcome, message="the compiler no longer gives this text. Run pytest again")]
+    return [examined(job, generator, outcome)]

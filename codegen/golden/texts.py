@@ -1,6 +1,7 @@
 """A golden file against the text that it should hold."""
 
 import difflib
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +17,12 @@ NOT_OURS = "exactop cannot show that it wrote what the file holds. Delete it you
 class Difference:
     change: Change | None  # None if the file is missing
     diff: str
+    old: list[str]  # the file's lines
+
+    @property
+    def may_matter(self) -> bool:
+        """Whether there is an old text, and the new one may behave differently."""
+        return self.change is not None and self.change.kind in ("real", "text")
 
     def __str__(self) -> str:
         return "missing" if self.change is None else str(self.change)
@@ -46,13 +53,18 @@ def compare(path: Path, text: str, *, parsed: bool) -> Difference | None:
         return None
     diff = "\n".join(difflib.unified_diff(old, new, f"{path} (golden)", f"{path} (now)", lineterm=""))
     if not old:
-        return Difference(None, diff)
-    return Difference(classify("\n".join(old), text) if parsed else Change("text"), diff)
+        return Difference(None, diff, old)
+    return Difference(classify("\n".join(old), text) if parsed else Change("text"), diff, old)
 
 
 def write(path: Path, text: str) -> None:
     """Replaces the file as a whole, or leaves it as it was."""
     write_file(path, "\n".join([*_lines(text), ""]).encode())
+
+
+def harmless(text: str) -> str:
+    """With escapes for what a terminal would act on, or UTF-8 cannot hold. Lines and tabs stay."""
+    return re.sub("[\0-\b\v-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
 
 
 def coloured(diff: str) -> str:

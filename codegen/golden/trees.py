@@ -3,15 +3,17 @@
 import contextlib
 import fnmatch
 import os
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from codegen.golden.cases import is_case, variants_of
+from codegen.golden.records import module_record
 from codegen.golden.walking import refuse_broken, walk
 from refimpl.errors import Error
-from refimpl.files import identity
+from refimpl.files import identity, listing
 
 
 @dataclass
@@ -53,6 +55,23 @@ class Tree:
             refuse_broken(link)
         except Error as error:
             self.broken[link] = str(error)
+
+
+def tests_goldens(roots: Sequence[Path], patterns: Sequence[str] = ()) -> list[Path] | None:
+    """The pytest fixture's goldens that have a pending text. None if these folders hold none of its files."""
+    found: dict[str, Path] | None = None
+    for root in roots:
+        whole = Path(os.path.abspath(root))
+        modules = [root if root.name == whole.name else whole] * (whole.parent.name == "goldens")
+        for folder, entries in walk(root):
+            if os.path.basename(os.path.abspath(folder)) == "goldens":
+                modules += [each for each in entries if each.is_dir()]
+            names = (re.fullmatch(r"\.(.+)\.(pending|written)", each.name) for each in listing(folder))
+            modules += [folder / name[1] for name in names if name]
+        for module in modules:
+            pending = (path for path in module_record(module).pending() if _matches(path, root, patterns))
+            found = (found or {}) | {os.path.abspath(path): path for path in pending}
+    return None if found is None else list(found.values())
 
 
 def _matches(path: Path, root: Path, patterns: Sequence[str]) -> bool:

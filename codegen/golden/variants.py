@@ -1,7 +1,7 @@
 """The texts that a program has goldens of, and how each is named, emitted and run."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,8 @@ from codegen.golden import texts
 from codegen.harness.backends import Compiled
 from codegen.runtime.toolchain import BuildError
 from codegen.schedule_files import named_schedule
+from codegen.schedules import plan_of
+from codegen.scheduling.plan import Plan
 from codegen.targets import TARGETS, Target, target_named
 from refimpl.errors import Crashed
 from refimpl.graph import Program
@@ -70,6 +72,12 @@ class Variant:
             program, self.target, self._steps(program), cpu=self.cpu, standalone=self.standalone
         )
 
+    def plan(self, program: Program) -> Plan:
+        if self._target.takes_schedules:
+            return plan_of(codegen.schedule(program, self.target, self._steps(program), cpu=self.cpu))
+        self._target.tune(plan := Plan(program, self._target.machine_for(self.cpu, None)))
+        return plan
+
     def backend(self, program: Program, text: str) -> Compiled:
         source = text if self._target.is_source else None
         return Compiled(self._target.judged_on or self.target, self._steps(program), self.cpu, source=source)
@@ -89,11 +97,16 @@ class Variant:
             except BuildError as error:
                 return Judgement("crashed", f"crashed: {error}")
 
-        try:
-            return isolated(attempt, seconds)
-        except Crashed as error:
-            return Judgement("crashed", f"crashed: {error}")
-        except TimeoutError as error:
-            return Judgement("timeout", f"timeout: {error}")
-        except refimpl.Unsupported as error:
-            return Judgement("unsupported", f"unsupported: {error}")
+        return judged_apart(attempt, seconds)
+
+
+def judged_apart(attempt: Callable[[], Judgement], seconds: float) -> Judgement:
+    """In a process of its own, whose death or silence is a verdict too."""
+    try:
+        return isolated(attempt, seconds)
+    except Crashed as error:
+        return Judgement("crashed", f"crashed: {error}")
+    except TimeoutError as error:
+        return Judgement("timeout", f"timeout: {error}")
+    except refimpl.Unsupported as error:
+        return Judgement("unsupported", f"unsupported: {error}")

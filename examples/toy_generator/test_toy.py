@@ -1,31 +1,35 @@
 """The toy generator's tests. The `golden` fixture comes with exactop."""
 
-import pytest
-from toy import row_reduction
+import math
 
-import codegen
+import pytest
+from toy import BLOCK, cuda_row_reduction, row_reduction
+
 import refimpl
 from refimpl import ops
 
 
-def meaning(op):
+def meaning(op, rows, columns):
     """What the generated function should compute."""
-    x = refimpl.placeholder("x", (4, 10), "uint32")
+    x = refimpl.placeholder("x", (rows, columns), "uint32")
     return refimpl.Program(f"row_{op}", inputs=[x], outputs={"y": getattr(ops, op)(x, axis=1)})
 
 
-@pytest.fixture
-def verifier(tmp_path):
-    def cross_check(program, text):
-        (tmp_path / "kernel.c").write_text(text)
-        return refimpl.check(codegen.load_kernel(tmp_path / "kernel.c", program), program)
-
-    return lambda program: lambda text: cross_check(program, text)
-
-
 @pytest.mark.parametrize("op", ["sum", "max"])
-def test_text(golden, verifier, op):
-    golden(row_reduction(op, 4, 10), suffix=".c", verify=verifier(meaning(op)))
+def test_text(golden, op):
+    golden(row_reduction(op, 4, 10), suffix=".c", program=meaning(op, 4, 10))
+
+
+def test_cuda(golden):
+    golden(
+        cuda_row_reduction("sum"),
+        suffix=".cu",
+        program=meaning("sum", 100, 10),
+        entry="row_sum",
+        args=["y", "x", 100, 10],
+        grid=math.ceil(100 / BLOCK),
+        block=BLOCK,
+    )
 
 
 def test_one_nest_and_no_temporary(golden):

@@ -1,6 +1,7 @@
 """From a CUDA or PTX file to a kernel of a program."""
 
 import re
+import shlex
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -13,7 +14,7 @@ from codegen.foreign.cuda.runners import Geometry, GuardedEmulation, GuardedLaun
 from codegen.foreign.signatures import Given, arguments
 from codegen.printers.names import symbol
 from codegen.runtime import cache
-from codegen.runtime.gpu.nvcc import nvcc
+from codegen.runtime.gpu.nvcc import Resources, build_cubin, nvcc
 from codegen.runtime.kernel import Kernel
 from codegen.runtime.toolchain import BuildError
 from refimpl.errors import Error
@@ -62,6 +63,25 @@ def load(
     if architecture:
         return Kernel(source, GuardedLaunch(program, chosen, passed, _cubin(ptx, architecture), timeout))
     return Kernel(source, GuardedEmulation(program, chosen, passed, texts, device))
+
+
+def resources(
+    path: Path, program: Program, entry: str | None, flags: str | Sequence[str], architecture: str = "sm_90"
+) -> list[Resources]:
+    """What nvcc says of a kernel that `load` has taken. It needs no GPU."""
+    words = shlex.split(flags) if isinstance(flags, str) else list(map(str, flags))
+    if path.suffix == ".ptx":
+        ptx, found = sources.read(path), list[str]()
+    else:
+        texts = sources.gather(path, sources.search_path(words))
+        entry = _named(sources.kernels(texts), program, entry)
+        ptx, found = _compiled(texts, words, entry, architecture)
+    heads = list(entries.heads(ptx))
+    chosen = (
+        found or (heads if len(heads) == 1 else [entries.choose(heads, entry or symbol(program.name))])
+    )[0]
+    cubin = build_cubin({"kernel.ptx": ptx}, "kernel.ptx", architecture)
+    return [each for each in cubin.resources if each.kernel == chosen]
 
 
 def _named(kernels: Mapping[str, bool], program: Program, entry: str | None) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from codegen.runtime import cache
@@ -44,10 +45,15 @@ def nvcc() -> Compiler:
 
 def compile_cubin(unit: Unit, architecture: str = "sm_90") -> Cubin:
     """Compiles for one architecture. Only an explicit fma is fused, so each operation rounds as written."""
+    return build_cubin(unit.files(SOURCE_NAME), SOURCE_NAME, architecture)
+
+
+def build_cubin(sources: Mapping[str, str], name: str, architecture: str) -> Cubin:
+    """Of the file with this name, which is CUDA or PTX."""
     if not re.fullmatch(r"sm_\d+[a-z]?", architecture):
         raise Error(f"an architecture is written like 'sm_90', not {architecture!r}.")
-    compiler, sources = nvcc(), unit.files(SOURCE_NAME)
-    arguments = ["-cubin", f"-arch={architecture}", "-fmad=false", "-Xptxas=-v", SOURCE_NAME]
+    compiler = nvcc()
+    arguments = ["-cubin", f"-arch={architecture}", "-fmad=false", "-Xptxas=-v", name]
 
     def pack(image: bytes, messages: str) -> bytes:
         return messages.replace("\0", "").encode() + b"\0" + image
