@@ -63,7 +63,8 @@ def speed_change(old: list[float], new: list[float], setting: str) -> CostChange
         kind, head = "within noise", f"{speedup:.2f}× the speed ±{noise:.0%}, within noise"
     before, after = statistics.median(old), statistics.median(new)
     figures = {"speedup": speedup, "noise": noise, "old_seconds": before, "new_seconds": after}
-    return CostChange(kind, f"{head} ({duration(before)} → {duration(after, before)}, {setting})", figures)
+    times = (f"{each * 1e9:.0f} ns" if before < 1e-6 else duration(each, before) for each in (before, after))
+    return CostChange(kind, f"{head} ({' → '.join(times)}, {setting})", figures)
 
 
 def _counted(rivals: Rivals) -> CostChange:

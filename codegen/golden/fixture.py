@@ -95,8 +95,9 @@ class Golden:
         __tracebackhide__ = True
         if verify is not None and not callable(verify):
             _fail(f"verify must be a function of the text, not {verify!r}.")
-        call = {"entry": entry, "args": args, "grid": grid, "block": block, "shared": shared}
-        call = {k: v for k, v in (call | {"cflags": cflags, "timeout": timeout}).items() if v is not None}
+        given = {"entry": entry, "args": args, "grid": grid, "block": block, "shared": shared}
+        call: dict[str, Any] = {**given, "cflags": cflags, "timeout": timeout}
+        call = {key: each for key, each in call.items() if each is not None}
         generator: TextGenerator | None = None
         if not isinstance(subject, str):
             if call or program is not None:

@@ -120,7 +120,10 @@ def step_through(outcomes: list[FileOutcome], keys: Iterator[str]) -> None:
 
 
 def _is_alike(other: FileOutcome, outcome: FileOutcome) -> bool:
-    return other.is_open and not outcome.objection and outcome.edit is not None and other.edit == outcome.edit
+    """One that cannot be accepted gets a step of its own, which says why."""
+    if outcome.objection or other.objection or not other.is_open:
+        return False
+    return outcome.edit is not None and other.edit == outcome.edit
 
 
 def _asked(outcome: FileOutcome, alike: Sequence[FileOutcome], keys: Iterator[str]) -> str:
