@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import codegen.golden.review  # pytester forgets the modules that its run imports first
+import codegen.golden.summaries
 from codegen.golden.fixture import Golden
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -170,13 +171,19 @@ def test_the_example_project_passes_and_then_refuses_an_update(pytester):
         dirs_exist_ok=True,
         ignore=shutil.ignore_patterns("__pycache__"),
     )
-    pytester.runpytest_subprocess().assert_outcomes(passed=3)
+    pytester.runpytest_subprocess("-k", "not cuda").assert_outcomes(passed=3)
     Path("toy.py").write_text(Path("toy.py").read_text().replace("int k = 0", "int k = 1 "))
-    result = pytester.runpytest_subprocess("--update-goldens")
+    result = pytester.runpytest_subprocess("--update-goldens", "-k", "not cuda")
     result.stdout.fnmatch_lines(
         ["refused to update *sum*", "wrong: 4 of 4 elements of 'y'*", "written *max*"]
     )
     assert "int k = 0" in Path("goldens/test_toy/test_text[sum].c").read_text()
+
+
+@pytest.mark.thorough
+def test_the_example_projects_cuda_passes(pytester):
+    shutil.copytree(EXAMPLES / "toy_generator", "toy", ignore=shutil.ignore_patterns("__pycache__"))
+    pytester.runpytest_subprocess("toy", "-k", "cuda").assert_outcomes(passed=1)
 
 
 def test_the_demo_holds():
