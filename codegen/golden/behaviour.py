@@ -161,9 +161,8 @@ def compare(
         if isinstance(found, _Drift):
             return found.behaviour, replace(rivals, arrays=found.first)
         misfits.append((guess, found))
-    doubt = max((generator.doubt(old, guess) for guess, _ in misfits), key=len)
-    misfit = next((each for _, each in misfits if each.verdict != "unbuilt"), misfits[0][1])
-    return _unexplained(misfit, doubt, recorded is not None), None
+    guess, misfit = next((each for each in misfits if each[1].verdict != "unbuilt"), misfits[0])
+    return _unexplained(misfit, generator.doubt(old, guess), recorded is not None), None
 
 
 def _unexplained(misfit: _Misfit, doubt: str, has_record: bool) -> Behaviour:
@@ -174,7 +173,7 @@ def _unexplained(misfit: _Misfit, doubt: str, has_record: bool) -> Behaviour:
     elif doubt and has_record:
         reason = f"the old text cannot be run: the record of {doubt} no longer fits it and the program"
     elif doubt:
-        reason = f"the old text cannot be run: there is no record of {doubt}"
+        reason = f"the old text cannot be run: there is no record of {doubt}, and no guess fits it"
     elif misfit.verdict == "wrong":
         return Behaviour("mended", f"with the old text, {misfit.summary}")
     else:

@@ -44,7 +44,7 @@ class TextGenerator(ABC):
 
     @abstractmethod
     def doubt(self, text: str, guess: BuildRecord) -> str:
-        """What may have failed in place of an earlier text, if it fails. Nothing if it stands alone."""
+        """If an earlier text fails when it is built so, what else may be to blame, if anything."""
 
     @abstractmethod
     def kernel(self, text: str, record: BuildRecord) -> Kernel: ...
@@ -121,8 +121,10 @@ class OurCompiler(TextGenerator):
             yield replace(plain.record(""), helpers=None, profile=today.profile)
 
     def doubt(self, text: str, guess: BuildRecord) -> str:
-        takes_constants = guess.constants or re.search(r"\bconstants\b", code_of(text))
-        return "the layout of its constants" if takes_constants else ""
+        if guess.constants or re.search(r"\bconstants\b", code_of(text)):
+            return "the layout of its constants"
+        is_guessed = guess.helpers is None and not self.variant.standalone
+        return "its helpers" if is_guessed and self._runs_on.header(text) != self._runs_on.header("") else ""
 
     def _unit(self, text: str, record: BuildRecord) -> Unit:
         header, entry = record.helpers or self._runs_on.header(text), self._runs_on.entry(self.program)

@@ -89,12 +89,16 @@ def test_each_change_is_classed_by_its_behaviour(changes):
     edit(case("same", row_sum()), "i < 3", "i <= 2")
     edit(case("other", row_sum()), FORWARDS, BACKWARDS)
     edit(case("mended", row_sum()), "k < 9", "k < 8")
+    edit(
+        case("helped", row_sum()), "x[9 * i + k]", "relu_f32(x[9 * i + k])"
+    )  # which may have meant otherwise
     edit(case("unbuilt", row_sum()), "x[9 * i + k]", "lost_f32(x[9 * i + k])")
     found = {name: each["behaviour"] for name, each in changes().items()}
     assert {name: each["kind"] for name, each in found.items()} == {
         "same": "same bits",
         "other": "other bits",
         "mended": "mended",
+        "helped": "not compared",
         "unbuilt": "not compared",
     }
     assert found["other"]["ulps"] >= found["other"]["ordinary_ulps"] > found["same"]["ulps"] == 0
@@ -181,8 +185,8 @@ def test_a_planted_miscompile_cannot_be_accepted(golden, monkeypatch):
 
 @thorough
 def test_a_wrong_text_holds_back_its_case_and_is_no_part_of_a_group(golden, monkeypatch):
-    x = refimpl.placeholder("x", (3, 9), "int32")
-    right = case("a", refimpl.Program("first", [x], {"y": refimpl.ops.sum(x[:, 1:], axis=1)}))
+    x = refimpl.placeholder("x", (3, 8), "int32")
+    right = case("a", refimpl.Program("first", [x], {"y": refimpl.ops.sum(x, axis=1)}))
     wrong = case("b", row_sum())
     wrong.with_name("golden.toml").write_text('targets = ["c", "loops"]\nschedules = ["plain"]')
     plant(monkeypatch, "k++", "k += 1 + k / 7")  # which skips the ninth term
@@ -227,7 +231,8 @@ def test_in_a_terminal_an_interrupt_keeps_what_was_accepted(golden):
         for key in (b"\x1b[Aa", None):  # the up arrow, and a key with no Enter
             shown = b""
             while not shown.endswith(b"uit? "):
-                assert (more := os.read(process.stdout.fileno(), 4096))
+                more = os.read(process.stdout.fileno(), 4096)
+                assert more
                 shown += more
             os.write(ours, key) if key else process.send_signal(signal.SIGINT)
         assert b"1 written" in process.stdout.read()
