@@ -16,6 +16,9 @@ import pytest
 
 from codegen.c_reader.structure import Source, structure
 from codegen.golden import texts
+from codegen.golden.judgements import SECONDS, Judgement, judged_apart
+from codegen.golden.outcomes import FileOutcome, unexamined
+from codegen.golden.pending import PendingText
 from codegen.golden.records import discard, module_record
 from refimpl.errors import Error, brief
 
@@ -23,8 +26,6 @@ if TYPE_CHECKING:
     from codegen.api import Schedule
     from codegen.foreign.signatures import Given
     from codegen.golden.generators import TextGenerator
-    from codegen.golden.outcomes import FileOutcome
-    from codegen.golden.variants import Judgement
     from refimpl.graph import Program
 
 Verify = Callable[[str], object]
@@ -125,12 +126,13 @@ class Golden:
     def _examined(
         self, path: Path, text: str, difference: texts.Difference | None, generator: TextGenerator | None
     ) -> FileOutcome:
-        from codegen.golden.review import Job, examined, unexamined
-
         outcome = unexamined(path, text, difference, module_record(self._folder))
+        if generator is None:
+            return outcome
+        from codegen.golden.review import Job, examined
+
         try:
-            job = Job(writes=self._update or bool(difference), compare=True)
-            return examined(job, generator, outcome) if generator else outcome
+            return examined(Job(writes=self._update or bool(difference), compare=True), generator, outcome)
         except Error as error:
             _fail(f"{path}: the text does not verify:\n{error}")
 
@@ -145,17 +147,18 @@ class Golden:
         """Verifies a text that is the golden's or is to be, and then writes it."""
         __tracebackhide__ = True
         head = f"refused to update {path}" if difference else f"{path} is the same as before"
-        outcome = self._examined(path, text, difference, generator) if generator or difference else None
-        if outcome and outcome.judgement and outcome.judgement.verdict == "unsupported":
+        outcome = self._examined(path, text, difference, generator)
+        if outcome.judgement and outcome.judgement.verdict == "unsupported":
             pytest.skip(f"the golden cannot be run here, and its file stays as it is: {outcome.objection}")
-        if outcome and outcome.objection:
+        if outcome.objection:
             _fail(f"{head}: the text does not verify:\n{outcome.objection}")
         if verify and (reason := _refusal(verify, text)):
             _fail(f"{head}: {reason}")
-        if outcome and outcome.proposal and difference:
+        assert outcome.proposal
+        if difference:
             outcome.proposal.write(path)
             self.written.append(f"{path}\n  {outcome.behaviour}" if outcome.behaviour else str(path))
-        elif outcome and outcome.proposal and self._update:
+        elif self._update:
             outcome.proposal.keep_record(path)
         self.confirmed.append(path)
 
@@ -167,8 +170,6 @@ class Golden:
         generator: TextGenerator | None,
         verify: Verify | None,
     ) -> NoReturn:
-        from codegen.golden.pending import PendingText
-        from codegen.golden.summaries import findings
 
         __tracebackhide__ = True
         outcome = self._examined(path, text, difference, generator)
@@ -178,7 +179,7 @@ class Golden:
                 outcome = replace(outcome, judgement=own, behaviour=None)
         assert outcome.proposal
         colours = self._item.config.get_terminal_writer().hasmarkup
-        lines = [f"{path}: {difference}", *findings(outcome)]
+        lines = [f"{path}: {difference}", *outcome.findings]
         lines.append(texts.coloured(difference.diff) if colours else difference.diff)
         with contextlib.suppress(Error, OSError):  # a checkout may be read-only
             pending = PendingText.of(text, outcome.judgement, outcome.proposal.record, generator)
@@ -261,7 +262,6 @@ def _refusal(verify: Verify, text: str) -> str:
 
 def _verified_apart(verify: Verify, text: str) -> Judgement:
     """The test fails anyway, and its diff must not be lost to a text that crashes or hangs."""
-    from codegen.golden.variants import SECONDS, Judgement, judged_apart
 
     def attempt() -> Judgement:
         try:

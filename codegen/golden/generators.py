@@ -12,7 +12,8 @@ from typing import Any
 import refimpl
 from codegen.foreign.loading import load_kernel
 from codegen.golden.builds import BuildRecord, RecordedConstant, decoded, encoded
-from codegen.golden.variants import Judgement, Variant, judged_apart
+from codegen.golden.judgements import Judgement, judged_apart
+from codegen.golden.variants import Variant
 from codegen.runtime import gpu, host
 from codegen.runtime.kernel import Kernel
 from codegen.runtime.unit import Unit, code_of

@@ -1,19 +1,23 @@
 """What was found of one golden file, and the one way to give it a new text."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from codegen.golden import texts
-from codegen.golden.behaviour import Behaviour, Rivals
 from codegen.golden.builds import BuildRecord
-from codegen.golden.costs import CostChange
 from codegen.golden.edits import Replacements, edit_of
+from codegen.golden.judgements import Judgement
 from codegen.golden.records import Manifest, discard
 from codegen.golden.texts import Difference
-from codegen.golden.variants import Judgement
 from refimpl.errors import Error
+
+if TYPE_CHECKING:  # a test of plain text needs neither the compiler nor the oracle
+    from codegen.golden.behaviour import Behaviour, Rivals
+    from codegen.golden.costs import CostChange
 
 State = Literal["same", "missing", "changed", "orphaned", "written", "refused", "rejected", "pruned", "error"]
 
@@ -60,11 +64,19 @@ class FileOutcome:
         judgement = self.judgement
         return judgement.report if judgement and judgement.verdict != "pass" else self.message
 
+    @property
+    def findings(self) -> list[str]:
+        """What is said of it before its diff."""
+        is_repeated = self.behaviour and self.objection.startswith(self.behaviour.kind)
+        return [
+            str(each) for each in (None if is_repeated else self.behaviour, self.objection, self.cost) if each
+        ]
+
     @cached_property
     def edit(self) -> Replacements | None:
         return edit_of(self.difference.diff) if self.difference and self.difference.change else None
 
-    def accepted(self) -> "FileOutcome":
+    def accepted(self) -> FileOutcome:
         """Writes the new text, unless something speaks against it."""
         assert self.proposal and self.difference
         if self.objection:
@@ -80,10 +92,17 @@ class FileOutcome:
             return replace(self, state="error", message=str(error))
         return self._settled("written")
 
-    def rejected(self) -> "FileOutcome":
+    def rejected(self) -> FileOutcome:
         return self._settled("rejected")
 
-    def _settled(self, state: State) -> "FileOutcome":
+    def _settled(self, state: State) -> FileOutcome:
         if self.proposal and self.proposal.is_pending:
             discard(self.proposal.manifest.pending_of(self.path))
         return replace(self, state=state)
+
+
+def unexamined(path: Path, text: str, difference: Difference | None, manifest: Manifest) -> FileOutcome:
+    proposal = Proposal(text, None, manifest)
+    if difference is None:
+        return FileOutcome(path, "same", proposal=proposal)
+    return FileOutcome(path, "changed" if difference.change else "missing", difference, proposal=proposal)

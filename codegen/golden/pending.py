@@ -1,5 +1,7 @@
 """A new text that a failing test leaves for `exactop golden review`, with what is needed to run it."""
 
+from __future__ import annotations
+
 import contextlib
 import hashlib
 import json
@@ -7,14 +9,16 @@ import pickle
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from codegen.golden.builds import BuildRecord, compressed, decompressed
-from codegen.golden.generators import TextGenerator
+from codegen.golden.judgements import Judgement
 from codegen.golden.records import IGNORE_ALL
-from codegen.golden.variants import Judgement
 from refimpl.errors import Error
 from refimpl.files import write_file
+
+if TYPE_CHECKING:
+    from codegen.golden.generators import TextGenerator
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,8 @@ class PendingText:
 
     def loaded_generator(self) -> TextGenerator | None:
         """None if it has none, or if that needs a module which only the test can import."""
+        from codegen.golden.generators import TextGenerator
+
         with contextlib.suppress(Exception):
             if isinstance(generator := pickle.loads(self.generator), TextGenerator):
                 return generator

@@ -9,7 +9,7 @@ import jinja2
 
 from codegen.golden.behaviour import EFFECTS
 from codegen.golden.outcomes import FileOutcome
-from codegen.golden.summaries import LABELS, class_of, effect_of, findings, in_order, totals
+from codegen.golden.summaries import LABELS, class_of, effect_of, in_order, totals
 from codegen.golden.texts import harmless
 from refimpl.errors import counted
 from refimpl.graph.values import printable
@@ -52,7 +52,7 @@ def _items(outcomes: Sequence[FileOutcome]) -> list[_Item]:
                 effect_of(each) if each.difference or each.judgement else "",
                 bool(each.objection),
                 each.cost.text if each.cost else "",
-                harmless("\n".join([str(change)] * bool(change) + findings(each))),
+                harmless("\n".join([str(change)] * bool(change) + each.findings)),
                 harmless(each.difference.diff).split("\n")[2:] if each.difference else [],
                 first if first != path else "",
             )

@@ -12,12 +12,12 @@ from codegen.golden.builds import BuildRecord
 from codegen.golden.cases import GoldenCase, record_of
 from codegen.golden.costs import measure
 from codegen.golden.generators import OurCompiler, TextGenerator
+from codegen.golden.judgements import SECONDS
 from codegen.golden.orphans import orphans_in
-from codegen.golden.outcomes import FileOutcome, Proposal
+from codegen.golden.outcomes import FileOutcome, Proposal, unexamined
 from codegen.golden.pending import PendingText
-from codegen.golden.records import Manifest, discard, module_record
-from codegen.golden.texts import Difference
-from codegen.golden.variants import SECONDS, looks_emitted
+from codegen.golden.records import discard, module_record
+from codegen.golden.variants import looks_emitted
 from refimpl.errors import Error
 from refimpl.oracle.reports import FAULTS
 from refimpl.processes import isolated
@@ -34,13 +34,6 @@ class Job:
     allowed: Collection[str] = ()  # the verdicts besides "pass" with which an update writes a text
     seconds: float = SECONDS
     twins: Mapping[Path, Sequence[Path]] = field(default_factory=dict)  # as in a `Tree`
-
-
-def unexamined(path: Path, text: str, difference: Difference | None, manifest: Manifest) -> FileOutcome:
-    proposal = Proposal(text, None, manifest)
-    if difference is None:
-        return FileOutcome(path, "same", proposal=proposal)
-    return FileOutcome(path, "changed" if difference.change else "missing", difference, proposal=proposal)
 
 
 def examined(job: Job, generator: TextGenerator, outcome: FileOutcome) -> FileOutcome:

@@ -36,13 +36,6 @@ def effect_of(outcome: FileOutcome) -> str:
     return "right" if outcome.judgement else "not run"
 
 
-def findings(outcome: FileOutcome) -> list[str]:
-    behaviour = outcome.behaviour
-    if behaviour and behaviour.kind == "wrong" and outcome.objection.startswith("wrong"):
-        behaviour = None
-    return [str(each) for each in (behaviour, outcome.objection, outcome.cost) if each]
-
-
 def effects(outcomes: Sequence[FileOutcome]) -> str:
     behaviours = [each.behaviour for each in outcomes if each.behaviour]
     counts, most = Counter(each.kind for each in behaviours), max([0, *(x.ulps or 0 for x in behaviours)])

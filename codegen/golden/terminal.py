@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import click
 
 from codegen.golden.outcomes import FileOutcome
-from codegen.golden.summaries import LABELS, class_of, effect_of, effects, findings
+from codegen.golden.summaries import LABELS, class_of, effect_of, effects
 from codegen.golden.texts import coloured, harmless
 from refimpl.errors import Error, counted
 from refimpl.graph.values import printable
@@ -35,7 +35,7 @@ def show(outcome: FileOutcome, *, lines: int | None = None, prefix: str = "") ->
         state = click.style(word, fg=_COLOURS.get(name, "red"), bold=True)
         change = outcome.difference and outcome.difference.change
         click.echo(f"{prefix}{state} {printable(str(outcome.path))}" + (f" ({change})" if change else ""))
-        for each in findings(outcome):
+        for each in outcome.findings:
             click.echo(textwrap.indent(harmless(each), "  "))
         if outcome.difference and outcome.is_open:
             _show_diff(outcome.difference.diff, lines if change else _MISSING_LINES)

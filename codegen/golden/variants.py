@@ -1,7 +1,7 @@
 """The texts that a program has goldens of, and how each is named, emitted and run."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,30 +10,22 @@ import codegen
 import refimpl
 from codegen.api import Schedule
 from codegen.golden import texts
+from codegen.golden.judgements import SECONDS, Judgement, judged_apart
 from codegen.harness.backends import Compiled
 from codegen.runtime.toolchain import BuildError
 from codegen.schedule_files import named_schedule
 from codegen.schedules import plan_of
 from codegen.scheduling.plan import Plan
 from codegen.targets import TARGETS, Target, target_named
-from refimpl.errors import Crashed
 from refimpl.graph import Program
-from refimpl.processes import isolated
 
 PINNED_CPU = "avx512"  # unless a golden names another
-SECONDS = 300.0  # to build, run and judge one text
 
 
 def looks_emitted(path: Path) -> bool:
     """Whether a file opens as one of the targets' texts does. That does not show who wrote it."""
     text = "\n".join(texts.lines_of(path))
     return any(re.match(target.opening, text) for target in TARGETS.values())
-
-
-@dataclass(frozen=True)
-class Judgement:
-    verdict: str
-    report: str  # of a pass, only what it does not show
 
 
 @dataclass(frozen=True)
@@ -98,15 +90,3 @@ class Variant:
                 return Judgement("crashed", f"crashed: {error}")
 
         return judged_apart(attempt, seconds)
-
-
-def judged_apart(attempt: Callable[[], Judgement], seconds: float) -> Judgement:
-    """In a process of its own, whose death or silence is a verdict too."""
-    try:
-        return isolated(attempt, seconds)
-    except Crashed as error:
-        return Judgement("crashed", f"crashed: {error}")
-    except TimeoutError as error:
-        return Judgement("timeout", f"timeout: {error}")
-    except refimpl.Unsupported as error:
-        return Judgement("unsupported", f"unsupported: {error}")

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 import codegen.golden.review  # pytester forgets the modules that its run imports first
-import codegen.golden.summaries
 from codegen.golden.fixture import Golden
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
