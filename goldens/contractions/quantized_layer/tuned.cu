@@ -3,36 +3,36 @@
 // total = matmul(total_subtract, total_astype_3)
 // wide = astype(total, dtype='float32')
 // y = multiply(wide, scale)
-EXPORT __global__ __launch_bounds__(128)
+EXPORT __global__ __launch_bounds__(32)
 void y_kernel(const uint8_t *__restrict__ x, const int8_t *__restrict__ weight_packed,
     const uint8_t *__restrict__ x_zero, const int32_t *__restrict__ total_column_sums,
     const float *__restrict__ scale, float *y) {
-  __shared__ __align__(16) uint8_t x_shared[32][32];
-  __shared__ __align__(16) int8_t weight_shared[64][32];
+  __shared__ __align__(16) uint8_t x_shared[16][32];
+  __shared__ __align__(16) int8_t weight_shared[32][32];
   const int32_t thread_x = threadIdx.x;
-  const int32_t thread_y = threadIdx.y;
-  const int32_t thread_z = threadIdx.z;
 
   // Copy a tile of x into shared memory. Its 16-byte chunks are swizzled against bank conflicts
-  const int32_t x_i = 32 * thread_z + 16 * thread_y + thread_x / 2;
+  const int32_t x_i = thread_x / 2;
   const int32_t thread_x_mod_2 = thread_x % 2;
   const int32_t k = 16 * thread_x_mod_2;
+  uint8_t x_lanes[16];
+  load_if_u8x16(x_lanes, x_i < 8 && k < 16, x, 16 * x_i + k, 0);
   const int32_t thread_x_div_8_mod_2 = thread_x / 8 % 2;
-  const int32_t new_x_chunk = thread_x_mod_2 ^ thread_x_div_8_mod_2;
-  if (thread_z == 0) {
-    uint8_t x_lanes[16];
-    load_if_u8x16(x_lanes, x_i < 8 && k < 16, x, 16 * x_i + k, 0);
-    store_u8x16(&x_shared[x_i][16 * new_x_chunk], x_lanes);
-  }
+  const int32_t written_chunk = thread_x_mod_2 ^ thread_x_div_8_mod_2;
+  store_u8x16(&x_shared[x_i][16 * written_chunk], x_lanes);
 
   // Copy a tile of weight into shared memory. Its 16-byte chunks are swizzled against bank conflicts
-  int8_t weight_packed_lanes[16];
-  load_i8x16(weight_packed_lanes, &weight_packed[32 * x_i + k]);
-  store_i8x16(&weight_shared[x_i][16 * new_x_chunk], weight_packed_lanes);
+  #pragma unroll
+  for (int32_t step = 0; step < 2; step++) {
+    const int32_t j = 16 * step + x_i;
+    int8_t weight_packed_lanes[16];
+    load_i8x16(weight_packed_lanes, &weight_packed[32 * j + k]);
+    store_i8x16(&weight_shared[j][16 * written_chunk], weight_packed_lanes);
+  }
   __syncthreads();
 
   // y = float32(sum(int32(x) * int32(weight)) - int32(x_zero) * total_column_sums) * scale
-  const int32_t x_i_2 = 16 * thread_z + thread_x % 16;
+  const int32_t x_i_2 = thread_x % 16;
   const int32_t thread_x_div_4 = thread_x / 4;
   const int32_t thread_x_div_4_mod_2 = thread_x_div_4 % 2;
   const int32_t x_chunk = (thread_x / 16) ^ thread_x_div_4_mod_2;
@@ -49,17 +49,17 @@ void y_kernel(const uint8_t *__restrict__ x, const int8_t *__restrict__ weight_p
     // The warp multiplies fragments of 16 x 32 and 32 x 8, of which a lane holds 16 and 8 elements
     uint8_t x_fragment[16];
     load_matrices_u8x16(x_fragment, &x_shared[x_i_2][16 * x_chunk]);
-    const int32_t weight_j = 32 * thread_y + 8 * j_middle + thread_x % 8;
+    const int32_t weight_j = 8 * j_middle + thread_x % 8;
     int8_t weight_fragment[8];
     load_matrices_i8x8(weight_fragment, &weight_shared[weight_j][16 * weight_chunk]);
     mma_m16n8k32_u8_i8(sum, x_fragment, weight_fragment);
 
     // Store y
-    const int32_t j = 32 * thread_y + 8 * j_middle + 2 * (thread_x % 4);
+    const int32_t j = 8 * j_middle + 2 * (thread_x % 4);
     if (j < 16) {
       #pragma unroll
       for (int32_t half = 0; half < 2; half++) {
-        const int32_t i = 16 * thread_z + 8 * half + thread_x_div_4;
+        const int32_t i = 8 * half + thread_x_div_4;
         if (i < 8) {
           int32_t total_column_sums_lanes[2];
           load_i32x2(total_column_sums_lanes, &total_column_sums[j]);
@@ -86,5 +86,5 @@ EXPORT void quantized_layer(const uint8_t *__restrict__ x, const uint8_t *__rest
     const float *__restrict__ scale, float *__restrict__ y, const void *const *constants) {
   const int8_t *weight_packed = (const int8_t *)constants[0];
   const int32_t *total_column_sums = (const int32_t *)constants[1];
-  LAUNCH(y_kernel, dim3(1, 1, 1), dim3(32, 2, 2), x, weight_packed, x_zero, total_column_sums, scale, y);
+  LAUNCH(y_kernel, dim3(1, 1, 1), dim3(32, 1, 1), x, weight_packed, x_zero, total_column_sums, scale, y);
 }
