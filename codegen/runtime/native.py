@@ -29,6 +29,9 @@ _SHARED = ("-shared", "-fPIC", "-Wl,-Bsymbolic")
 # gcc would carry the overlap of a convolution's windows in registers, which can halve its speed.
 _NO_CARRYING = "-fno-predictive-commoning"
 
+# gcc then cuts a text into parts, and compiles one on each core. Starting them takes about 0.1 s.
+_IN_PARTS, _LONG_TEXT = ("-flto=auto", "--param=lto-min-partition=2000", "--param=lto-partitions=8"), 100_000
+
 _LOST_WORKERS = "__exactop_lost_workers"  # of regions.h
 
 _OPENMP_PROBE = "#include <omp.h>\nint probe(void) { return omp_get_thread_num(); }\n"
@@ -54,6 +57,13 @@ def has_libmvec(compiler: Compiler) -> bool:
 def _tuning(compiler: Compiler) -> list[str]:
     known = compiler.accepts({"probe.c": "int probe;\n"}, ["-Werror", _NO_CARRYING, "-S", "probe.c"])
     return [_NO_CARRYING] if known else []
+
+
+def _sharing(compiler: Compiler, text: str) -> list[str]:
+    """The arguments with which a long text is compiled on several cores."""
+    probe = [*_SHARED, "-Werror", *_IN_PARTS, "probe.c"]
+    is_worth = len(text) > _LONG_TEXT and compiler.accepts({"probe.c": "int probe;\n"}, probe)
+    return [*_IN_PARTS] if is_worth else []
 
 
 def _openmp(compiler: Compiler) -> list[str]:
@@ -87,7 +97,7 @@ def compile_library(sources: Mapping[str, str], *, cpu: str, flags: Sequence[str
     libmvec = ["-DEXACTOP_LIBMVEC", "-lmvec"] if has_libmvec(compiler) else []
     (name,) = (each for each in sources if each.endswith(".c"))
     arguments = [*_FLAGS, *_QUIET, *_SHARED, *openmp, *cpu_flags(cpu), name, *libmvec, "-lm", *flags]
-    return compiler.build(sources, [*_tuning(compiler), *arguments])
+    return compiler.build(sources, [*_tuning(compiler), *_sharing(compiler, sources[name]), *arguments])
 
 
 def build(
