@@ -12,6 +12,9 @@ from codegen.ir.module import Function, Launch, Workspace
 from codegen.ir.stmt import Allocate, Block
 
 ALIGNMENT = 64
+MIN_CENTRED = 16 * 1024  # bytes. Who wrote a smaller buffer's memory last hardly shows
+MAX_GROWTH = 1.5  # of the workspace, for the sake of centring
+Spans = dict[Buffer, tuple[int, int]]
 
 
 def padded_bytes(buffer: Buffer) -> int:
@@ -40,10 +43,10 @@ def with_scratch(function: Function, stack_bytes: int) -> Function:
     return replace(function, scratch=(*placed, *(item for item in found.items() if item[0] in large)))
 
 
-def _lifetimes(launches: Sequence[Launch]) -> dict[Buffer, tuple[int, int]]:
+def _lifetimes(launches: Sequence[Launch]) -> Spans:
     """The first and the last launch that need each temporary. One that enters a loop lasts all of it."""
     loops: dict[Repeat, tuple[int, int]] = {}
-    spans: dict[Buffer, tuple[int, int]] = {}
+    spans: Spans = {}
     for step, launch in enumerate(launches):
         for each in (x for x in launch.within if isinstance(x, Repeat)):
             loops[each] = loops.get(each, (step, step))[0], step
@@ -58,8 +61,44 @@ def _lifetimes(launches: Sequence[Launch]) -> dict[Buffer, tuple[int, int]]:
 
 
 def lay_out(launches: Sequence[Launch]) -> Workspace:
+    """Large buffers that the CPU's threads share out are centred on each other, unless that wastes memory."""
+    spans = _lifetimes(launches)
+    tight = _first_fit(launches, spans)
+    large = {buffer: span for buffer, span in spans.items() if buffer.bytes >= MIN_CENTRED}
+    offsets, size = _centred(large)
+    if size >= sum(map(padded_bytes, large)) or not any(each.function.is_parallel for each in launches):
+        return tight
+    rest = _first_fit(launches, {buffer: span for buffer, span in spans.items() if buffer not in large})
+    offsets = {**rest.offsets, **{buffer: rest.bytes + at for buffer, at in offsets.items()}}
+    centred = Workspace(offsets, rest.bytes + size, rest.bytes_per_thread)
+    return centred if centred.bytes <= MAX_GROWTH * tight.bytes else tight
+
+
+def _centred(spans: Spans) -> tuple[dict[Buffer, int], int]:
+    """Offsets at which buffers that share memory have one middle, and the bytes that they take in all.
+
+    Threads take the trips of a loop in order. So the lower half stays with the same ones from kernel to
+    kernel, and a thread does not wait for lines that another core still holds.
+    """
+    slots: list[tuple[int, int, list[tuple[int, int]]]] = []  # start, size, and when it is in use
+    offsets, total = {}, 0
+    for buffer in sorted(spans, key=lambda each: -each.bytes):
+        size, (first, last) = padded_bytes(buffer), spans[buffer]
+        for start, room, uses in slots:
+            at = bisect.bisect(uses, (first, last))
+            if all(end < first or last < begin for begin, end in uses[max(at - 1, 0) : at + 1]):
+                uses.insert(at, (first, last))
+                offsets[buffer] = start + (room - size) // (2 * ALIGNMENT) * ALIGNMENT
+                break
+        else:
+            slots.append((total, size, [(first, last)]))
+            offsets[buffer], total = total, total + size
+    return offsets, total
+
+
+def _first_fit(launches: Sequence[Launch], spans: Spans) -> Workspace:
     """Gives each buffer the lowest gap that is large enough, when the first kernel that uses it starts."""
-    spans, starting = _lifetimes(launches), defaultdict(list)
+    starting = defaultdict(list)
     for buffer, (first, _) in spans.items():
         starting[first].append(buffer)
     offsets: dict[Buffer, int] = {}
