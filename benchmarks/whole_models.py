@@ -17,9 +17,13 @@ from race import Contender, race
 import codegen
 import refimpl
 
+WINOGRAD = "tuned+winograd"
+WITH_WINOGRAD = ("ResNet-18", "Style transfer")  # the models that are made of 3×3 convolutions
 
-def _ours(path, dims, inputs, threads):
-    return [codegen.compile(refimpl.load(path, dims=dims), threads=threads).bind(*inputs.values())]
+
+def _ours(path, dims, inputs, threads, schedule="tuned"):
+    kernel = codegen.compile(refimpl.load(path, dims=dims), schedule=schedule, threads=threads)
+    return [kernel.bind(*inputs.values())]
 
 
 def _onnx_runtime(path, dims, inputs, threads):
@@ -57,16 +61,17 @@ def _reference_seconds(program, inputs):
     return np.min([[_seconds(run) for run in runs] for _ in range(2)], axis=0)
 
 
-def _race(name, path, dims, threads, checked):
+def _race(name, path, dims, threads, checked, schedule="tuned"):
     """The least time of exactop, ONNX Runtime and OpenVINO, with the program and the inputs that they ran."""
     from refimpl.oracle.inputs import draw
 
     program = refimpl.load(path, dims=dims)
     inputs = draw(program)
     with Contender(threads) as ours, Contender(threads) as first, Contender(threads) as second:
-        (outputs,) = ours.prepare(_ours, path, dims, inputs, threads)
+        (outputs,) = ours.prepare(_ours, path, dims, inputs, threads, schedule)
         named = dict(zip((y.name for y in program.outputs), outputs, strict=True))
-        if checked and not (report := refimpl.compare(program, inputs, named)).ok:
+        profile = "fast-conv" if schedule == WINOGRAD else "default"
+        if checked and not (report := refimpl.compare(program, inputs, named, profile=profile)).ok:
             raise SystemExit(f"{name}: {report}")
         first.prepare(_onnx_runtime, path, dims, inputs, threads)
         second.prepare(contenders.openvino_ways, path, inputs, threads)
@@ -75,6 +80,10 @@ def _race(name, path, dims, threads, checked):
 
 def _pair(numbers):
     return ", ".join(f"{each:.3g}" for each in numbers)
+
+
+def _timed(name, times):
+    return [name, *(f"{each * 1e3:.3g}" for each in times), f"{min(times[1:]) / times[0]:.2f}"]
 
 
 def run(threads, only="", quick=False):
@@ -94,7 +103,7 @@ def run(threads, only="", quick=False):
         path = in_new_process(fetch)
         times, program, inputs = _race(name, path, dims, threads, not quick)
         ratios.append(min(times[1:]) / times[0])
-        cells = [name, *(f"{each * 1e3:.3g}" for each in times), f"{ratios[-1]:.2f}"]
+        cells = _timed(name, times)
         if not quick:
             with tempfile.TemporaryDirectory() as cache:
                 cells.append(_pair([in_new_process(_compile_seconds, path, dims, cache) for _ in range(2)]))
@@ -105,3 +114,10 @@ def run(threads, only="", quick=False):
             cells += [_pair(peaks), _pair(_reference_seconds(program, inputs))]
         print(f"| {' | '.join(cells)} |", flush=True)
     print(f"\nGeometric mean: {statistics.geometric_mean(ratios):.2f}× the faster runtime of each row")
+    if names := [name for name in WITH_WINOGRAD if re.search(only, name)]:
+        print(f"\n## models with the schedule {WINOGRAD}, whose profile is fast-conv\n")
+        print(f"| {' | '.join(columns[:5])} |\n|---|{'--:|' * 4}")
+    for name in names:
+        fetch, dims = models.MODELS[name]
+        times = _race(name, in_new_process(fetch), dims, threads, not quick, WINOGRAD)[0]
+        print(f"| {' | '.join(_timed(name, times))} |", flush=True)

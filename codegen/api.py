@@ -11,9 +11,10 @@ from codegen.lower.lowering import STRATEGIES
 from codegen.runtime.kernel import Kernel as Kernel
 from codegen.runtime.kernel import aligned_empty
 from codegen.schedules import Schedule as Schedule
-from codegen.schedules import plan_of
+from codegen.schedules import is_built_in, plan_of
 from codegen.scheduling.machines import CPUS
 from codegen.scheduling.plan import Plan, listed
+from codegen.scheduling.recipes import fusion
 from codegen.scheduling.replay import replayed
 from codegen.targets import TARGETS, Target, target_named
 from refimpl.errors import Error
@@ -42,10 +43,17 @@ def _plan(program: Program, target: Target, steps: str | Schedule, cpu: str | No
         if not target.takes_schedules:
             raise _unscheduled(target)
         return replayed(Plan(program, target.machine_for(cpu, plan_of(steps).machine)), steps.directives)
-    if not isinstance(steps, str) or steps not in ("plain", "tuned"):
-        raise Error(f"a schedule is 'plain', 'tuned' or one made by codegen.schedule, not {steps!r}.")
+    if not isinstance(steps, str) or not is_built_in(steps):
+        raise Error(
+            "a schedule is 'plain', 'tuned', 'tuned+STRATEGY' or one made by codegen.schedule, "
+            f"not {steps!r}."
+        )
     plan = Plan(program, target.machine_for(cpu, None))
-    if steps == "tuned" or not target.takes_schedules:
+    for strategy in steps.split("+")[1:]:
+        if not target.takes_schedules:
+            raise _unscheduled(target)
+        fusion.prefer(plan, strategy)
+    if steps != "plain" or not target.takes_schedules:
         target.tune(plan)
     return plan
 
@@ -58,7 +66,10 @@ def schedule(
     *,
     cpu: str | None = None,
 ) -> Schedule:
-    """A schedule to go on from: "plain", which has no directives, "tuned", or another's `directives`."""
+    """A schedule to go on from: "plain", which has no directives, "tuned", or another's `directives`.
+
+    A name such as "tuned+winograd" is the tuned schedule with that strategy, wherever it applies and pays.
+    """
     chosen = target_named(target)
     if not chosen.takes_schedules:
         raise _unscheduled(chosen)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from codegen.schedules import Schedule
+from codegen.schedules import Schedule, is_built_in
 from codegen.targets import target_named
 from refimpl.errors import Error
 from refimpl.graph import Program
@@ -36,13 +36,13 @@ def named_schedule(
     name: str, program: Program, target: str, cpu: str | None, folder: Path = Path()
 ) -> str | Schedule:
     """What `emit` and `compile` take. A function gets the program, and `target` and `cpu` if it asks."""
-    if name in ("plain", "tuned"):
+    if is_built_in(name):
         return name
     file, _, function_name = (
         f"{name}:schedule".rpartition(":") if name.endswith(".py") else name.rpartition(":")
     )
     if not file:
-        raise Error(f"a schedule is 'plain', 'tuned' or 'file.py:function', not {name!r}.")
+        raise Error(f"a schedule is 'plain', 'tuned', 'tuned+STRATEGY' or 'file.py:function', not {name!r}.")
     if not (folder / file).is_file():
         raise Error(f"schedule {name!r}: there is no file {folder / file}.")
     try:

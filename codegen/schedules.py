@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from difflib import SequenceMatcher
 from typing import Any, Concatenate, ParamSpec
@@ -16,11 +17,16 @@ from codegen.scheduling.machines import Machine
 from codegen.scheduling.plan import Plan
 from codegen.scheduling.replay import apply_checked, replayed, signature_of
 from codegen.targets import target_for
-from refimpl.errors import counted
+from refimpl.errors import Error, counted
 from refimpl.float_mode import standard_mode
 from refimpl.graph import Program, display
 
 P = ParamSpec("P")
+
+
+def is_built_in(name: str) -> bool:
+    """Whether it names a schedule that suits any program: "plain", "tuned", or as in "tuned+winograd"."""
+    return bool(re.fullmatch(r"plain|tuned(\+\w+)*", name))
 
 
 def _step(apply: Callable[Concatenate[Plan, P], None]) -> Callable[Concatenate[Schedule, P], Schedule]:
@@ -93,6 +99,15 @@ class Schedule:
         changed = {at for tag, _, _, start, stop in changes if tag != "equal" for at in range(start, stop)}
         directives = display.code("\n".join(map(str, plan.directives)), "python", [count - 1])
         return display.card("Schedule", facts, directives, display.code(text, "python", changed))
+
+    @standard_mode()
+    def tuned(self) -> Schedule:
+        """The tuned schedule, but with the strategies that have been chosen so far."""
+        if other := next((x for x in self._plan.directives if x.name != "use_strategy"), None):
+            raise Error(f"only use_strategy can come before tuned(), and this schedule has {other}.")
+        plan = self._plan.copy()
+        target_for(plan.machine).tune(plan)
+        return Schedule(plan)
 
     use_strategy = _step(fusing.use_strategy)
     precompute = _step(constants.precompute)

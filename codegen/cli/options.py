@@ -208,7 +208,10 @@ seed = click.option(
     "--seed", type=click.IntRange(0), default=0, metavar="N", help="The seed of the inputs that are drawn."
 )
 schedule = click.option(
-    "--schedule", default="tuned", metavar="S", help="tuned (the default), plain or file.py:function."
+    "--schedule",
+    default="tuned",
+    metavar="S",
+    help="tuned (the default), plain, tuned+STRATEGY or file.py:function.",
 )
 cpu = click.option("--cpu", type=click.Choice(CPUS), help="The CPU to tune for. By default it is this one.")
 threads = click.option(

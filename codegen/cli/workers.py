@@ -66,7 +66,9 @@ class Own(options.Tuning):
     @property
     def keeps_sizes(self) -> bool:
         """A user's schedule is written for the loops of one program."""
-        return self.schedule not in ("tuned", "plain")
+        from codegen.schedules import is_built_in
+
+        return not is_built_in(self.schedule)
 
     def prepare(self, program: Program) -> Any:
         return self.backend(self.name, program).prepare(program)

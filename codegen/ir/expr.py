@@ -217,6 +217,14 @@ class Address(Expr):
         self._know(Type(self.buffer.dtype), self.indices)
 
 
+def _steady_sum(a: Expr, b: Expr) -> int | None:
+    """The sum of two indices, if one falls as the other rises."""
+    (ours, first), (theirs, second) = (
+        (x.terms, x.offset) if isinstance(x, Affine) else (((x, 1),), 0) for x in (a, b)
+    )
+    return first + second if ours == tuple((atom, -times) for atom, times in theirs) else None
+
+
 def _span_of(op: str, args: Sequence[Expr]) -> Span:
     """The range of a primitive that gives an index. A dividend is never negative: `index` sees to it."""
     a, b = args[0].span, args[-1].span
@@ -225,6 +233,10 @@ def _span_of(op: str, args: Sequence[Expr]) -> Span:
             return a[0] // b[0], a[1] // b[0]
         case "mod":
             return 0, b[0] - 1
+        case "minimum" if (total := _steady_sum(*args)) is not None:  # a reflection
+            return min(a[0], b[0]), min(a[1], b[1], total // 2)
+        case "maximum" if (total := _steady_sum(*args)) is not None:
+            return max(a[0], b[0], -(-total // 2)), max(a[1], b[1])
         case "minimum":
             return min(a[0], b[0]), min(a[1], b[1])
         case "maximum":

@@ -38,6 +38,8 @@ class Strategy:
     on_cpu: int  # its priority there
     on_gpu: int
     machines: tuple[str, ...] = ()  # if any are named, it has a priority on those alone
+    relaxation: str = ""  # what the kernel's profile must then allow
+    pays: Callable[[Node], bool] = field(default=lambda _: True)  # where "tuned+NAME" takes it
 
     @property
     def description(self) -> str:
@@ -54,13 +56,15 @@ def lowers(
     on_cpu: int = 0,
     on_gpu: int = 0,
     machines: tuple[str, ...] = (),
+    relaxation: str = "",
+    pays: Callable[[Node], bool] = lambda _: True,
 ) -> Callable[[Callable[[Lowering], None]], Callable[[Lowering], None]]:
     """Registers a function as a strategy for some ops."""
 
     def register(write: Callable[[Lowering], None]) -> Callable[[Lowering], None]:
         for op in ops:
             own = STRATEGIES.setdefault(op, Registry(f"strategy of {op}"))
-            own.add(strategy, Strategy(strategy, write, applies, on_cpu, on_gpu, machines))
+            own.add(strategy, Strategy(strategy, write, applies, on_cpu, on_gpu, machines, relaxation, pays))
         return write
 
     return register

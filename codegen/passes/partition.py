@@ -6,20 +6,32 @@ from functools import partial
 from itertools import pairwise
 
 from codegen.ir import build, index, stmt
-from codegen.ir.expr import Const, Expr, Guard, Load, Span, Var
-from codegen.ir.stmt import Allocate, Block, Comment, For, If, Stmt
+from codegen.ir.expr import Const, Expr, Guard, Load, Prim, Span, Var
+from codegen.ir.stmt import Allocate, Block, Comment, For, If, Stmt, Store
+from codegen.ir.types import INDEX
 
 MAX_COPIES = 9  # of any statement
 MANY_LOADS = 16  # so many unrolled loads share their masks that making those costs less than more text
 _EDGE = "At the edge of "
 
 
+def _is_shared(read: Load, store: Store, copies: int) -> bool:
+    """Whether a store fills a local array, in several unrolled trips, from the same load."""
+    return store.buffer.scope == "local" and copies > 1 and bool(store.place.vars - read.vars)
+
+
 def _hot_tests(block: Block, copies: int = 0, lane: Var | None = None) -> Iterator[Expr]:
-    """The tests that would be repeated in unrolled or vector code, of which there are `copies` here."""
+    """The tests that would be repeated in unrolled or vector code, of which there are `copies` here.
+
+    A branch around a whole vector's load is not among them, if all the unrolled trips share that load.
+    """
     for each in block:
         for node in build.nodes(stmt.expressions(each)) if copies else ():
             if isinstance(node, Load):
-                yield from (test for test in node.guard if copies < MANY_LOADS or lane not in test.vars)
+                is_shared = isinstance(each, Store) and _is_shared(node, each, copies)
+                masks = [test for test in node.guard if lane in test.vars]
+                yield from masks if copies < MANY_LOADS else ()
+                yield from (test for test in node.guard if test not in masks and not is_shared)
             yield from index.tests_of(node)
         if isinstance(each, For) and each.kind == "vector":
             yield from _hot_tests(each.body, max(copies, 1), each.var)
@@ -28,6 +40,18 @@ def _hot_tests(block: Block, copies: int = 0, lane: Var | None = None) -> Iterat
             yield from _hot_tests(each.body, unrolled, lane)
         elif isinstance(each, If):
             yield from _hot_tests(each.body + each.otherwise, copies, lane)
+
+
+def _folds(block: Block) -> Iterator[Expr]:
+    """The minima and maxima that fold a vector's lanes back inside a tensor, those within others first."""
+    for each in stmt.walk(block):
+        if isinstance(each, For) and each.kind == "vector":
+            places = [at for node in stmt.nodes(each.body) if isinstance(node, Load) for at in node.indices]
+            yield from (node for node in build.nodes(places) if _is_fold(node) and each.var in node.vars)
+
+
+def _is_fold(node: Expr) -> bool:
+    return isinstance(node, Prim) and node.op in ("minimum", "maximum") and node.type == INDEX
 
 
 def _narrowed(loop: For, span: Span) -> tuple[Var, Block]:
@@ -45,6 +69,13 @@ def _interior(loop: For) -> Span:
         low, high = index.where([test], loop.var, surely=True)
         if max(first, low) <= min(last, high):
             first, last = max(first, low), min(last, high)
+    for fold in dict.fromkeys(_folds(loop.body)):
+        var = Var(loop.var.name, loop.var.owner, INDEX, (first, last))
+        if _is_fold(left := build.substituter({loop.var: var})(fold)):
+            a, b = left.children
+            sides = [index.where([test], var, surely=True) for test in (a - b, b - a)]
+            low, high = max(sides, key=lambda span: span[1] - span[0])
+            first, last = (low, high) if low <= high else (first, last)
     return first, last
 
 

@@ -17,7 +17,7 @@ from refimpl.errors import Error
 def use_strategy(plan: Plan, result: str, strategy: str, /) -> None:
     """Lowers the op that gives `result` by another of its algorithms. It comes before other directives.
 
-    `codegen.strategies` lists them.
+    `codegen.strategies` lists them. `tuned()` then does the rest of the tuned schedule.
 
     Before:
 
@@ -47,7 +47,10 @@ def use_strategy(plan: Plan, result: str, strategy: str, /) -> None:
     if strategy not in legal:
         raise Error(f"{node.op} {result!r} has no strategy {strategy!r} that applies. Use {listed(legal)}.")
     if any(stage.name not in plan or plan[stage.name] is not stage or plan.guests(stage) for stage in stages):
-        raise Error(f"cannot change the strategy of {result!r}: it is already scheduled. Choose it first.")
+        raise Error(
+            f"cannot change the strategy of {result!r}: it is already scheduled. Choose it first, from "
+            "the plain schedule, and then call tuned()."
+        )
     for stage in stages:
         plan.remove(stage.name)
     plan.lower(position, node, strategy)

@@ -10,7 +10,7 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 from codegen.ir.control import Repeat, Within
 from codegen.ir.expr import Buffer
 from codegen.ir.stages import Loop, Place, Stage
-from codegen.lower import STRATEGIES, Lowering, Tensors
+from codegen.lower import STRATEGIES, Lowering, Strategy, Tensors
 from codegen.scheduling.choices import Choices
 from codegen.scheduling.machines import Machine
 from refimpl.errors import Error, Unsupported
@@ -71,6 +71,7 @@ class Plan:
         self.faults: list[str] = []
         self.packed: dict[str, Stage] = {}  # constants that are rearranged at build time, and how
         self.lowered: dict[str, tuple[int, list[Stage]]] = {}  # by a node's first result: as first written
+        self.strategies: dict[str, Strategy] = {}  # by the same: the one that wrote them
         self._stages: dict[str, tuple[Rank, Stage]] = {}
         self._readers: dict[Buffer, frozenset[str]] = {}
         self._writers: dict[Buffer, frozenset[str]] = {}
@@ -93,6 +94,7 @@ class Plan:
         self.is_strict &= to.is_strict
         stages = [stage for stage in to.stages if all(buffer.size for buffer in stage.outputs)]
         self.lowered[node.outputs[0].name] = position, stages
+        self.strategies[node.outputs[0].name] = STRATEGIES[node.op][strategy]
         for step, stage in enumerate(stages):
             self.put(stage, (position, step, 0))
 

@@ -88,6 +88,7 @@ class Target(ABC):
     def profile_of(self, plan: Plan) -> str:
         """The same, with what a schedule's methods and instructions need allowed."""
         relaxations = {each.relaxation for name in plan.names for each in plan[name].instructions}
+        relaxations |= {each.relaxation for each in plan.strategies.values()}
         base = self.profile(plan.program) if plan.is_strict else "default"
         allowed = {""} if plan.is_strict else {"", "tensor-cores"}
         return "+".join([base, *sorted(relaxations - allowed)])

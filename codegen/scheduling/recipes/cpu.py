@@ -11,6 +11,7 @@ from codegen.scheduling.recipes import (
     cpu_decoding,
     cpu_integers,
     cpu_loops,
+    cpu_winograd,
     layout,
     rows,
 )
@@ -58,20 +59,23 @@ def tune(plan: Plan) -> None:
     tiled = attention.fuse(plan)
     for name in plan.names:
         layout.choose_layout(plan, name)
+    transforms = cpu_winograd.schedule(plan)
+    rest = [name for name in plan.names if name not in transforms]
+    for name in rest:
         _in_storage_order(plan, name)
     # Asked now: an operand that is stored in shared loops loses their indices, and then looks reused.
     products = {name for name in plan.names if sides(plan[name])}
     integers = {name for name in plan.names if cpu_integers.applies(plan, name)}
-    for name in (each for each in reversed(plan.names) if each not in tiled):
+    for name in (each for each in reversed(rest) if each not in tiled):
         stage = plan[name]
         min_rows = 2 if work(plan, stage) < cpu_loops.PARALLEL_WORK else cpu_loops.MIN_PIECES
         rows.share_rows(plan, name, min_rows, native_lanes(plan, stage), plan.machine.l1_bytes)
-    for name in reversed(plan.names):
+    for name in (each for each in reversed(plan.names) if each not in transforms):
         if name in integers:
             cpu_integers.schedule(plan, name)
         elif cpu_decoding.applies(plan, name):
             cpu_decoding.schedule(plan, name)
         else:
             (cpu_contractions.contraction if name in products else cpu_loops.schedule)(plan, name)
-    for name in plan.names:
+    for name in (each for each in plan.names if each not in transforms):
         _fetch_next_row(plan, plan[name])

@@ -5,12 +5,13 @@ time. In the dot-product form the vectors run along the sum. A rough count of in
 the operand and the tile. Packed weights are always the operand in vectors, decoded a panel at a time.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from codegen.ir import build
 from codegen.ir.lanes import MIN_TILE_COLUMNS
-from codegen.ir.stages import Loop, trips
+from codegen.ir.stages import Loop, Stage, trips
 from codegen.scheduling import loops as directives
 from codegen.scheduling import reductions, storage
 from codegen.scheduling.plan import Plan
@@ -23,6 +24,7 @@ from codegen.scheduling.recipes.patterns import (
     either,
     even_size,
     fuse_contiguous,
+    has_windows,
     hot,
     loop_named,
     moving,
@@ -39,6 +41,8 @@ COPY, TRANSPOSED_COPY = 4, 14  # packing one vector or a lone element, and one v
 STORE, TRANSPOSED_STORE, LONE_STORE = 2, 10, 3  # of results: a vector, a tile's column, and one element
 TAIL_ROWS, TAIL_COLUMNS = 0.01, 0.03  # added shares of the whole: a tail is a second copy of the code
 TALL_ROWS, TALL = 8, 0.03  # more rows than this run short of address registers
+WAY_BYTES, LINE_BYTES = 4096, 64  # of the first-level cache. Rows that lie a way apart compete for one set
+MAX_RIVALS, CROWDED = 6, 0.3  # with more rows than this in a set, they and the panel evict each other
 # The rest of a step, in vector loads, and how many of those cost one multiply-add, as they are mostly hidden.
 BROADCAST, OUTER_COUNTING, OUTER_LOADS = 3, 4, 12
 DOT_COUNTING, DOT_LOADS = 2, 8
@@ -89,10 +93,34 @@ def _dot_overhead(rows: int, vectors: int) -> float:
     return (rows + vectors + DOT_COUNTING) / DOT_LOADS
 
 
+def _is_constant(side: Side) -> bool:
+    return side.read.buffer.scope == "constant" and not side.decoded
+
+
+def _is_scattered(stage: Stage, side: Side) -> bool:
+    """Whether each term of an operand lies in a cache line of its own."""
+    steps = [stride(side.read, loop) for loop in moving(stage.loops, "reduce")]
+    return min(steps, default=0) * side.read.type.bits >= 8 * LINE_BYTES
+
+
+def _repays_packing(plan: Plan, name: str, side: Side, panels: int) -> bool:
+    """Whether the operand that is broadcast had better be copied first, in the order in which it is read."""
+    buffer = side.read.buffer
+    if buffer.bytes <= plan.machine.l1_bytes or side.decoded or has_windows(plan[name], buffer):
+        return False
+    return _is_constant(side) or (panels > FEW_REUSES and _is_scattered(plan[name], side))
+
+
+def _are_weights_inside(plan: Plan, name: str, packed: Side, other: Side) -> bool:
+    """Whether they stay in the cache whole. As the inner loop, they let a thread keep to its own pixels."""
+    pixels = max(other.read.buffer.bytes, plan[name].outputs[0].bytes)
+    return _is_constant(packed) and packed.read.buffer.bytes <= min(plan.machine.l2_bytes * RESIDENT, pixels)
+
+
 class _Costs:
     def __init__(self, plan: Plan, name: str) -> None:
         self.machine, self.stage, self.pair = plan.machine, plan[name], _sides(plan, name)
-        self.lanes = directives.native_lanes(plan, self.stage)
+        self.plan, self.lanes = plan, directives.native_lanes(plan, self.stage)
         self.reduced = moving(self.stage.loops, "reduce")
         self.terms, self.results = trips(self.reduced), trips(moving(self.stage.loops, "spatial"))
 
@@ -117,14 +145,19 @@ class _Costs:
         in_place = stride(packed.read, columns) == 1 and trips(other.loops) <= FEW_ROWS
         turned = stride(place, columns) > 1 and stride(place, down) == 1
         copies = 0 if in_place else self.copy(packed, columns)
+        is_swept = len(other.loops) == 1 and _are_weights_inside(self.plan, self.stage.name, packed, other)
+        streams = _is_constant(other) and other.read.buffer.bytes > self.machine.l2_bytes * RESIDENT
+        sets = WAY_BYTES // math.gcd(WAY_BYTES, stride(other.read, down) * other.read.type.bits // 8)
         for vectors in range(1, min(width, MAX_VECTORS) + 1):
             most = min((self.machine.registers - vectors - self.machine.spare_registers) // vectors, MAX_ROWS)
-            far = FROM_L2 * (
-                self.terms * vectors * self.machine.vector_bytes > self.machine.l1_bytes * RESIDENT
-            )
+            panel_bytes = self.terms * (width if is_swept else vectors) * self.machine.vector_bytes
+            far = FROM_L2 * (panel_bytes > self.machine.l1_bytes * RESIDENT)
+            is_copied = _repays_packing(self.plan, self.stage.name, other, -(-width // vectors))
             for rows in range(1, min(down.extent, most) + 1):
                 steps = sum(
-                    across * count * (self.step(r, v, far) + _outer_overhead(r, v))
+                    across
+                    * count
+                    * (self.step(r, v, far) + _outer_overhead(r, v) + streams * FROM_L2 * r / self.lanes)
                     for count, r in _tiles(down.extent, rows)
                     for across, v in _tiles(width, vectors)
                 )
@@ -132,8 +165,10 @@ class _Costs:
                 if turned and MIN_TILE_COLUMNS <= rows <= self.lanes:
                     stores = self.results * TRANSPOSED_STORE / rows
                 tails = 1 + TAIL_ROWS * (down.extent % rows > 0) + TAIL_COLUMNS * (width % vectors > 0)
-                steps *= tails + TALL * (rows > TALL_ROWS)
-                yield RegisterTile(repeats * steps * self.terms + stores + copies, wide, rows, vectors)
+                is_crowded = rows > MAX_RIVALS * sets and not is_copied
+                steps *= tails + TALL * (rows > TALL_ROWS) + CROWDED * is_crowded
+                moves = stores + copies + is_copied * self.copy(other, down)
+                yield RegisterTile(repeats * steps * self.terms + moves, wide, rows, vectors)
 
     def dot_products(self) -> Iterator[RegisterTile]:
         reduction = self.stage.reduction
@@ -278,7 +313,7 @@ def _outer_products(plan: Plan, name: str, form: RegisterTile, large: bool) -> N
     reduced = sorted(moving(plan[name].loops, "reduce"), key=lambda loop: -stride(other.read, loop))
     if (reduction := plan[name].reduction) and reduction.guard:  # so that a test spans many terms
         reduced.sort(key=lambda loop: not any(loop.var in test.vars for test in reduction.guard))
-    fixed, terms = packed.read.buffer.scope == "constant" and not packed.decoded, trips(reduced)
+    fixed, terms = _is_constant(packed), trips(reduced)
     panel_bytes = terms * form.vectors * machine.vector_bytes
     reuses = trips(tall) * -(-down.extent // form.rows)
     column_blocks, column = tile(plan, name, columns, form.vectors * lanes)
@@ -289,7 +324,12 @@ def _outer_products(plan: Plan, name: str, form: RegisterTile, large: bool) -> N
     uneven = large and not cpu_loops.shares_evenly(count)
     # A copy that one thread makes is slow to reach another, so an operand that fits L2 is better left alone.
     footprint = packed.read.buffer.bytes // trips(x for x in batch if x.var in packed.read.vars)
-    cached = footprint <= (machine.l2_bytes * UNPACKED if uneven else machine.l1_bytes * RESIDENT)
+    # But not if its rows start anywhere, as then most of its vectors come from two cache lines.
+    is_aligned = has_windows(plan[name], packed.read.buffer) or all(
+        stride(packed.read, loop) % lanes == 0 for loop in reduced
+    )
+    is_left = uneven and (is_aligned or reuses <= MANY_REUSES)
+    cached = footprint <= (machine.l2_bytes * UNPACKED if is_left else machine.l1_bytes * RESIDENT)
     in_place = not (fixed or packed.decoded) and stride(packed.read, columns) == 1
     in_place = in_place and either(plan, name, "in place", reuses <= FEW_REUSES or cached)
     blocks, sums = list[str](), names(reduced)
@@ -298,11 +338,12 @@ def _outer_products(plan: Plan, name: str, form: RegisterTile, large: bool) -> N
     whole = [0] * (not rooms or panel_bytes <= machine.l2_bytes * MAX_PANEL * (not packed.decoded))
     if room := plan.choose(name, "block of terms", [*whole, *rooms, 0]):
         blocks, sums = _blocked(plan, name, sums, terms * room // panel_bytes)
-    # Weights that stay in the cache whole are the inner loop, so that each thread keeps to its own pixels.
-    small = packed.read.buffer.bytes <= min(machine.l2_bytes * RESIDENT, other.read.buffer.bytes)
+    small = _are_weights_inside(plan, name, packed, other)
+    is_copied = _repays_packing(plan, name, other, trips(loop_named(plan, name, each) for each in panels))
     outer = [*panels, *blocks, *strips]
-    if fixed and len(strips) > 1 and either(plan, name, "weights inside", small):
-        outer = [*strips[:-1], *panels, *strips[-1:]]
+    is_inside = fixed and strips and panels and not blocks and either(plan, name, "weights inside", small)
+    if is_inside:
+        outer = [*strips[: max(len(strips) - 1, 1)], *panels, *strips[1:][-1:]]
     elif in_place and uneven and cached and reuses >= MANY_REUSES and not blocks:
         outer = [*strips, *panels]
     arrange(plan, name, [*names(batch), *outer, *sums, rows, column])
@@ -313,6 +354,8 @@ def _outer_products(plan: Plan, name: str, form: RegisterTile, large: bool) -> N
     if last and last.extent <= MAX_UNROLLED_TERMS and last.var in other.read.indices:
         directives.unroll(plan, name, sums[-1])
 
+    if is_copied:
+        _cache(plan, name, 1 - form.wide)
     if packed.decoded:
         decoding.lay_out(plan, name, build.loads(filter(None, [_sides(plan, name)[form.wide].decoded])))
     if fixed or (uneven and not blocks and not in_place and not packed.decoded):

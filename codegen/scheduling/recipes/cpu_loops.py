@@ -5,7 +5,7 @@ from collections import Counter
 from codegen.ir import build
 from codegen.ir.combiners import Fold
 from codegen.ir.control import Repeat
-from codegen.ir.expr import Load
+from codegen.ir.expr import Load, Prim
 from codegen.ir.lanes import MAX_TILE_LANES, MIN_TILE_COLUMNS
 from codegen.ir.stages import Loop, Stage, trips
 from codegen.ir.types import Type
@@ -15,6 +15,7 @@ from codegen.scheduling.plan import Plan
 from codegen.scheduling.recipes.patterns import (
     IRREGULAR,
     NEAR,
+    Side,
     arrange,
     cost,
     either,
@@ -25,6 +26,7 @@ from codegen.scheduling.recipes.patterns import (
     loop_named,
     moving,
     names,
+    operands,
     stride,
     tile,
     work,
@@ -97,6 +99,13 @@ def _by_stride(access: Load, loops: list[Loop]) -> list[Loop]:
     return sorted(loops, key=lambda loop: -(stride(access, loop) or IRREGULAR))
 
 
+def _lies_across(read: Load, loop: Loop) -> bool:
+    """Whether a loop's trips read far apart, at one stride but perhaps for a reflected border."""
+    is_folded = {x.op for x in build.nodes(read.indices) if isinstance(x, Prim)} <= {"minimum", "maximum"}
+    is_folded &= bool(read.buffer.order) and not build.loads(read.indices)
+    return stride(read, loop) > NEAR and (stride(read, loop) < IRREGULAR or is_folded)
+
+
 def _map(plan: Plan, name: str) -> None:
     loops = _by_stride(plan[name].writes[0], moving(free_loops(plan, name)))
     if not loops:
@@ -105,7 +114,7 @@ def _map(plan: Plan, name: str) -> None:
     *outer, inner = fuse_contiguous(plan, name, loops)
     stage = plan[name]
     lanes = directives.native_lanes(plan, stage)
-    across = [read for read in stage.reads if NEAR < stride(read, inner) < IRREGULAR]
+    across = [read for read in stage.reads if _lies_across(read, inner)]
     columns = [x for x in outer if x.extent >= MIN_TILE_COLUMNS and any(stride(y, x) == 1 for y in across)]
     if columns:
         lanes = min(lanes, MAX_TILE_LANES)
@@ -243,13 +252,20 @@ def _down_taps(stage: Stage, spatial: list[Loop], taps: list[Loop]) -> list[Loop
     return [tap for tap in taps for row in spatial[-2:-1] if any({row.var, tap.var} <= at for at in indices)]
 
 
+def _laid_out(stage: Stage) -> list[Side]:
+    return [side for side in operands(stage) or () if side.read.buffer.order]
+
+
 def _window(plan: Plan, name: str, spatial: list[Loop], taps: list[Loop], lanes: int) -> None:
     """A few terms for each result, unrolled. Rows whose windows overlap go together, to share loads."""
     *outer, columns = spatial
     stage = plan[name]
     down = _down_taps(stage, spatial, taps) if trips(taps) > FEW_TAPS else []
-    # Of a large window, one column of taps is unrolled at a time.
-    looped = [tap for tap in taps if tap not in down] if down and trips(taps) > MAX_BAND_TAPS else []
+    # Of a large window, one column of taps is unrolled at a time. So it is with vectors across the channels
+    # of a convolution, where that loop skips padding by itself, and so saves copies of the text at the edges.
+    by_channel = any(x.read.indices[x.read.buffer.order[-1]] is columns.var for x in _laid_out(stage))
+    is_large = trips(taps) > MAX_BAND_TAPS or by_channel
+    looped = [tap for tap in taps if tap not in down] if down and is_large else []
     if looped:
         reductions.split_reduction(plan, name)
     heights = [even_size(outer[-1].extent, x) for x in (2 * BAND if looped else BAND, *UNROLLS) if down]
@@ -263,6 +279,8 @@ def _window(plan: Plan, name: str, spatial: list[Loop], taps: list[Loop], lanes:
         else tile(plan, name, columns, lanes * (1 if trips(taps) > FEW_TAPS else UNROLL))
     )
     inside = [*names(tap for tap in taps if tap not in looped), *filter(None, [band])]
+    if by_channel and looped and trips(taps) <= MAX_BAND_TAPS:  # so that few pixels wait in registers
+        inside.sort(key=lambda each: each != band)
     arrange(plan, name, [*bands, *strips, *names(looped), *inside, strip])
     directives.vectorize(plan, name, strip)
     arrange(plan, name, [strip, *names(looped), *inside, f"{strip}_lane"])
@@ -285,7 +303,8 @@ def _in_chunks(plan: Plan, name: str) -> None:
     if plan.guests(stage) or not first or first.kind != "serial" or first.extent < CHUNKS:
         return
     pieces = trips(loop for loop in outer if stage.loops.index(loop) < stage.loops.index(first))
-    if pieces >= THREADS or (pieces > 1 and work(plan, stage) < CHUNKED_WORK):
+    by_pixels = any(read.buffer.order for read in stage.reads)  # is how the threads have written it
+    if pieces >= THREADS or (pieces > 1 and work(plan, stage) < CHUNKED_WORK and not by_pixels):
         return
     chunk = tile(plan, name, first, -(-first.extent // CHUNKS))[0][0]
     reductions.split_reduction(plan, name, chunk)

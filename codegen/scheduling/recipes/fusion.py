@@ -5,23 +5,48 @@ from codegen.ir.combiners import Fold
 from codegen.ir.expr import Buffer, Const, Expr, Load, Prim
 from codegen.ir.stages import Stage, trips
 from codegen.ir.types import FLOAT32, INDEX
+from codegen.lower import STRATEGIES
 from codegen.scheduling import fusing, reductions
-from codegen.scheduling.plan import Plan
+from codegen.scheduling.plan import Plan, listed
 from codegen.scheduling.recipes.decoding import decoders
-from codegen.scheduling.recipes.patterns import IRREGULAR, cost, hot, moving, multiplies_bytes, sides, stride
+from codegen.scheduling.recipes.patterns import (
+    FUNCTION_COST,
+    IRREGULAR,
+    cost,
+    has_windows,
+    hot,
+    moving,
+    multiplies_bytes,
+    sides,
+    stride,
+)
 from codegen.scheduling.tensorizing import narrowed, offered
+from refimpl.errors import Error
 
 MAX_NODES = 160  # in one stage's formulas, which are rewritten whole by each directive
 MAX_OPS = 500  # in one stage: moves may cancel, and leave nothing but their notes
 MAX_EPILOGUE = 12  # operations that follow a contraction in its kernel, where a tile repeats each
 MAX_INTEGER_EPILOGUE = 28  # instructions: enough to correct for zero points, rescale and quantise
 MIN_JOINED = 8192  # terms. With fewer, a second pass is served by the first-level cache
+BORDER = 1 / 4  # the share of a light map that may be computed again, as for padding, to save a copy
 FEW_READS = 2  # of each element by windows. A copy would itself read and write it once
 MAX_DIVISIONS = 6  # one within another. Simplifying them takes twice as long with each
 
 
-def choose_strategies(plan: Plan) -> None:
+def prefer(plan: Plan, strategy: str) -> None:
+    """Uses a strategy for every op that has it, where it applies and pays."""
+    if strategy not in (known := sorted({name for own in STRATEGIES.values() for name in own})):
+        raise Error(f"no op has a strategy {strategy!r}. The strategies are {listed(known, len(known))}.")
     for result, (position, _) in list(plan.lowered.items()):
+        node = plan.nodes[position]
+        if (found := STRATEGIES[node.op].get(strategy)) and found.applies(node) and found.pays(node):
+            fusing.use_strategy(plan, result, strategy)
+
+
+def choose_strategies(plan: Plan) -> None:
+    """For the ops that have not been given one."""
+    given = {each.args[0] for each in plan.directives if each.name == "use_strategy"}
+    for result, (position, _) in [each for each in plan.lowered.items() if each[0] not in given]:
         node = plan.nodes[position]
         best = next(each for each in plan.machine.ranked(node.op) if each.applies(node))
         if plan.machine.priority(best):
@@ -54,13 +79,20 @@ def _slides_irregularly(move: Stage, reader: Stage) -> bool:
     return any(stride(read, loop) == IRREGULAR for read in reads for loop in moving(reader.loops))
 
 
-def _has_windows(reader: Stage, buffer: Buffer) -> bool:
-    indices = [at for read in reader.reads if read.buffer == buffer for at in read.indices]
-    return any(len({loop.role for loop in reader.loops if loop.var in at.vars}) > 1 for at in indices)
-
-
 def _is_packing(stage: Stage) -> bool:
     return any(isinstance(value, Prim) and value.op == "pack" for value in hot(stage))
+
+
+def _transformed(plan: Plan) -> set[Buffer]:
+    """What Winograd's stages hand each other. A map that reads one needs loops that are cut into tiles."""
+    results = [result for result, strategy in plan.strategies.items() if strategy.name == "winograd"]
+    return {stage.outputs[0] for result in results for stage in plan.lowered[result][1][:-1]}
+
+
+def _is_elementwise(reader: Stage, buffer: Buffer) -> bool:
+    reads = [read for read in reader.reads if read.buffer == buffer]
+    is_alike = reader.is_plain_map and reader.outputs[0].shape == buffer.shape
+    return is_alike and all(read.indices == reader.stores[0].indices and not read.guard for read in reads)
 
 
 def _is_worth_inlining(plan: Plan, stage: Stage, readers: list[Stage], codes: Buffer | None) -> bool:
@@ -71,7 +103,7 @@ def _is_worth_inlining(plan: Plan, stage: Stage, readers: list[Stage], codes: Bu
     (value,), (buffer,) = hot(stage), stage.outputs
     if isinstance(value, Const) or not readers:  # a strategy may read its source instead
         return True
-    if codes and (codes.scope == "constant" or not any(_has_windows(each, buffer) for each in readers)):
+    if codes and (codes.scope == "constant" or not any(has_windows(each, buffer) for each in readers)):
         return True
     if isinstance(value, Load) and len(stage.reads) == 1:
         return not any((value.guard and sides(each)) or _slides_irregularly(stage, each) for each in readers)
@@ -80,7 +112,11 @@ def _is_worth_inlining(plan: Plan, stage: Stage, readers: list[Stage], codes: Bu
     if any(plan.is_repeated(each.name, stage.name) for each in readers):
         return False
     uses = [reader for reader in readers for read in reader.reads if read.buffer == buffer]
-    return len(uses) == 1 and not uses[0].routine and trips(uses[0].loops) <= buffer.size
+    if len(uses) != 1 or uses[0].routine:
+        return False
+    is_light = uses[0].is_map and cost([value]) < FUNCTION_COST and not plan.machine.is_gpu
+    is_light &= not any(build.loads(read.indices) for read in uses[0].reads)
+    return trips(uses[0].loops) <= buffer.size * (1 + BORDER * is_light)
 
 
 def _bloats_a_tile(epilogue: Stage) -> bool:
@@ -126,12 +162,14 @@ def _join_extremes(plan: Plan) -> None:
 def fuse_stages(plan: Plan) -> None:
     if not plan.machine.is_gpu:
         _join_extremes(plan)
-    decoded = decoders(plan)
+    decoded, transformed = decoders(plan), _transformed(plan)
     # From the end, so that a tensor whose readers have all become one stage counts as read once.
     for name in reversed(plan.names):
         stage, readers = plan[name], plan.readers(plan[name])
         movable = stage.is_plain_map and stage.outputs[0].scope == "temporary"
         movable &= not any(each.order for each in stage.outputs)  # a strategy has made it for its layout
+        if any(read.buffer in transformed for read in stage.reads):
+            movable &= all(_is_elementwise(each, stage.outputs[0]) for each in readers)
         fits = movable and all(_fits(stage, each) for each in readers)
         if fits and (
             _is_worth_inlining(plan, stage, readers, decoded.get(name))
@@ -142,6 +180,7 @@ def fuse_stages(plan: Plan) -> None:
         stage, readers = plan[name], plan.readers(plan[name])
         movable = bool(stage.reduction) and stage.outputs[0].scope == "temporary" and len(readers) == 1
         movable = movable and not plan.is_repeated(readers[0].name, name)
+        movable = movable and not any(read.buffer in transformed for read in readers[0].reads)
         if movable and not plan.machine.is_gpu and _stays_apart(stage, readers[0]):
             continue
         if movable and _fits(stage, readers[0]) and fusing.with_epilogue(stage, readers[0]):

@@ -121,6 +121,11 @@ def sides(stage: Stage) -> tuple[Side, Side] | None:
     return found if found and found[0].loops and found[1].loops else None
 
 
+def has_windows(reader: Stage, buffer: Buffer) -> bool:
+    indices = [at for read in reader.reads if read.buffer == buffer for at in read.indices]
+    return any(len({loop.role for loop in reader.loops if loop.var in at.vars}) > 1 for at in indices)
+
+
 def multiplies_bytes(stage: Stage) -> bool:
     """Whether it is a product or a convolution of integers of 8 bits, or of 16 once they are centred."""
     pair = operands(stage) or ()

@@ -6,7 +6,7 @@ from codegen.ir import build
 from codegen.ir.stages import Stage, trips
 from codegen.scheduling import fusing, storage
 from codegen.scheduling.plan import Plan
-from codegen.scheduling.recipes.patterns import hot, is_product, moving, stride
+from codegen.scheduling.recipes.patterns import has_windows, hot, is_product, moving, operands, stride
 
 MAX_STAGES = 12  # in one kernel, which bounds its text and the search for its members
 MIN_TRIPS = 32  # that are left for the threads to share, when a trip takes several rows
@@ -27,12 +27,18 @@ def _common_depth(producer: Stage, reader: Stage) -> int:
     return depth
 
 
+def _is_convolution(stage: Stage) -> bool:
+    """A depthwise one needs its own loops, in which windows share loads and the weights are packed."""
+    return any(has_windows(stage, side.read.buffer) for side in operands(stage) or ())
+
+
 def _producers(plan: Plan, stages: list[Stage]) -> list[Stage]:
     """Those that the stages read and that are free to move, the latest first."""
     read = {each.buffer.name for stage in stages for each in stage.reads if each.buffer.scope != "input"}
     found = [plan[name] for name in sorted(read - {stage.name for stage in stages}) if name in plan]
     found = [each for each in found if plan.is_adjacent(each.name, stages[0].name)]
     free = [each for each in found if not (is_product(each) or each.routine or each.computed_at)]
+    free = [x for x in free if not _is_convolution(x) and all(loop.kind == "serial" for loop in x.loops)]
     return sorted(free, key=lambda each: plan.rank(each.name), reverse=True)
 
 

@@ -32,6 +32,19 @@ def attention(x):
     return ops.layer_norm(merged @ weights(48, 48) + x, weights(48), weights(48))
 
 
+def reflected(x, width=1):
+    return ops.pad(x, [0, 0, width, width] * 2, mode="reflect")
+
+
+def image_to_image(x):
+    """A norm over each channel, reflected borders and two resizes, which all keep the channels last."""
+    x = ops.conv(x, weights(16, 3, 3, 3), stride=2)
+    normed = ops.relu(ops.layer_norm(x, weights(9, 21), axis=2))
+    doubled = ops.broadcast_to(ops.reshape(normed, (1, 16, 9, 1, 21, 1)), (1, 16, 9, 2, 21, 2))
+    x = ops.conv(reflected(ops.reshape(doubled, (1, 16, 18, 42))), weights(16, 16, 3, 3))
+    return ops.conv(reflected(ops.resize(x, (1, 16, 21, 45), mode="linear")), weights(16, 16, 3, 3))
+
+
 PATTERNS = {
     each.name: each
     for each in [
@@ -45,6 +58,8 @@ PATTERNS = {
         program("matmul_long", ops.matmul, (17, 2801), (2801, 66)),
         program("matmul_constant", lambda a: ops.relu(a @ weights(67, 150)), (29, 67)),
         program("matmul_transposed", lambda a, b: ops.gemm(a, b, transpose_b=True), (40, 37), (70, 37)),
+        program("matmul_scattered", lambda a, b: ops.gemm(a, b, transpose_a=True), (131, 83), (131, 250)),
+        program("constant_matmul", lambda a: weights(131, 83) @ a, (83, 64)),
         program("dot_products", lambda a, b: ops.gemm(a, b, transpose_b=True), (11, 2003), (14, 2003)),
         program("matrix_vector", ops.matmul, (131, 517), (517,)),
         program("vector_matrix", ops.matmul, (131,), (131, 1217)),
@@ -55,6 +70,7 @@ PATTERNS = {
         program("conv_grouped", lambda a, b: ops.conv(a, b, stride=2, groups=2), (1, 6, 9, 71), (6, 3, 3, 3)),
         program("depthwise", lambda a, b: ops.conv(a, b, padding=1, groups=5), (2, 5, 23, 53), (5, 1, 3, 3)),
         program("conv_layers", two_convs, (1, 3, 23, 37)),
+        program("image_to_image", image_to_image, (1, 3, 19, 43)),
         program("max_pool", lambda a: ops.max_pool(a, 3, stride=2, padding=1), (3, 11, 29, 71)),
         program("avg_pool", lambda a: ops.avg_pool(a, 3, padding=1), (1, 7, 21, 45)),
         program("softmax_rows", ops.softmax, (301, 1001)),

@@ -229,9 +229,8 @@ class Walk:
 
     def go(self):
         for node in self.program.nodes:
-            self.attempt(
-                "use_strategy", node.outputs[0].name, self.rng.choice([*codegen.strategies(node.op)])
-            )
+            strict = [name for name in codegen.strategies(node.op) if name != "winograd"]
+            self.attempt("use_strategy", node.outputs[0].name, self.rng.choice(strict))
         for stage in self.steps.stages:
             if stage.endswith("_abs") and self.rng.random() < 0.7:  # which is exact wherever it is computed
                 self.attempt("precompute", stage)

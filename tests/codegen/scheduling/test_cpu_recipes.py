@@ -10,7 +10,7 @@ import codegen
 import refimpl
 from refimpl import ops
 from refimpl.oracle.inputs import draw
-from tests.codegen.scheduling.patterns import PATTERNS, program, weights
+from tests.codegen.scheduling.patterns import PATTERNS, program, reflected, weights
 
 OTHERS = ("avx2", "generic", "neon")
 CASES = [
@@ -131,6 +131,58 @@ def test_windows_read_reflected_padding_from_a_copy_of_its_own_size():
     assert re.findall(r"temporary \w+: float32(\[.*\])", codegen.emit(mirrored, "loops")) == [
         "[1, 3, 13, 15]"
     ]
+
+
+def temporaries(subject, cpu="avx2"):
+    return re.findall(r"temporary \w+: float32(\[.*)", codegen.emit(subject, "loops", cpu=cpu))
+
+
+def test_channels_stay_last_through_norms_borders_and_resizes():
+    images = [each for each in temporaries(PATTERNS["image_to_image"]) if re.match(r"\[1, 16, (?!1,)", each)]
+    assert len(images) >= 4
+    assert all(each.endswith("in order [0, 2, 3, 1]") for each in images)
+
+
+@pytest.mark.thorough
+def test_a_last_layer_with_few_filters_reads_planes():
+    def build(a):
+        return ops.conv(reflected(ops.conv(a, weights(16, 3, 1, 1)), 2), weights(3, 16, 5, 5))
+
+    last = program("last", build, (1, 3, 7, 43))
+    assert temporaries(last) == ["[1, 16, 7, 43] in order [0, 2, 3, 1]", "[1, 16, 11, 47]"]
+    refimpl.assert_matches(codegen.compile(last), last)
+
+
+def test_only_the_edges_of_a_reflected_row_are_gathered():
+    text = codegen.emit(program("mirrored", reflected, (1, 1, 5, 300)), cpu="avx2")
+    assert "load_f32x8(" in text
+
+
+@pytest.mark.parametrize("cpu", ["avx2", "avx512"])
+def test_large_weights_are_packed_on_either_side_of_a_product(cpu):
+    for build, shape in (
+        (lambda a: a @ weights(512, 512), (16, 512)),
+        (lambda a: weights(512, 512) @ a, (512, 64)),
+    ):
+        steps = codegen.schedule(program("p", build, shape), start="tuned", cpu=cpu)
+        assert any(name == "cache_read" and args[1] != "a" for name, args, _ in steps.directives)
+
+
+def test_unaligned_rows_are_packed_before_they_are_reused():
+    text = codegen.emit(program("odd", ops.matmul, (301, 257), (257, 333)), cpu="avx512")
+    assert "load_part" not in text.partition("void y_kernel")[2]
+    assert "b_packed" in text
+
+
+def test_buffers_that_share_memory_have_one_middle():
+    def build(a):
+        for before, after in (64, 128), (128, 64), (64, 96), (96, 64):
+            a = a @ weights(before, after)
+        return a
+
+    text = codegen.emit(program("p", build, (256, 64)), cpu="avx2")
+    wide, _, narrow = (int(x or 0) for x in re.findall(r"\(float \*\)\(?workspace(?: \+ (\d+))?", text))
+    assert narrow + 256 * 96 * 2 == wide + 256 * 128 * 2
 
 
 def test_a_gather_of_single_elements_stays_out_of_a_register_tile():

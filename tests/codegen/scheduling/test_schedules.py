@@ -19,7 +19,7 @@ from tests.codegen.scheduling.gpu_cases import CASES
 
 def test_every_directive_is_a_method_and_has_an_example():
     methods = {name for name, each in vars(codegen.Schedule).items() if callable(each) and name[0] != "_"}
-    assert methods == set(DIRECTIVES) == set(EXAMPLES)
+    assert methods - {"tuned"} == set(DIRECTIVES) == set(EXAMPLES)
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
