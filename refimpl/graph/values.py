@@ -19,7 +19,7 @@ from refimpl.float_mode import standard_mode
 from refimpl.graph.allowances import Allowance, ExactAttributes
 from refimpl.graph.budget import require
 from refimpl.graph.distributions import Distribution
-from refimpl.graph.dtypes import Array, DType, Shape, as_dtype, type_text
+from refimpl.graph.dtypes import NARROW_INTEGERS, Array, DType, Shape, as_dtype, type_text
 from refimpl.graph.shapes import Ints, as_int, as_shape
 from refimpl.graph.table import SIGNATURES
 
@@ -225,6 +225,10 @@ def constant(array: ArrayLike, dtype: DTypeLike | None = None, *, name: str | No
     """Fixed data. It is copied, unless it lies in a `bytes` object and so cannot change."""
     try:
         data = np.asarray(array, None if dtype is None else as_dtype(dtype))
+        if data.dtype in NARROW_INTEGERS and not isinstance(array, np.ndarray | np.generic):
+            wide = np.asarray(array, "int64")  # ml_dtypes wraps a Python integer, where numpy refuses it
+            if (lost := wide[wide != data.astype("int64")]).size:
+                raise OverflowError(f"Python integer {lost[0]} out of bounds for {data.dtype.name}")
     except (TypeError, ValueError, OverflowError) as error:
         raise Error(f"cannot make a constant of this {type(array).__name__}: {error}") from None
     require(data.nbytes, "a constant")

@@ -18,6 +18,7 @@ from refimpl.graph import Array
 from refimpl.graph.budget import keep
 from refimpl.graph.formats import width
 from refimpl.graph.shapes import as_shape
+from refimpl.graph.size_checks import SIZE_CHECK
 from refimpl.graph.values import printable
 from refimpl.onnx.noise import Replacements, replace_random
 from refimpl.onnx.streaming import read_apart
@@ -106,6 +107,7 @@ class ModelSource:
         self._arrays: list[Array] = []
         self.noise: Replacements = {}
         self.files = {path} if path else set()  # that it was read from
+        self.has_size_checks = any(node.op_type.startswith(SIZE_CHECK) for node in model.graph.node)
         for position, tensor in enumerate(_tensors(model)):
             with prefixed(f"tensor {tensor.name!r}"):
                 raw = apart.pop(position, None)

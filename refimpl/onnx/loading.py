@@ -22,7 +22,7 @@ from refimpl.onnx.binding import read_inputs
 from refimpl.onnx.files import ModelSource, read_model
 from refimpl.onnx.folding import Draw, Folder
 from refimpl.onnx.importer import FAILED, OnnxImporter
-from refimpl.onnx.metadata import read_allowances, read_in_place, read_noise, read_pins
+from refimpl.onnx.metadata import read_allowances, read_in_place, read_noise, read_values
 from refimpl.onnx.noise import NoiseInputs, with_calls_inlined
 from refimpl.onnx.partial import PartialProgram, StandIns
 from refimpl.onnx.problems import Problems
@@ -118,8 +118,8 @@ def reloaded_partly(
 
 def is_reloadable(program: Program) -> bool:
     """A program that was saved keeps the sizes that it had."""
-    whole = not isinstance(program, PartialProgram)
-    return whole and bool(program.examples) and isinstance(program.source, ModelSource)
+    whole, source = not isinstance(program, PartialProgram), program.source
+    return whole and bool(program.examples) and isinstance(source, ModelSource) and not source.has_size_checks
 
 
 def _inlined_for_noise(model: ModelProto) -> ModelProto:
@@ -257,8 +257,8 @@ def _program(
         fold.inputs,
         outputs,
         in_place=read_in_place(model),
-        pinned=read_pins(model, fold.inputs) | fold.pinned,
-        examples=fold.examples,
+        pinned=read_values(model, "pinned", fold.inputs) | fold.pinned,
+        examples=read_values(model, "examples", fold.inputs) | fold.examples,
         source=source.with_noise(noise.replacements),
     )
     if stand_ins and isinstance(program, PartialProgram):

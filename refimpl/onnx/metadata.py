@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -16,9 +16,15 @@ from refimpl.graph.distributions import Distribution
 from refimpl.graph.values import allow, rounded_attributes
 from refimpl.onnx.graphs import named_nodes
 
+MAX_EXAMPLES = 2**14  # elements. More, such as a detector's image, belong in a file of inputs
+
+
+def _listed(arrays: Mapping[str, Array]) -> dict[str, Any]:
+    return {name: array.tolist() for name, array in sorted(arrays.items())}
+
 
 def write_metadata(program: Program, model: ModelProto) -> None:
-    pins = {name: array.tolist() for name, array in sorted(program.pinned.items())}
+    are_few = sum(each.size for each in program.examples.values()) <= MAX_EXAMPLES
     allowances = [
         [name, node.op, type(each).__name__, asdict(each)]
         for name, node in named_nodes(program)
@@ -26,7 +32,8 @@ def write_metadata(program: Program, model: ModelProto) -> None:
         if not isinstance(each, ExactAttributes)  # which loading adds
     ]
     entries = {
-        "pinned": pins,
+        "pinned": _listed(program.pinned),
+        "examples": are_few and _listed(program.examples),
         "noise": {x.name: asdict(x.distribution) for x in program.inputs if x.distribution},
         "in_place": program.in_place,
         "allowances": allowances,
@@ -57,9 +64,10 @@ def read_noise(model: ModelProto) -> dict[str, Distribution]:
         return {name: Distribution(**fields) for name, fields in dict(inputs).items()}
 
 
-def read_pins(model: ModelProto, inputs: Sequence[Value]) -> dict[str, Array]:
-    with _entry(model, "exactop.pinned") as pins:
-        return {x.name: np.array(pins[x.name], x.dtype).reshape(x.shape) for x in inputs if x.name in pins}
+def read_values(model: ModelProto, kind: str, inputs: Sequence[Value]) -> dict[str, Array]:
+    """Those of the inputs that are "pinned", or their "examples"."""
+    with _entry(model, f"exactop.{kind}") as held:
+        return {x.name: np.array(held[x.name], x.dtype).reshape(x.shape) for x in inputs if x.name in held}
 
 
 def read_allowances(model: ModelProto, program: Program) -> None:

@@ -175,9 +175,10 @@ class _Check:
             drawing = functools.partial(self._drawing, profile=allowed)
             seed = int(self.seed) if drawing(program).slots else None
             return Outcome(PartialCheck(session, Judge(program, allowed, seed), drawing).run(program))
-        if not is_reloadable(program):
+        if not program.examples:
             return self._at_its_sizes(program, search, explain)
-        keeps_sizes, allowed = getattr(self.backend, "keeps_sizes", False), self._profile(program)
+        keeps_sizes = getattr(self.backend, "keeps_sizes", False) or not is_reloadable(program)
+        allowed = self._profile(program)
         if not keeps_sizes:
             program = for_inputs(program, self.inputs or {})
             program = within_ranges(program, self._drawing(program, allowed, held=False), self.ranges or {})

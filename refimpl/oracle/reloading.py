@@ -15,10 +15,10 @@ from refimpl.graph.size_checks import LOAD_AGAIN, sizes_of
 from refimpl.onnx.loading import is_reloadable, reloaded, reloaded_partly
 from refimpl.ops.records import Range
 from refimpl.oracle.bounds.propagation import require_memory
-from refimpl.oracle.bounds.sizes import open_size
+from refimpl.oracle.bounds.sizes import SizeGate, open_size
 from refimpl.oracle.bounds.unrounded import PATIENCE, cost
 from refimpl.oracle.inputs import Trial
-from refimpl.oracle.inputs.drawing import Drawing
+from refimpl.oracle.inputs.drawing import Drawing, keeps_to
 from refimpl.oracle.inputs.search import FULL, seconds_allowed
 from refimpl.oracle.profiles import Profile
 from refimpl.oracle.reports import FAULTS, with_notes
@@ -51,13 +51,9 @@ def for_inputs(program: Program, inputs: Mapping[str, Any]) -> Program:
 
 def within_ranges(program: Program, drawing: Drawing, ranges: Mapping[str, Range]) -> Program:
     """The program, loaded again if any of its examples lies outside a range. `drawing` holds none of them."""
-
-    def keeps_to(name: str) -> bool:
-        (low, high), example = ranges[name], program.examples[name]
-        return bool(np.all((low <= example) & (example <= high)))
-
     names = [x.value.name for x in drawing.slots]
-    if not (outside := [x for x in names if x in ranges and x in program.examples and not keeps_to(x)]):
+    outside = [x for x in names if x in program.examples and not keeps_to(ranges, x, program.examples[x])]
+    if not outside:
         return program
     drawn = next(drawing.families()).inputs
     return reloaded(program, {name: x for name, x in drawn.items() if name in outside or name not in names})
@@ -82,7 +78,7 @@ class OtherInputs:
     program: Program
     drawing: Drawing
     profile: Profile
-    keeps_sizes: bool  # the backend is built for the program's sizes, and can take no others
+    keeps_sizes: bool  # the backend is built for the program's sizes, or the program was saved with them
     is_function: bool  # so it may or may not take other sizes
     seed: int
     _left_out: int = 0
@@ -110,13 +106,13 @@ class OtherInputs:
             loads += other
             if outcome.report.verdict == "unsupported" and not notes:
                 notes.append(f"on other inputs ({load.trials[0].label}), {outcome.report.summary}")
-        if self._partial and not self.keeps_sizes:
+        if self._partial:
             outcome = check(self._partial, None)
             return replace(outcome, report=replace(outcome.report, tried=(*tried, *outcome.report.tried)))
         if loads:
             notes.append(f"sizes depend on data, and the model was loaded {counted(loads, 'more time')}")
         if self._left_out:
-            why = "the backend does not take" if self.keeps_sizes or self.is_function else "are too large"
+            why = "are not those of this program" if self.keeps_sizes or self.is_function else "are too large"
             sets = "1 drawn set" if self._left_out == 1 else f"{self._left_out} drawn sets"
             notes.append(f"not run: {sets} of inputs whose sizes are invalid or open, or {why}")
         report = replace(best.report, tried=tuple(tried), seed=self.seed)
@@ -155,7 +151,7 @@ class OtherInputs:
                 self._left_out += refused
                 continue
             left, most = left - price, 0
-            inputs = fitting(other, trial.inputs) | other.examples
+            inputs = other.examples | fitting(other, trial.inputs)
             inputs = next(Drawing(other, inputs, seed=self.seed).families()).inputs
             loads.setdefault(key, _AtSizes(other)).trials.append(replace(trial, inputs=inputs))
         return (load for load in loads.values() if load.trials)
@@ -164,12 +160,16 @@ class OtherInputs:
         """None for sizes that are invalid, or where edge values leave them open, and so perhaps huge."""
         try:
             with np.errstate(all="ignore"):
-                other = reloaded(self.program, trial.inputs, patience=PATIENCE)
+                other = self.program
+                if is_reloadable(other):
+                    other = reloaded(other, trial.inputs, patience=PATIENCE)
+                else:
+                    SizeGate(other)(trial.inputs)
             require_memory(other)
         except Error as error:
-            if isinstance(error, Unsupported) and not self._partial:
+            if isinstance(error, Unsupported) and not (self._partial or self.keeps_sizes):
                 with contextlib.suppress(Error), np.errstate(all="ignore"):  # it may only be too large
                     self._partial = reloaded_partly(self.program, trial.inputs, error, PATIENCE)
             return None
-        inputs: dict[str, Array] = other.pinned | other.examples
+        inputs: dict[str, Array] = other.pinned | other.examples | fitting(other, trial.inputs)
         return None if trial.kind == "edge" and open_size(other, inputs, self.profile) else other

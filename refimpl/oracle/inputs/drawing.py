@@ -145,9 +145,10 @@ class Drawing:
                 if name not in by_name:
                     legal = ", ".join(map(repr, by_name)) or "no inputs"
                     raise Error(f"{what} names {name!r}, but program {program.name!r} takes {legal}.")
+        kept = {name: x for name, x in self._examples.items() if held and keeps_to(ranges or {}, name, x)}
         self._given = {
             name: checked_input(program, by_name[name], x)
-            for name, x in {**program.pinned, **(self._examples if held else {}), **(inputs or {})}.items()
+            for name, x in {**program.pinned, **kept, **(inputs or {})}.items()
         }
         self._random = np.random.default_rng(as_int(seed, "the seed", least=0))
         traps = any(
@@ -355,6 +356,13 @@ def draw(
 ) -> dict[str, Array]:
     """One ordinary, valid array for each input, in order. Those in `inputs` are kept."""
     return next(trials(program, inputs, ranges, seed)).inputs
+
+
+def keeps_to(ranges: Mapping[str, Range], name: str, example: Array) -> bool:
+    if name not in ranges:
+        return True
+    low, high = _checked_range(name, ranges[name])
+    return bool(np.all((low <= example) & (example <= high)))
 
 
 def drawer(ranges: Mapping[str, Range] | None, seed: int) -> Draw:

@@ -116,3 +116,9 @@ def test_empty_tensors():
 def test_bad_arguments(call, message):
     with pytest.raises(refimpl.Error, match=message):
         call(np.ones((2, 5), f32))
+
+
+def test_a_constant_refuses_an_integer_that_its_narrow_type_lacks():
+    assert refimpl.constant([-8, 7], "int4").data.tolist() == [-8, 7]
+    with pytest.raises(refimpl.Error, match="9 out of bounds for int4"):
+        refimpl.constant([1, 9], "int4")

@@ -225,3 +225,19 @@ def test_an_unknown_op_is_no_pass_in_either_branch(sides):
     report = refimpl.check(Edited(Foo=np.abs), proto)
     assert (report.verdict, report.unjudged) == ("inconclusive", ("If 'y'",))
     assert not refimpl.check("loops", proto).ok
+
+
+def test_a_saved_program_is_checked_on_its_examples_and_on_others_that_fit(tmp_path):
+    proto = model("(float[12] x, int64[2] n) => (y) { s = Add (n, n)  y = Reshape (x, s) }")
+    refimpl.save(refimpl.load(proto, inputs={"n": np.array([1, 3])}), tmp_path / "halves.onnxtxt")
+    assert refimpl.check(lambda x, n: x.reshape(2, 6).copy(), refimpl.load(tmp_path / "halves.onnxtxt")).ok
+
+    example = np.eye(3, 5, dtype="f4")
+    saved = refimpl.load(refimpl.to_onnx(refimpl.load(HITS, inputs={"x": example})))
+    assert refimpl.check(non_zero, saved).ok
+    assert refimpl.check(lambda x: non_zero(example), saved).verdict == "wrong"
+
+
+def test_an_example_outside_its_range_is_not_run():
+    saved = refimpl.load(refimpl.to_onnx(refimpl.load(HITS, inputs=DENSE)))
+    assert refimpl.check(lambda x: non_zero(x > 1), saved, ranges={"x": (2, 3)}).ok
