@@ -35,7 +35,7 @@ def command(
     Every candidate is checked as it is timed. The result is never slower than the default schedule.
     """
     from codegen.runtime import host
-    from codegen.runtime.kernel import duration
+    from codegen.runtime.timing import duration
     from codegen.targets import TARGETS, target_named
     from codegen.tuning.candidates import Workload
     from codegen.tuning.search import Tuner

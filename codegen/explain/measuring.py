@@ -16,7 +16,8 @@ from codegen.harness.backends import Compiled
 from codegen.harness.blame import blamed
 from codegen.harness.profiling import seconds_by_call
 from codegen.harness.watching import Watch
-from codegen.runtime.kernel import Timing, watched_time
+from codegen.runtime.kernel import watched_time
+from codegen.runtime.timing import Timing
 from codegen.targets import target_named
 from refimpl.errors import Crashed
 from refimpl.graph import Array, Program

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, Literal
 
 from codegen.golden.behaviour import Rivals
-from codegen.runtime.kernel import duration
+from codegen.runtime.timing import duration
 from refimpl.errors import Error, counted
 from refimpl.processes import isolated
 

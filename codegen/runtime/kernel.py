@@ -2,18 +2,17 @@
 
 import ctypes
 import mmap
-import statistics
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
 from codegen.ir import codes
+from codegen.runtime.timing import Timing, timed, timed_singly
 from codegen.runtime.unit import handed_bytes, is_packed
 from refimpl.errors import Error, counted
 from refimpl.graph import Array, DType, Program, Shape, Value
@@ -24,7 +23,6 @@ from refimpl.graph.dtypes import type_text
 ALIGNMENT = 64
 _WORTH_ALIGNING = 32 << 10  # bytes; below this, aligning costs more than it saves
 _WORTH_ASKING = 4 << 20  # bytes; below this, reading the budget would slow a call down
-_SAMPLE_SECONDS = 2e-4  # a sample repeats the call until it is this long, to hide the clock's own cost
 
 Laps = Callable[
     [], tuple[Sequence[Array], Sequence[float]]
@@ -185,6 +183,16 @@ class _PackingRunner(Runner):
 
         return measure
 
+    def laps(self, tensors: Sequence[Any]) -> Callable[[], list[float]]:
+        inner = self._inner.laps(handed := self._packed(tensors))
+
+        def measure() -> list[float]:
+            seconds = inner()
+            self._unpack(handed, tensors)
+            return seconds
+
+        return measure
+
     def accept(self, value: Value, given: Any) -> Any:
         if is_packed(value) and not hasattr(given, "__cuda_array_interface__"):
             return super().accept(value, given)
@@ -212,29 +220,6 @@ def _flaw(array: Any) -> str:
     if not array.dtype.isnative:
         return "not in this machine's byte order"
     return "" if array.flags.aligned else "not aligned"
-
-
-def duration(seconds: float, like: float | None = None) -> str:
-    """In the unit that suits it, or that suits `like`."""
-    like = seconds if like is None else like
-    scale, unit = (1e6, "µs") if like < 1e-3 else (1e3, "ms") if like < 1 else (1, "s")
-    return f"{seconds * scale:.2f} {unit}"
-
-
-@dataclass(frozen=True)
-class Timing:
-    """Seconds for one bound call. `spread` is the samples' interquartile range as a share of the median."""
-
-    minimum: float
-    median: float
-    spread: float
-    threads: int
-
-    def __str__(self) -> str:
-        return (
-            f"minimum {duration(self.minimum, self.median)}, median {duration(self.median)}, "
-            f"spread {self.spread:.0%}, {counted(self.threads, 'thread')}"
-        )
 
 
 class Kernel:
@@ -303,16 +288,8 @@ class Kernel:
     def time(self, *arrays: Any, seconds: float = 0.2) -> Timing:
         """Times a bound call for about `seconds`, and at least three times, after a warm-up."""
         inputs = self._inputs(arrays)
-        measure = self._runner.stopwatch(inputs + self._runner.allocate(inputs, lasting=True))
-        measure(1)
-        runs = 1
-        while min(measure(runs), measure(runs)) < _SAMPLE_SECONDS and runs < 4096:
-            runs *= 2
-        samples: list[float] = []
-        end = time.perf_counter() + seconds
-        while len(samples) < 3 or time.perf_counter() < end:
-            samples.append(measure(runs) / runs)
-        return _timing(samples, self.threads)
+        tensors = inputs + self._runner.allocate(inputs, lasting=True)
+        return timed(self._runner.stopwatch(tensors), seconds, self.threads)
 
     def _inputs(self, arrays: tuple[Any, ...]) -> list[Any]:
         if len(arrays) != len(self._expected):
@@ -353,15 +330,11 @@ class Kernel:
 def watched_time(
     kernel: Kernel, arrays: Sequence[Any], seconds: float, watch: Callable[[Sequence[Array]], None]
 ) -> Timing:
-    """As `Kernel.time`, but `watch` sees the outputs of every run. So each is timed alone, less the clock."""
+    """As `Kernel.time`, but `watch` sees the outputs of every run."""
     inputs = kernel._inputs(tuple(arrays))
     outputs = kernel._runner.allocate(inputs, lasting=True)
     measure = kernel._runner.stopwatch(inputs + outputs)
-    clock, taken, end = min(measure(0) for _ in range(5)), list[float](), time.perf_counter() + seconds
-    while len(taken) < 4 or time.perf_counter() < end:
-        taken.append(max(measure(1) - clock, 1e-9))
-        watch(outputs)
-    return _timing(taken[1:], kernel.threads)  # the first warms up
+    return timed_singly(measure, seconds, kernel.threads, lambda: watch(outputs))
 
 
 def lap_timer(kernel: Kernel, arrays: Sequence[Any]) -> Laps:
@@ -369,11 +342,6 @@ def lap_timer(kernel: Kernel, arrays: Sequence[Any]) -> Laps:
     outputs = kernel._runner.allocate(inputs, lasting=True)
     measure = kernel._runner.laps(inputs + outputs)
     return lambda: (outputs, measure())
-
-
-def _timing(samples: Sequence[float], threads: int) -> Timing:
-    low, median, high = statistics.quantiles(samples, method="inclusive")
-    return Timing(min(samples), median, (high - low) / median if median else 0.0, threads)
 
 
 def _result(outputs: list[Any]) -> Any:

@@ -6,6 +6,7 @@ import pytest
 import codegen
 import refimpl
 from codegen.ir import codes
+from codegen.runtime.kernel import Kernel, Runner, lap_timer
 from refimpl import Program, ops, placeholder
 from refimpl.errors import Unsupported
 from refimpl.graph.dtypes import ALL, BOOL, NARROW, NARROW_FLOATS, ORDINARY
@@ -165,3 +166,17 @@ def test_cinn_refuses_them_by_name():
     x = placeholder("x", (4,))
     with pytest.raises(Unsupported, match=r"'cinn' has no narrow types, and 'y' is float8_e5m2\[4\]"):
         codegen.emit(Program("cast", [x], {"y": ops.astype(x, "float8_e5m2")}), "cinn")
+
+
+def test_a_kernel_with_packed_tensors_keeps_its_runner_s_time_for_each_launch():
+    class TwoLaunches(Runner):
+        def run(self, tensors):
+            tensors[1][...] = tensors[0]
+
+        def laps(self, tensors):
+            return lambda: self.run(tensors) or [1.0, 2.0]
+
+    x = refimpl.placeholder("x", (3,), "int4")
+    kernel = Kernel("", TwoLaunches(refimpl.Program("copy", [x], {"y": ops.identity(x)})))
+    (y,), seconds = lap_timer(kernel, [np.array([1, -2, 3], "int4")])()
+    assert (y.tolist(), seconds) == ([1, -2, 3], [1.0, 2.0])
