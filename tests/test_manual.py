@@ -1,59 +1,121 @@
 """The README and the docs: their examples run, their links lead somewhere, and they list the interface."""
 
 import re
-from pathlib import Path
+import shlex
+import tomllib
+from functools import cache
 
+import click
 import pytest
 
 import codegen
 import refimpl
+from codegen import emulator
+from codegen.cli import main
+from tests.manual import NEEDS, PAGES, ROOT, Block, blocks, is_local, run
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)
-
-
-def examples(page):
-    """Each block marked `python`, and the block marked `text` after it, which is what it prints."""
-    return re.findall(r"```python\n(.*?)```(?:\n+```text\n(.*?)```)?", page.read_text("utf-8"), re.DOTALL)
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+LINKED = [*PAGES, ROOT / "CHANGELOG.md", *sorted(ROOT.glob("examples/*/README.md"))]
 
 
-def needing(code, *parameters):
+def name(page):
+    return str(page.relative_to(ROOT).with_suffix("")).removeprefix("docs/")
+
+
+def with_marks(page):
+    running = [block for block in blocks(page) if block.runs]
+    code = "".join(block.code for block in running)
     marks = [pytest.mark.extras(module) for module in ("torch", "triton") if f"import {module}" in code]
-    return pytest.param(*parameters, marks=marks)
+    marks += [pytest.mark.thorough] * any(block.commands for block in running)
+    return pytest.param(page, marks=marks, id=name(page))
+
+
+@pytest.mark.parametrize("page", [with_marks(page) for page in PAGES if any(x.runs for x in blocks(page))])
+def test_the_examples_run_in_order(page, tmp_path, monkeypatch, capsys, request):
+    if any("exactop emulate" in line for block in blocks(page) for line in block.commands):
+        request.getfixturevalue("nvcc")
+    run(blocks(page), tmp_path, monkeypatch, capsys)
 
 
 @pytest.mark.parametrize(
-    "page",
-    [needing(str(examples(page)), page) for page in PAGES if examples(page)],
-    ids=lambda path: path.stem,
+    "block",
+    [
+        Block("python", "", "print(1)", "2"),
+        Block("python", "", "print(1, 2)", "1 ... 3"),
+        Block("sh", "", "cat missing", ""),
+        Block("sh", "", "mkdir new  # exits with 1", ""),
+        Block("sh", "", "exactop emit model.onnx", ""),
+    ],
+    ids=lambda block: block.code,
 )
-def test_the_examples_run_in_order(page, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    scope = {"__name__": "example"}
-    for at, (code, shown) in enumerate(examples(page)):
-        (file := tmp_path / f"example_{at}.py").write_text(code, "utf-8")  # Triton reads a kernel's source
-        exec(compile(code, str(file), "exec"), scope)
-        printed = capsys.readouterr().out
-        if shown:
-            assert printed.strip() == shown.strip()
+def test_an_example_that_breaks_its_promise_fails(block, tmp_path, monkeypatch, capsys):
+    with pytest.raises(AssertionError):
+        run([block], tmp_path, monkeypatch, capsys)
 
 
-@pytest.mark.parametrize("at", [needing(code, at) for at, (code, _) in enumerate(examples(PAGES[0])[:2])])
-def test_the_readme_gives_the_verdicts_that_its_comments_promise(capsys, at):
-    exec(examples(PAGES[0])[at][0], {})
-    assert re.findall(r"^(pass|wrong):", capsys.readouterr().out, re.M) == ["pass", "wrong"]
+@pytest.mark.parametrize("line", ["pip install x", "cd x && python x.py", "make test", "git clone x"])
+def test_a_command_that_reaches_outside_its_folder_is_refused(line):
+    assert not is_local(line)
 
 
-@each_page
+@cache
+def source_lines():
+    files = (path for folder in ("refimpl", "codegen", "tests") for path in (ROOT / folder).rglob("*.py"))
+    return {code_of(line) for path in files for line in path.read_text("utf-8").splitlines()}
+
+
+def code_of(line):
+    return line.partition("# ")[0].strip()
+
+
+def assert_names_what_exists(line):
+    first, *words = shlex.split(line, comments=True)
+    if first == "exactop":
+        command = main
+        while isinstance(command, click.Group):
+            command = command.get_command(click.Context(command), words.pop(0))
+        command.make_parser(click.Context(command)).parse_args(words)
+    elif first == "make" and "-C" not in words:
+        assert f"\n{words[0]}:" in (ROOT / "Makefile").read_text("utf-8")
+    for extras in re.findall(r"pip install .*\[(.*?)\]", line):
+        assert set(extras.split(",")) <= PROJECT["optional-dependencies"].keys()
+    for path in re.findall(r"\b(?:benchmarks|examples|tests)/[\w/]+\.py", line):
+        assert (ROOT / path).exists()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_what_is_not_run_says_why_and_names_what_exists(page):
+    for block in blocks(page):
+        assert block.language in ("python", "sh", "text", "c", "cpp", "cuda", "toml", "diff"), block.code
+        if block.mark == "excerpt":
+            assert set(map(code_of, block.code.splitlines())) - source_lines() == set()
+        elif not block.mark:
+            assert all(map(is_local, block.commands)), f"mark this with needs=\n{block.code}"
+        else:
+            assert block.mark in [f"needs={need}" for need in NEEDS]
+            if block.language == "python":
+                compile(block.code, page.name, "exec")
+            for line in block.commands:
+                assert_names_what_exists(line)
+
+
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+
+
+@pytest.mark.parametrize("page", LINKED, ids=name)
 def test_the_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "code", page.read_text("utf-8"), flags=re.DOTALL)
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", re.sub(r"`[^`\n]*`", "", prose(page))):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
-            titles = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.M)
+            titles = re.findall(r"^#+ (.*)", prose(target).lower(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+
+
+@pytest.mark.parametrize("page", LINKED, ids=name)
+def test_no_merge_is_left_half_done(page):
+    assert not re.search(r"^(<{7}|>{7}) ", page.read_text("utf-8"), re.M)
 
 
 def test_the_readme_lists_every_page():
@@ -62,5 +124,10 @@ def test_the_readme_lists_every_page():
 
 
 def test_every_export_is_described():
-    described = set(re.findall(r"`(\w+)", (ROOT / "docs" / "api.md").read_text("utf-8")))
-    assert {*refimpl.__all__, *codegen.__all__} <= described
+    text = "".join((ROOT / "docs" / page).read_text("utf-8") for page in ("api.md", "emulator.md"))
+    assert {*refimpl.__all__, *codegen.__all__} <= set(re.findall(r"`(\w+)", prose(ROOT / "docs/api.md")))
+    assert set(emulator.__all__) <= set(re.findall(r"(?:`|emulator\.)(\w+)", text))
+
+
+def test_the_changelog_has_this_version():
+    assert f"\n## {PROJECT['version']}\n" in (ROOT / "CHANGELOG.md").read_text("utf-8")
