@@ -17,7 +17,6 @@ import onnx
 import pytest
 from click.testing import CliRunner
 
-import refimpl
 from codegen.cli import main
 from refimpl import processes
 from refimpl.oracle.backends import worker
@@ -65,21 +64,12 @@ def blocks(page):
     return [Block(*found) for found in _FENCE.findall(page.read_text("utf-8"))]
 
 
-def _goldens(path):
-    x = refimpl.placeholder("x", (4,))
-    (path / "negate").mkdir(parents=True)
-    refimpl.save(refimpl.Program("negate", [x], {"y": -x}), path / "negate" / "program.onnxtxt")
-    (path / "negate" / "golden.toml").write_text('targets = ["c"]\nschedules = ["plain"]')
-    assert CliRunner().invoke(main, ["golden", "update", str(path), "-j1"]).exit_code == 0
-
-
 # What a page takes its reader to have. Each is made when a command first names it.
 _READERS_FILES = {
     "model.onnx": lambda path: onnx.save(onnx.parser.parse_model(_MODEL), path),
     "optimised.onnx": lambda path: onnx.save(onnx.parser.parse_model(_MODEL), path),
     "x.npz": lambda path: np.savez(path, x=np.ones((1, 4), "float32")),
     "x.bin": lambda path: np.ones((1, 4), "float32").tofile(path),
-    "goldens": _goldens,
 }
 
 
@@ -106,6 +96,9 @@ def _command(line):
     for name in _READERS_FILES.keys() & words:
         if not Path(name).exists():
             _READERS_FILES[name](Path(name))
+    typed = ""
+    if words[0] == "echo" and words[2:4] == ["|", "exactop"]:
+        typed, words = words[1] + "\n", words[3:]
     first, *rest = words[:-2] if words[-2:] in (["|", "less"], ["<", "/dev/null"]) else words
     if {*_OPERATORS, "<", ">"}.intersection(rest) or first not in ("cd", "exactop", "pytest"):
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
@@ -124,7 +117,8 @@ def _command(line):
     elif first == "pytest":
         status, printed = processes.isolated(partial(_pytest, rest), 600)
     else:
-        result = CliRunner().invoke(main, rest + _SHORT_RUNS.get(rest[0], []), catch_exceptions=False)
+        rest += _SHORT_RUNS.get(rest[0], [])
+        result = CliRunner().invoke(main, rest, input=typed, catch_exceptions=False)
         status, printed = result.exit_code, result.output
     promised = re.search(r"#.*\bexits with (\d+)", line)
     assert status == int(promised[1] if promised else 0), f"{line}\n{printed}"
