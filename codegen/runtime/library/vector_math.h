@@ -62,12 +62,17 @@ HELPER $T expm1_$t($T x) {
 }
 
 //: sigmoid f32x\d+
-// 1 / (1 + e^-x), with both sides scaled by 2^-32, so that a subnormal result has a finite denominator.
+// 1 / (1 + 2^n e^-r), where e^-r is (p - r) / p for a short polynomial p, so that one division serves both.
+// Both sides are scaled by 2^-32, so that a subnormal result has a finite denominator.
 HELPER $T sigmoid_$t($T x) {
-  x = -smaller_$t(splat_$t(20.0f), larger_$t(splat_$t(-104.0f), x));
-  const $T rounder = splat_$t(0x1.8p23f + 127 - 32), shifted = multiply_add_$t(x, splat_$t(1.442695f), rounder);
-  const $T one = splat_$t(0x1p-32f), scale = ($T)(($U)shifted << 23);
-  return one / multiply_add_$t(exp_of_rest_$t(x, shifted - rounder, 1), scale, one);
+  x = smaller_$t(splat_$t(20.0f), larger_$t(splat_$t(-104.0f), x));
+  const $T rounder = splat_$t(0x1.8p23f + 127 - 32), shifted = multiply_add_$t(x, splat_$t(-1.442695f), rounder);
+  const $T n = shifted - rounder, scale = ($T)(($U)shifted << 23);
+  const $T r = multiply_add_$t(n, splat_$t(1.4286068e-6f), multiply_add_$t(n, splat_$t(0.69314575f), x));
+  const float terms[] = {-0.0013833583f * 0x1p-32f, 0.08333313f * 0x1p-32f};
+  const $T square = r * r, line = multiply_add_$t(r, splat_$t(0x1p-33f), splat_$t(0x1p-32f));
+  const $T p = multiply_add_$t(square, horner_$t(square, terms, 2), line);
+  return p / multiply_add_$t(scale, multiply_add_$t(p, splat_$t(0x1p32f), -r), p);
 }
 
 //: sigmoid f64x\d+
@@ -160,31 +165,26 @@ HELPER $T tanh_$t($T x) {
   return odd_curve_$t(x, table, 9.5f);
 }
 
-//: exp2m1_of_product f32x\d+
-// 2^(a b) - 1, for a product below 126 in size. The negations keep the sign of a zero.
-// Vectors too narrow to hold a table build on this.
-HELPER $T exp2m1_of_product_$t($T a, $T b) {
-  const $T rounder = splat_$t(0x1.8p23f + 127), shifted = multiply_add_$t(a, b, rounder);
-  const $T r = multiply_add_$t(a, b, -(shifted - rounder)), scale = ($T)(($U)shifted << 23);
-  const float terms[] = {0.00015382626f, 0.0013387385f, 0.00961831f, 0.055503674f, 0.24022649f, 0.6931472f};
-  return multiply_add_$t(scale * r, horner_$t(r, terms, 6), -(1 - scale));
-}
-
 //: erf f32x\d+
-// 1 - erfc, with a minimax polynomial for log2(erfc(a)) / a.
+// g / sqrt(1 + g^2), with a minimax odd polynomial for g. As the result nears 1, the error of g counts ever less.
 HELPER $T erf_$t($T x) {
-  const $T a = smaller_$t(splat_$t(3.93f), abs_$t(x));
-  const float terms[] = {-5.9755013e-05f, 0.0005573467f, -0.0018281095f, -0.00026522003f,
-                         0.027852282f, -0.14832158f, -0.9184447f, -1.627907f};
-  const $T negative = exp2m1_of_product_$t(a, horner_$t(a, terms, 8));
-  return ($T)(($U)negative & (($U)x | 0x7fffffff));
+  x = smaller_$t(splat_$t(8.0f), larger_$t(splat_$t(-8.0f), x));
+  const float terms[] = {2.1867223e-07f, -1.5899644e-06f, 2.509807e-05f, 9.345324e-05f, 0.0014599371f,
+                         0.012590091f, 0.080480136f, 0.34221974f, 0.12837921f};
+  const $T g = multiply_add_$t(x, horner_$t(x * x, terms, 9), x);
+  return g / sqrt_$t(multiply_add_$t(g, g, splat_$t(1)));
 }
 
 //: tanh f32x\d+
+// (e - 1) / (e + 1), with e = 2^n 2^r. As 2^r is p / (p - r) for a short polynomial p, one division serves both.
+// The negations keep the sign of a zero.
 HELPER $T tanh_$t($T x) {
   x = smaller_$t(splat_$t(9.5f), larger_$t(splat_$t(-9.5f), x));
-  const $T grown = exp2m1_of_product_$t(x, splat_$t(2.88539f));
-  return grown / (grown + 2);
+  const $T slope = splat_$t(2.88539f), rounder = splat_$t(0x1.8p23f + 127), shifted = multiply_add_$t(x, slope, rounder);
+  const $T r = multiply_add_$t(x, slope, -(shifted - rounder)), scale = ($T)(($U)shifted << 23), square = r * r;
+  const $T curve = multiply_add_$t(square, splat_$t(-0.00046295408f), splat_$t(0.0577627f));
+  const $T p = multiply_add_$t(square, curve, multiply_add_$t(r, splat_$t(0.5f), splat_$t(1.442695f)));
+  return multiply_add_$t(-(1 - scale), p, r) / multiply_add_$t(1 + scale, p, -r);
 }
 
 //: exp|expm1|log|log1p|log2|log10|cbrt|erf|a?(sin|cos|tan)h? f32x(4|8|16)|f64x[248]
