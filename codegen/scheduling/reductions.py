@@ -9,6 +9,7 @@ from codegen.ir.expr import Prim, Var
 from codegen.ir.stages import Reduction, Stage
 from codegen.scheduling.loops import changed, divided, outside_instruction, pinned, refusal
 from codegen.scheduling.plan import Plan, directive, listed, position_of
+from codegen.scheduling.zero_points import with_fused_zero_point
 from refimpl.errors import Error
 
 
@@ -84,6 +85,8 @@ def is_sum_of_products(stage: Stage) -> bool:
 def use_fma(plan: Plan, stage: str, /) -> None:
     """Adds each product of a float sum with one rounding in place of two.
 
+    On a CPU, a weight's zero point and scale become one multiply-add too, where that is exact.
+
     Before:
 
         ...
@@ -104,6 +107,10 @@ def use_fma(plan: Plan, stage: str, /) -> None:
             f"cannot apply use_fma to {stage!r}: it is not a sum of float products. "
             "If another stage makes the products, inline it first."
         )
+    if plan.machine.has_fma and not plan.machine.is_gpu:
+        (term,) = reduction.terms
+        factors = [with_fused_zero_point(plan, each) for each in term.children]
+        reduction = replace(reduction, terms=(build.rebuilt(term, factors),))
     plan.put(replace(plan[stage], reduction=replace(reduction, combiner=Fold("add", True), any_order=True)))
 
 

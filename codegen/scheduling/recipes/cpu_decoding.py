@@ -10,7 +10,18 @@ from codegen.scheduling import loops as directives
 from codegen.scheduling import reductions, storage
 from codegen.scheduling.plan import Plan
 from codegen.scheduling.recipes import cpu_loops, decoding
-from codegen.scheduling.recipes.patterns import arrange, hot, moving, names, operands, stride, tile
+from codegen.scheduling.recipes.patterns import (
+    IRREGULAR,
+    arrange,
+    either,
+    hot,
+    loop_named,
+    moving,
+    names,
+    operands,
+    stride,
+    tile,
+)
 
 DECODING_REGISTERS = 4  # for the shifts, the mask, a broadcast and a step in between
 MAX_VECTORS = 4  # of a strip: enough sums to hide the latency of each
@@ -66,3 +77,14 @@ def schedule(plan: Plan, name: str) -> None:
         cpu_loops.share_out(plan, name)
     for copy in decoding.hoist_scales(plan, name, *sums[-2:]) if len(sums) > 1 else ():
         cpu_loops.schedule(plan, copy)
+    if strips and not in_place and side.read.buffer.bytes > plan.machine.l1_bytes:
+        _fetch_next_strip(plan, name, strips[-1])
+
+
+def _fetch_next_strip(plan: Plan, name: str, strips: str) -> None:
+    """Decoding fills the processor's window, so its own loads reach too short a way ahead."""
+    side, loop = decoding.weights(plan[name]), loop_named(plan, name, strips)
+    assert side
+    is_packed = side.read.buffer.name in plan.packed and 0 < stride(side.read, loop) < IRREGULAR
+    if is_packed and either(plan, name, "prefetch", True):
+        storage.prefetch(plan, name, side.read.buffer.name, at=strips)

@@ -164,12 +164,12 @@ def _reduction(plan: Plan, name: str, large: bool) -> None:
         narrow = spatial[-1].extent < MIN_LANES and along.extent >= UNROLL * lanes
         along = (
             along
-            if (in_lanes or narrow) and not _is_recurrent(plan, name, main, spatial[-1], lanes)
+            if (in_lanes or narrow) and not _wants_columns(plan, name, main, spatial[-1], lanes)
             else None
         )
     if along:
         _along_rows(plan, name, along, reduced, lanes)
-    elif spatial and _is_recurrent(plan, name, main, spatial[-1], lanes) and reduced:
+    elif spatial and _wants_columns(plan, name, main, spatial[-1], lanes) and reduced:
         _down_columns(plan, name, spatial[-1], reduced, lanes)
     elif spatial and (
         trips(reduced) <= MAX_TAPS or 1 < trips(_down_taps(stage, spatial, reduced)) <= MAX_DOWN_TAPS
@@ -181,15 +181,16 @@ def _reduction(plan: Plan, name: str, large: bool) -> None:
         _in_chunks(plan, name)
 
 
-def _is_recurrent(plan: Plan, name: str, weights: Load, columns: Loop, lanes: int) -> bool:
-    """Whether each step of a program's loop multiplies a vector by the same weights.
+def _wants_columns(plan: Plan, name: str, weights: Load, columns: Loop, lanes: int) -> bool:
+    """Whether a vector is multiplied by weights that are best packed by columns.
 
-    Those come from a cache, so adding up each result's lanes would show. They are packed by columns instead.
+    In a program's loop they come from a cache, so adding up each result's lanes would show. Large ones come
+    from memory, and a lone row has too few sums to keep that busy.
     """
     is_matrix = not Type(weights.buffer.dtype).is_narrow and weights in _constants(plan, name)
     is_matrix &= all(loop.var in weights.vars for loop in moving(plan[name].loops))
     repeats = any(isinstance(each, Repeat) for each in plan.within(name))
-    return repeats and is_matrix and columns.extent >= lanes
+    return (repeats or weights.buffer.bytes > plan.machine.l2_bytes) and is_matrix and columns.extent >= lanes
 
 
 def _accumulators(plan: Plan, name: str) -> int:
@@ -223,7 +224,9 @@ def _down_columns(plan: Plan, name: str, columns: Loop, reduced: list[Loop], lan
     held, vectors = 2 * _accumulators(plan, name), -(-columns.extent // lanes)
     terms = trips(reduced) * columns.extent
     constants = [x for x in _constants(plan, name) if columns.var in x.vars]
-    weights = [x for x in constants if x.buffer.size == terms or _is_recurrent(plan, name, x, columns, lanes)]
+    weights = [
+        x for x in constants if x.buffer.size == terms or _wants_columns(plan, name, x, columns, lanes)
+    ]
     for_threads = THREADS * -(-vectors // (THREADS * WIDEST_STRIP))
     count = 1 if vectors <= held else 2 if vectors <= THREADS * held else for_threads
     width = even_size(vectors, held) if weights else -(-vectors // count)

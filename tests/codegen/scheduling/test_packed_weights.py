@@ -161,3 +161,17 @@ def test_two_products_that_meet_each_keep_their_recipe(target):
 )
 def test_the_samples_in_narrow_types(way):
     check_all(list(sample_programs(narrow=True)), way)
+
+
+@pytest.mark.parametrize(
+    ("zero", "scale", "is_fused"), [(8, 0.1, True), (8, 1e-42, True), (7, 0.1, False), (8, 1e38, False)]
+)
+def test_a_zero_point_joins_its_scale_only_where_that_is_exact(zero, scale, is_fused):
+    x = refimpl.placeholder("x", (1, 2))
+    codes = refimpl.constant(np.stack([np.arange(16), np.full(16, zero)]).astype("uint4"))
+    centred = ops.astype(ops.astype(codes, "int32") - zero, "float32")
+    scales = refimpl.constant(np.linspace(-scale, scale, 16, dtype="float32"))
+    program, given = refimpl.Program("packed", [x], {"y": x @ (centred * scales)}), np.float32([[1, 3]])
+    kernel = codegen.compile(program, "loops", cpu="avx2")
+    assert (f"* -{zero}.0" in kernel.source) == is_fused
+    np.testing.assert_array_equal(kernel(given), refimpl.evaluate(program, {"x": given})["y"])
