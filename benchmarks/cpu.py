@@ -15,6 +15,7 @@ from dataclasses import replace
 import contenders
 import machine
 import numpy as np
+import one_token
 import whole_models
 import workloads
 from race import Contender, race
@@ -109,7 +110,10 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument(
-        "lists", nargs="*", default=["main", "other", "odd", "attention", "models"], help="which to run"
+        "lists",
+        nargs="*",
+        default=["main", "other", "odd", "attention", "models", "token"],
+        help="which to run",
     )
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seed", type=int, default=0, help="of the odd shapes")
@@ -130,6 +134,9 @@ def main():
     for title in options.lists:
         if title == "models":
             whole_models.run(options.threads, options.only, options.quick)
+            continue
+        if title == "token":
+            one_token.run(options.threads, options.quick)
             continue
         with contextlib.ExitStack() as stack:
             processes = {name: stack.enter_context(Contender(options.threads)) for name in names}

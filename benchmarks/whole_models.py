@@ -43,7 +43,7 @@ def _seconds(function):
     return time.perf_counter() - start
 
 
-def _compile_seconds(path, dims, cache):
+def compile_seconds(path, dims, cache):
     os.environ["EXACTOP_CACHE"] = cache
     return _seconds(functools.partial(codegen.compile, refimpl.load(path, dims=dims)))
 
@@ -106,7 +106,7 @@ def run(threads, only="", quick=False):
         cells = _timed(name, times)
         if not quick:
             with tempfile.TemporaryDirectory() as cache:
-                cells.append(_pair([in_new_process(_compile_seconds, path, dims, cache) for _ in range(2)]))
+                cells.append(_pair([in_new_process(compile_seconds, path, dims, cache) for _ in range(2)]))
             peaks = [
                 in_new_process(_peak_megabytes, x, path, dims, inputs, threads)
                 for x in (_ours, _onnx_runtime)

@@ -133,7 +133,11 @@ class Lowered:
             values.update(zip(wanted, run(Program(self.plan.program.name, [], wanted)), strict=True))
         constants = tuple(codes.packed(self._constant(buffer, values)) for buffer in self.module.constants)
         temporaries = tuple(map(self._temporaries, range(len(self.module.launches))))
-        return Unit(self.plan.program, text, header, entry, constants, tuple(self.plan.faults), temporaries)
+        module, faults = self.module, tuple(self.plan.faults)
+        in_place = tuple(
+            (module.outputs.index(y), module.inputs.index(x)) for y, x in module.in_place.items()
+        )
+        return Unit(self.plan.program, text, header, entry, constants, faults, temporaries, in_place)
 
     def origins(self) -> Iterator[tuple[str, Array | None]]:
         """For each of a unit's constants, its source's name and, if it is rearranged, its layout.

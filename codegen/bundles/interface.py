@@ -30,6 +30,7 @@ class Port:
     macro: str  # what the names of its sizes begin with
     alignment: int
     pinned: Array | None  # the only value that it may have
+    updates: str  # the input in whose memory it may lie, if there is one
 
     @property
     def element(self) -> str:
@@ -61,7 +62,7 @@ class Port:
 
 
 def ports(program: Program, module: Module, prefix: str, on_gpu: bool) -> Iterator[Port]:
-    names, macros = Names(), dict[str, int]()
+    names, macros, in_place = Names(), dict[str, int](), module.in_place
     for word in (*_OWN_PARAMETERS, f"{prefix}_weights"):
         names.reserve(word)
     sides = {"input": (program.inputs, module.inputs), "output": (program.outputs, module.outputs)}
@@ -81,6 +82,7 @@ def ports(program: Program, module: Module, prefix: str, on_gpu: bool) -> Iterat
                 macro,
                 TENSOR_ALIGNMENT if on_gpu else value.dtype.itemsize,
                 program.pinned.get(value.name) if role == "input" else None,
+                in_place[buffer].name if buffer in in_place else "",
             )
 
 

@@ -57,6 +57,7 @@ def write_bundle(folder: Path, plan: Plan, target: Target, name: str) -> None:
         "max_threads": host.MAX_THREADS,
         "ports": ports,
         "inputs": len(module.inputs),
+        "updated": [dict(unit.in_place).get(at, -1) for at in range(len(module.outputs))],
         "unit": replace(unit, faults=tuple(map(_rule, unit.faults))),
         "entry": entry,
         "body": text.removeprefix(f"{target.include}\n").strip(),

@@ -42,7 +42,23 @@ class Arm:
         return isinstance(before, Arm) and before.condition == self.condition and before.holds
 
 
-Control: TypeAlias = Repeat | Arm
+@dataclass(frozen=True, eq=False)
+class Apart:
+    """What runs unless the caller has given an output the memory of the input that it updates."""
+
+    input: Buffer
+    output: Buffer
+    condition: None = None
+
+    @property
+    def note(self) -> str:
+        return f"{self.output.name} is an update of {self.input.name}. In the same memory it needs no copy"
+
+    def __str__(self) -> str:
+        return f"unless {self.output.name} is {self.input.name}"
+
+
+Control: TypeAlias = Repeat | Arm | Apart
 Within: TypeAlias = tuple[Control, ...]  # outermost first
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from codegen.ir import index, stmt
-from codegen.ir.control import Region, Repeat, Within, regions
+from codegen.ir.control import Apart, Region, Repeat, Within, regions
 from codegen.ir.expr import Affine, Buffer, Expr, Load, Var
 from codegen.ir.stmt import Block, For
 from codegen.ir.types import INDEX
@@ -85,6 +85,13 @@ class Module:
     def parts(self) -> tuple[Region | int, ...]:
         """The places of its launches, inside their loops and branches."""
         return regions([each.within for each in self.launches])
+
+    @property
+    def in_place(self) -> dict[Buffer, Buffer]:
+        """The outputs that may lie in an input's memory, with that input. Nothing reads it after its copy."""
+        last = {buffer: at for at, launch in enumerate(self.launches) for buffer in launch.args}
+        copies = {x: at for at, each in enumerate(self.launches) for x in each.within if isinstance(x, Apart)}
+        return {x.output: x.input for x, at in copies.items() if last.get(x.input, at) <= at}
 
     def indices(self, region: Region) -> list[tuple[Var, Expr]]:
         """Those of a loop's that its launches use."""

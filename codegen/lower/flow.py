@@ -3,7 +3,8 @@
 A body is lowered and scheduled like any other nodes. What enters or leaves it lies in a *window*: a part of
 an array that the entry points to, and that a kernel sees as an input or an output. So nothing is copied for
 a row that is scanned or stacked. A carried value has two rows, which take turns, or else it lives in the rows
-of the result that stacks it.
+of the result that stacks it. An output that updates an input is a window too: the input is copied there,
+unless it lies there already, and the scatter then writes only its updates.
 """
 
 import math
@@ -14,16 +15,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from codegen.ir import index
-from codegen.ir.control import Arm, Control, Repeat, Within
+from codegen.ir.control import Apart, Arm, Control, Repeat, Within
 from codegen.ir.expr import Buffer, Expr
 from codegen.ir.types import Type
+from codegen.lower.updates import VIEWS, Update, updates
 from refimpl.graph import Node, Program, Shape, Value, constant
 from refimpl.graph import movement as mv
 from refimpl.graph.bodies import bodies, free_name
 from refimpl.graph.control import BRANCH, LOOP, LoopForm
 from refimpl.graph.values import nodes_between
-
-VIEWS = ("reshape", "identity")
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,10 @@ class Opened:
     A window starts at a multiple of `alignment` bytes.
     """
 
-    def __init__(self, program: Program, alignment: int = 1) -> None:
+    def __init__(self, program: Program, alignment: int = 1, in_place: bool = False) -> None:
         self.nodes: list[Node] = []
+        self.in_place: set[str] = set()  # the results of the scatters that start from what is in their window
+        self._updates = updates(program) if in_place else {}
         self.constants, self.outputs = list(program.constants), list[Value]()
         self._program, self._alignment = program, alignment
         self._windows: dict[Value, Window] = {}
@@ -61,7 +63,7 @@ class Opened:
         self._moved: dict[Buffer, Window] = {}  # the arrays that became part of another
         self.names = {x.name for x in (*program.inputs, *program.constants)}
         self.names.update(y.name for node in program.nodes for y in node.outputs)
-        if any(map(bodies, program.nodes)):
+        if self._updates or any(map(bodies, program.nodes)):
             self._open(program, program.inputs)
         else:
             self.nodes, self.outputs = list(program.nodes), list(program.outputs)
@@ -114,13 +116,18 @@ class Opened:
         new, is_body = dict(zip(program.inputs, operands, strict=True)), program is not self._program
         new |= {x: self._constant(x, x.name) if is_body else x for x in program.constants}
         used = {x for node in program.nodes for x in node.inputs}.union(program.outputs)
-        shown = set(() if is_body else program.outputs)
+        shown = set(() if is_body else program.outputs) - {each.output for each in self._updates.values()}
+        choices = {each.choice for each in self._updates.values()}
         self.outputs += [y for y in program.inputs if y in shown]
         for node in program.nodes:
             given = [new[x] for x in node.inputs]
             copy = node.copy(given, [self._name(y.name) if is_body else y.name for y in node.outputs])
             if node.op == LOOP:
                 results = self._loop(copy, [y in used for y in node.outputs])
+            elif node in self._updates and not is_body:
+                results = self._update(copy, self._updates[node])
+            elif node in choices and not is_body:
+                results = [self._built(given[1], mv.identity(given[1]), copy.outputs[0].name)]
             else:
                 results = self._branch(copy) if node.op == BRANCH else self._add(copy)
             for old, y in zip(node.outputs, results, strict=True):
@@ -203,6 +210,15 @@ class Opened:
             return self._read(y.name, y.shape, y, rows)
         padded = self._read(self._name(f"{y.name}_padded"), (y.shape[0], stride), y, rows)
         return self._built(padded, mv.reshape(mv.slice(padded, [0], [size], axes=1), y.shape), y.name)
+
+    def _update(self, node: Node, update: Update) -> Sequence[Value]:
+        window = Window.whole(buffer_of(update.output, "output"))
+        with self._inside(Apart(buffer_of(update.input, "input"), window.array)):
+            self._copy(node.inputs[0], window, f"{update.output.name}_copy")
+        (result,) = self._add(node)
+        self._move(result, window)
+        self.in_place.add(result.name)
+        return [result]
 
     def _flag(self, name: str) -> Buffer:
         return Buffer(self._name(name), "bool", ())

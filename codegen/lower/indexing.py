@@ -6,6 +6,7 @@ import math
 from codegen.ir import build
 from codegen.ir.combiners import Fold
 from codegen.ir.expr import Expr
+from codegen.ir.module import FAULT
 from codegen.ir.types import BOOL
 from codegen.lower.lowering import At, Lowering, Tensor, axis_names, counters, lowers, spliced, type_of
 from refimpl.graph import Node
@@ -34,7 +35,10 @@ def _take_along_axis(to: Lowering) -> None:
 
 
 def _scatter(to: Lowering, outer: list[int]) -> None:
-    """One routine, inside a loop for each of the `outer` axes, copies x there and applies the updates."""
+    """One routine, inside a loop for each of the `outer` axes, copies x there and applies the updates.
+
+    In place, the copy is there already. A fault then leaves it as it is, since it may be the caller's x.
+    """
     (x, indices, updates), axis, length = to.inputs, to.attrs["axis"], _checked_length(to)
     op = {"mul": "multiply", "max": "maximum", "min": "minimum", "none": None, "add": "add"}[
         to.attrs.get("reduction", "add")
@@ -54,10 +58,14 @@ def _scatter(to: Lowering, outer: list[int]) -> None:
                 for at, size in enumerate(shape)
             )
 
+        in_place = to.result.name in to.tensors.flow.in_place
+        if not in_place:
+            with contextlib.ExitStack() as stack:
+                at = nest(stack, x.shape)
+                code.set(to.place(target, at), to.raw(x, at))
         with contextlib.ExitStack() as stack:
-            at = nest(stack, x.shape)
-            code.set(to.place(target, at), to.raw(x, at))
-        with contextlib.ExitStack() as stack:
+            if in_place and to.faults:
+                stack.enter_context(code.when(build.prim("equal", FAULT[0], 0)))
             for loop, number in zip(loops, outer, strict=True):
                 stack.enter_context(code.when(loop.at < updates.shape[number]))
             at = nest(stack, updates.shape)

@@ -8,20 +8,23 @@ from codegen.ir.expr import WINDOW, Buffer, Expr
 from codegen.ir.stages import Loop, Stage
 from codegen.ir.stmt import Store
 from codegen.ir.types import Type
-from codegen.lower.flow import VIEWS, Opened, buffer_of
+from codegen.lower.flow import Opened, buffer_of
+from codegen.lower.repeats import repeats
+from codegen.lower.updates import VIEWS, is_first_reading
 from refimpl.graph import Node, Program, Value
 from refimpl.graph.allowances import Between
 
 
 class Tensors:
     """A value is a buffer, but for two kinds: a lone constant is a literal, and a reshape is a view.
+    So is arithmetic on positions that has been done already.
 
     An output whose elements share bytes is a temporary, and one more stage packs it. Each byte then has one
     writer, whatever the op and its schedule.
     """
 
-    def __init__(self, program: Program, alignment: int = 1) -> None:
-        self.flow = flow = Opened(program, alignment)
+    def __init__(self, program: Program, alignment: int = 1, in_place: bool = False) -> None:
+        self.flow = flow = Opened(program, alignment, in_place)
         self._names, windows = set(flow.names), flow.windows
         self.outputs = tuple(map(self._output, program.outputs))
         self.inputs = tuple(buffer_of(value, "input") for value in program.inputs)
@@ -34,8 +37,11 @@ class Tensors:
         }
         self.windows = {self._buffers[value].key: window for value, window in windows.items()}
         self._viewed: dict[Value, Value] = {}
+        repeated = repeats(node for at, node in enumerate(flow.nodes) if not flow.within(at))
         for node in flow.nodes:
-            if node.op in VIEWS and node.outputs[0] not in self._buffers:
+            if node in repeated and self._buffers.keys().isdisjoint(node.outputs):
+                self._viewed.update(zip(node.outputs, map(self.source, repeated[node].outputs), strict=True))
+            elif node.op in VIEWS and node.outputs[0] not in self._buffers:
                 self._viewed[node.outputs[0]] = self.source(node.inputs[0])
             self._buffers |= {each: buffer_of(each) for each in node.outputs if each not in self._buffers}
         self.fixed = {value.name: value for value in flow.constants}  # the values that no input affects
@@ -47,7 +53,7 @@ class Tensors:
         self._needed = {*flow.outputs, *windows}
         for node in reversed(flow.nodes):
             if not self._needed.isdisjoint(node.outputs):
-                self._needed.update(_read_by(node))
+                self._needed.update(_read_by(node), repeated[node].outputs if node in repeated else ())
 
     def _output(self, value: Value) -> Buffer:
         type, name = Type(value.dtype.name), f"{value.name}_packed"
@@ -107,7 +113,9 @@ class Tensors:
 
 
 def _read_by(node: Node) -> Sequence[Value]:
-    """A gradient rule's second formula stands behind a literal condition, and is only for the oracle."""
+    """A second formula or reading stands behind a literal condition, and is only for the oracle."""
+    if is_first_reading(node):
+        return node.inputs[:2]
     condition = node.inputs[0].data if node.op == "where" and node.allows(Between) else None
     return (
         node.inputs[:2] if condition is not None and condition.size == 1 and condition.item() else node.inputs

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from codegen.ir import index
-from codegen.ir.control import Arm, Region, Repeat
+from codegen.ir.control import Apart, Arm, Region, Repeat
 from codegen.ir.expr import Buffer, Expr
 from codegen.ir.module import FAULT, Function, Launch, Module
 from codegen.passes.memory import scratch_of
@@ -69,7 +69,11 @@ class ModulePrinter(Statements, ABC):
             "int32_t threads": self.threaded,
             "int64_t *fault": FAULT in used,
         }
-        parameters = self.parameters(module.inputs + module.outputs, set(module.outputs))
+        shared = {buffer for pair in module.in_place.items() for buffer in pair}
+        parameters = [
+            self.pointer(x, self.declare_buffer(x), written=x.scope == "output", restrict=x not in shared)
+            for x in module.inputs + module.outputs
+        ]
         parameters += [text for text, needed in extras.items() if needed]
         self.declare_buffer(FAULT)
         if module.constants:
@@ -115,6 +119,8 @@ class ModulePrinter(Statements, ABC):
         with self.names.scope():
             if isinstance(control, Arm):
                 head = "} else" if is_else else f"if ({'!' * (not control.holds)}{flag})"
+            elif isinstance(control, Apart):
+                head = f"if ({self.names[control.output.key]} != {self.names[control.input.key]})"
             elif flag:
                 step = self.names[control.step.key]
                 head = f"for (; {step} < {control.trips} && {flag}; {step}++)"

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from codegen.ir import index, stmt
-from codegen.ir.control import Arm, Region
+from codegen.ir.control import Apart, Arm, Region
 from codegen.ir.expr import Address, Buffer, Const, Expr, Load, Named, Prim, Var
 from codegen.ir.module import Launch, Module
 from codegen.ir.stmt import Allocate, Block, Call, Comment, Declare, For, If, Stmt, Store, While
@@ -149,6 +149,8 @@ class LoopsPrinter:
             flag = self.names[control.condition.key] if control.condition else ""
             if isinstance(control, Arm):
                 head = f"if {'not ' * (not control.holds)}{flag}"
+            elif isinstance(control, Apart):
+                head = f"if {self.names[control.output.key]} is not {self.names[control.input.key]}"
             else:
                 head = f"for {self.names.declare(control.step.key, control.step.name)} in 0..{control.trips}"
                 head += f" while {flag}" * bool(flag)

@@ -23,6 +23,11 @@ from refimpl.graph.dtypes import type_text
 ALIGNMENT = 64
 _WORTH_ALIGNING = 32 << 10  # bytes; below this, aligning costs more than it saves
 _WORTH_ASKING = 4 << 20  # bytes; below this, reading the budget would slow a call down
+_PARTLY = "Give it that very array, or an array of its own."
+_NOT_IN_PLACE = (
+    "Give it an array of its own. Only a scatter into an input that is not read afterwards works in place, "
+    "on the CPU: `kernel.updates` lists those."
+)
 
 Laps = Callable[
     [], tuple[Sequence[Array], Sequence[float]]
@@ -54,6 +59,7 @@ class Runner(ABC):
 
     target = ""  # given only where no `Target` builds the kernel, and so names it
     threads = 1
+    in_place: tuple[tuple[int, int], ...] = ()  # as in `Unit`
 
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -233,6 +239,8 @@ class Kernel:
         self.source = source
         self.target = runner.target
         self.threads = runner.threads
+        inputs, outputs = self.program.inputs, self.program.outputs
+        self.updates = {outputs[y].name: inputs[x].name for y, x in runner.in_place}
         packs = any(map(is_packed, (*self.program.inputs, *self.program.outputs)))
         self._runner = _PackingRunner(runner) if packs else runner
         # An array with this very dtype and shape needs no further look. A pinned input always does.
@@ -254,17 +262,20 @@ class Kernel:
         return display.card("Kernel", facts, display.table(["tensor", "type", "role"], rows), source)
 
     def __call__(self, *arrays: Any, out: Any = None) -> Any:
-        """One array, or a tuple for several outputs. `out` takes the same form, and is written in place."""
+        """One array, or a tuple for several outputs. `out` takes the same form, and is written in place.
+
+        An output may be given the array of the input that `updates` names for it, and is then not copied.
+        """
         inputs = self._inputs(arrays)
         outputs = self._runner.allocate(inputs) if out is None else self._outputs(out, inputs)
         self._runner.run(inputs + outputs)
         return _result(outputs)
 
-    def bind(self, *arrays: Any) -> Callable[[], Any]:
+    def bind(self, *arrays: Any, out: Any = None) -> Callable[[], Any]:
         """Checks and allocates once, and gives a function that runs on what the arrays then hold.
 
         That function writes and returns the same outputs each time, so it serves one thread at a time.
-        Like a plain call, it refuses a pinned input that no longer holds the value that it was loaded with.
+        Like a plain call, it takes `out`, and refuses a pinned input that has lost its value.
         """
         inputs = self._inputs(arrays)
         for value, given, tensor in zip(self.program.inputs, arrays, inputs, strict=True):
@@ -273,7 +284,7 @@ class Kernel:
                     f"bind uses input {value.name!r} of {self.program.name!r} in place, but it is {flaw}. "
                     f"Bind np.array(x, {value.dtype.name!r}, order='C') instead, and write to that copy."
                 )
-        outputs = self._runner.allocate(inputs, lasting=True)
+        outputs = self._runner.allocate(inputs, lasting=True) if out is None else self._outputs(out, inputs)
         run = self._runner.bind(inputs + outputs, _result(outputs))
         pairs = zip(self.program.inputs, inputs, strict=True)
         pinned = [(value, tensor) for value, tensor in pairs if value.name in self.program.pinned]
@@ -318,10 +329,13 @@ class Kernel:
         for value, given in zip(program.outputs, outputs, strict=True):
             self._runner.accept_output(value, given)
             for kind, other, tensor in others:
-                if self._runner.overlap(given, tensor):
+                if not self._runner.overlap(given, tensor):
+                    continue
+                is_update = kind == "input" and self.updates.get(value.name) == other.name
+                if not (is_update and given.ctypes.data == tensor.ctypes.data):
                     raise Error(
                         f"out= for output {value.name!r} of {program.name!r} overlaps {kind} {other.name!r}. "
-                        "Kernels do not work in place: give each output an array of its own."
+                        + (_PARTLY if is_update else _NOT_IN_PLACE)
                     )
             others.append(("output", value, given))
         return outputs

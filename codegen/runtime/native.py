@@ -28,6 +28,9 @@ _QUIET = ("-Wno-psabi",)  # vectors wider than the host's cross no call that is 
 _SHARED = ("-shared", "-fPIC", "-Wl,-Bsymbolic")
 # gcc would carry the overlap of a convolution's windows in registers, which can halve its speed.
 _NO_CARRYING = "-fno-predictive-commoning"
+# An entry that took in the kernels of so many calls would be slower to compile than all of them. Helpers
+# are inlined even so.
+_MANY_CALLS, _APART = 200, ("-fno-inline",)
 
 # gcc then cuts a text into parts, and compiles one on each core. Starting them takes about 0.1 s.
 _IN_PARTS, _LONG_TEXT = ("-flto=auto", "--param=lto-min-partition=2000", "--param=lto-partitions=8"), 100_000
@@ -105,6 +108,7 @@ def build(
 ) -> Kernel:
     """Compiles and loads a C text."""
     threads = host.thread_count(threads)
+    flags = [*_APART * (len(unit.temporaries) > _MANY_CALLS), *flags]
     library = compile_library(unit.files("kernel.c"), cpu=cpu or host.host_cpu(), flags=flags)
     return load(unit, library, threads=threads if has_openmp(c_compiler()) else 1)
 
@@ -161,6 +165,13 @@ class _NativeRunner(Runner):
             raise Error(f"the library does not export {unit.entry!r}. The entry must not be static.")
         self.threads = threads if "threads" in entry.extras else 1
         self._unit = unit
+        # An edit that makes either pointer `restrict` again has taken the offer back.
+        free = [
+            "restrict" not in each.removesuffix(name)
+            for each, name in zip(entry.parameters, entry.tensors, strict=False)
+        ]
+        count = len(unit.program.inputs)
+        self.in_place = tuple((y, x) for y, x in unit.in_place if free[x] and free[count + y])
         self._entry = ctypes.cast(library[unit.entry], ctypes.c_void_p).value or 0
         self._tensors = len(entry.tensors)
         self._constants = np.array([array.ctypes.data for array in unit.constants], np.int64)

@@ -36,6 +36,7 @@ class Unit:
     constants: tuple[Array, ...] = field(default=(), repr=False)  # contiguous and 64-byte aligned
     faults: tuple[str, ...] = ()  # the rule that each fault number stands for, from 1
     temporaries: tuple[tuple[Temporary, ...], ...] = ()  # those of each launch, in the text as it was emitted
+    in_place: tuple[tuple[int, int], ...] = ()  # the places of outputs, and of inputs that they may lie in
 
     def files(self, name: str) -> dict[str, str]:
         """The text under this name, and its header."""

@@ -20,6 +20,7 @@ class Machine:
     spare_registers: int = 2  # beside a tile, for a broadcast and a product or a mask
 
     is_gpu: ClassVar[bool] = False
+    updates_in_place: ClassVar[bool] = True  # whether an output may lie in the input that it updates
     alignment: ClassVar[int] = 1  # the bytes that a kernel's tensors must be aligned to
 
     def runnable(self, program: Program) -> Program:
@@ -53,6 +54,7 @@ class Gpu(Machine):
     launch_cycles: int = 5000  # to start one more kernel
 
     is_gpu = True
+    updates_in_place = False
     alignment = 16
 
 

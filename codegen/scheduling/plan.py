@@ -63,7 +63,7 @@ class Plan:
 
     def __init__(self, program: Program, machine: Machine, choices: Choices | None = None) -> None:
         self.program, self.machine = program, machine
-        self.tensors = Tensors(machine.runnable(program), machine.alignment)
+        self.tensors = Tensors(machine.runnable(program), machine.alignment, machine.updates_in_place)
         self.nodes = tuple(self.tensors.flow.nodes)  # with those of its bodies, which positions count
         self._choices = choices
         self.directives: list[Directive] = []

@@ -68,6 +68,7 @@ class _Interpreter(Runner):
         _within(MAX_WORK, self.module, "interpret")
         super().__init__(plan.program)
         self.unit = pipeline.Lowered(plan, self.module).unit("", "", "", run_at_build_time)
+        self.in_place = self.unit.in_place
         done = step_names(plan)[: step_names(plan).index(after) + 1]
         self.duties = Duties("place buffers" in done, "synchronise" in done, "converge" in done)
 

@@ -17,9 +17,9 @@ import refimpl
 
 
 class Step(torch.nn.Module):
-    """One token in, and the logits of the next one out. `cache` has the keys and values of earlier tokens.
+    """One token in, and the logits of the next one out. Each layer has a cache of keys and one of values.
 
-    The cache has a row for each position. This gives the new row, which the caller copies there.
+    A cache has a row for each position. It comes back with the new row in it, so it can be updated in place.
     """
 
     def __init__(self, model, context):
@@ -32,27 +32,28 @@ class Step(torch.nn.Module):
 
     def examples(self):
         token, position = torch.zeros(1, dtype=torch.int64), torch.zeros(1, dtype=torch.int64)
-        return token, position, torch.zeros(self.context, self.layers, 2, self.heads, self.width)
+        caches = [torch.zeros(self.heads, self.context, self.width) for _ in range(2 * self.layers)]
+        return token, position, *caches
 
-    def forward(self, token, position, cache):
+    def forward(self, token, position, *caches):
         x = self.gpt.wte(token) + self.places(position)
-        earlier, rows = torch.arange(self.context) < position, []
+        later, updated = torch.arange(self.context) > position, {}
         for layer, block in enumerate(self.gpt.h):
             query, key, value = block.attn.c_attn(block.ln_1(x)).view(3, self.heads, 1, self.width)
-            keys, values = cache[:, layer].permute(1, 2, 0, 3)
-            past = (query @ keys.mT).masked_fill(~earlier, -torch.inf)
-            shares = (torch.cat([past, query @ key.mT], -1) * self.width**-0.5).softmax(-1)
-            mixed = shares[..., :-1] @ values + shares[..., -1:] * value
-            x = x + block.attn.c_proj(mixed.view(1, -1))
+            keys = updated[f"keys{layer}"] = caches[2 * layer].index_copy(1, position, key)
+            values = updated[f"values{layer}"] = caches[2 * layer + 1].index_copy(1, position, value)
+            scores = (query @ keys.mT * self.width**-0.5).masked_fill(later, -torch.inf)
+            x = x + block.attn.c_proj((scores.softmax(-1) @ values).view(1, -1))
             x = x + block.mlp(block.ln_2(x))
-            rows.append(torch.stack([key, value]))
-        return {"logits": self.head(self.gpt.ln_f(x))[0], "row": torch.stack(rows)}
+        return {"logits": self.head(self.gpt.ln_f(x))[0], **updated}
 
 
 def build(model, folder, context):
     step, start = Step(model, context).eval(), time.perf_counter()
     codegen.bundle(refimpl.from_torch(step, *step.examples()), folder, name="gpt2")
     written = time.perf_counter()
+    caches = ", ".join(f"cache[{at}]" for at in range(2 * step.layers))
+    (folder / "caches.h").write_text(f"#define CACHE_COUNT {2 * step.layers}\n#define CACHES {caches}\n")
     if not (folder / "generate.c").exists():  # which you may have edited
         shutil.copy(Path(__file__).with_name("generate.c"), folder)
     subprocess.run(["make", "-s", "MAIN=generate.c"], cwd=folder, check=True)

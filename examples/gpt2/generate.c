@@ -2,7 +2,6 @@
 // Tokens are numbers, on the command line and in the output.
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <time.h>
 #ifdef _OPENMP
 #include <omp.h>
@@ -10,11 +9,12 @@
 #define omp_get_max_threads() 1
 #endif
 
+#include "caches.h"
 #include "model.h"
 
-enum { CONTEXT = GPT2_INPUT_CACHE_DIM0, ROW = GPT2_OUTPUT_ROW_ELEMENTS, WORDS = GPT2_OUTPUT_LOGITS_ELEMENTS };
+enum { CONTEXT = GPT2_OUTPUT_KEYS0_DIM1, WORDS = GPT2_OUTPUT_LOGITS_ELEMENTS };
 
-static float cache[CONTEXT * ROW], row[ROW], logits[WORDS];
+static _Alignas(64) float cache[CACHE_COUNT][GPT2_OUTPUT_KEYS0_ELEMENTS], logits[WORDS];
 
 static double seconds(void) {
   struct timespec now;
@@ -46,9 +46,9 @@ int main(int argc, char **argv) {
   int64_t token = 0, position = 0;
   for (; position < given + count - 1; position++) {
     if (position < given) token = number(argv[3 + position]);
-    status = gpt2_run(&weights, &token, &position, cache, logits, row, workspace, bytes, threads, NULL);
+    // Each cache is both an input and an output, so the step writes only its new row.
+    status = gpt2_run(&weights, &token, &position, CACHES, logits, CACHES, workspace, bytes, threads, NULL);
     if (status) return fprintf(stderr, "%s\n", gpt2_message(status)), 1;
-    memcpy(cache + position * ROW, row, sizeof row);
 
     token = 0;
     for (int word = 1; word < WORDS; word++) {

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from codegen.ir import build, index, stmt
-from codegen.ir.control import Arm, Region, Repeat
+from codegen.ir.control import Apart, Arm, Region, Repeat
 from codegen.ir.expr import Address, Affine, Buffer, Const, Expr, Load, Named, Prim, Var
 from codegen.ir.instructions import INSTRUCTIONS
 from codegen.ir.interpreter import instructions, scalars, vectors
@@ -95,6 +95,8 @@ class Execution:
             elif isinstance(control := part.control, Arm):
                 if self._is_set(control.condition) == control.holds:
                     self._parts(part.parts, steps)
+            elif isinstance(control, Apart):
+                self._parts(part.parts, steps)
             else:
                 steps[control.step] = 0
                 while steps[control.step] < control.trips and self._is_set(control.condition):

@@ -16,8 +16,9 @@ from codegen.ir.stages import Loop, Stage
 from codegen.ir.stmt import Comment, Declare
 from codegen.ir.types import INDEX, Type
 from codegen.ir.writer import Writer
-from codegen.scheduling.attention import masks
+from codegen.scheduling.attention import cpu_rows, masks
 from codegen.scheduling.attention.form import Attention
+from codegen.scheduling.attention.lengths import with_lengths
 from codegen.scheduling.machines import Machine
 
 MAX_ROWS, MAX_VECTORS = 8, 4  # of a register tile
@@ -325,7 +326,14 @@ class _Strips:
 
 
 def on_cpu(form: Attention, machine: Machine, queries: int, keys: int) -> Stage:
-    strips = _Strips(form, machine, min(queries, form.query.extent), min(keys, form.key.extent))
+    form, lengths = with_lengths(form)
+    keys, lanes = min(keys, form.key.extent), lanes_of(machine, form.type)
+    if cpu_rows.suits(form, lanes):
+        (code := Writer(form.name)).add(*lengths)
+        cpu_rows.FewQueries(form, machine, code, lanes, keys).write()
+        return Stage(form.name, (*form.batch, Loop.over("query_tile", form.name, 1)), routine=code.block)
+    strips = _Strips(form, machine, min(queries, form.query.extent), keys)
+    strips.code.add(*lengths)
     tiles = Loop.over("query_tile", form.name, -(-form.query.extent // strips.rows))
     tile = tiles.at
     if (form.tests or form.ceiling) and tiles.extent > 2:

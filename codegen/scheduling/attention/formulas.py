@@ -24,7 +24,7 @@ _LINEAR = ("add", "subtract", "multiply", "negative", "minimum", "maximum", *COM
 _EXACT = (*_LINEAR, "divide", "sqrt", "abs", "cast")  # every machine rounds these alike
 
 
-def _position(node: Expr) -> Expr | None:
+def position_in(node: Expr) -> Expr | None:
     """The index that an integer is equal to."""
     if node.type.is_float or node.type in (BOOL, INDEX):
         return None
@@ -41,7 +41,7 @@ def _fits(at: Expr, type: Type) -> bool:
 
 
 def _of_positions(node: Prim) -> Expr | None:
-    positions = [at for each in node.args if (at := _position(each))]
+    positions = [at for each in node.args if (at := position_in(each))]
     match node.op, positions:
         case "as_index", [at]:
             return at
@@ -78,7 +78,7 @@ def _folded(node: Expr) -> Expr:
             return value
         case Prim("select", (condition, Const(holds), Const())) if node.type == BOOL:
             return condition if holds else ~condition
-        case Prim("less" | "less_equal" as op, (a, Prim("minimum", (b, c)))) if _position(a):
+        case Prim("less" | "less_equal" as op, (a, Prim("minimum", (b, c)))) if position_in(a):
             return _folded(build.prim(op, a, b)) & _folded(build.prim(op, a, c))  # one may be known
         case Prim("cast", (Prim("cast", (narrow,)) as wide,)) if narrow.type == node.type:
             if node.type.is_float and wide.type.is_float and wide.type.bits > node.type.bits:

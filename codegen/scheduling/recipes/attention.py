@@ -9,10 +9,11 @@ from codegen.scheduling.attention import cpu, online, tiling
 from codegen.scheduling.attention.form import Attention, attention_of
 from codegen.scheduling.attention.formulas import Expansion
 from codegen.scheduling.attention.gpu_products import SHARED_BYTES, Multiplier, RegisterTiles, round_up
+from codegen.scheduling.attention.lengths import with_lengths
 from codegen.scheduling.attention.tensor_cores import Fragments, instruction_for
 from codegen.scheduling.machines import GPU
 from codegen.scheduling.plan import Plan
-from codegen.scheduling.recipes import cpu_loops
+from codegen.scheduling.recipes import cpu_loops, decoding
 from codegen.scheduling.recipes.patterns import IRREGULAR, moving, stride
 from codegen.scheduling.reductions import is_sum_of_products
 
@@ -28,10 +29,14 @@ Sizes = dict[str, Any]
 
 
 def _on_cpu(plan: Plan, form: Attention) -> Sizes | None:
-    """A few queries have few scores, and plain products are faster, unless those would copy shared keys."""
+    """A few queries have few scores, and plain products are faster, unless those would copy shared keys.
+
+    Nor could they stop at a length that is known only at run time.
+    """
     count, length = form.query.extent, form.key.extent
     held = max((read.buffer.size for read in build.loads([form.right])), default=0)
-    if count < FEW_QUERIES and not (count > 1 and held < trips((*form.batch, form.key, form.depth))):
+    shares_keys = count > 1 and held < trips((*form.batch, form.key, form.depth))
+    if count < FEW_QUERIES and not shares_keys and not with_lengths(form)[1]:
         return None
     strip = cpu.strip_of(plan.machine, form.type, count)
     pieces = max(-(-count // CPU_QUERIES), -(-cpu_loops.MIN_PIECES // trips(form.batch)))
@@ -76,7 +81,9 @@ def _on_gpu(plan: Plan, form: Attention) -> Sizes | None:
 
 
 def _may_be_weighted(plan: Plan, stage: Stage) -> bool:
-    """Whether it is a product that reads more than other products, which is quick to see."""
+    """Whether it is a product of no packed weights, and of more than other products. That is quick to see."""
+    if (packed := decoding.weights(stage)) and packed.read.buffer.scope == "constant":
+        return False
     makers = plan.writers(read.buffer for read in stage.reads)
     return is_sum_of_products(stage) and any(each.is_map or not is_sum_of_products(each) for each in makers)
 

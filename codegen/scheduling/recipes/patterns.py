@@ -21,7 +21,7 @@ MAX_PRODUCT_COST = 5  # of a contraction's term: two loads, two conversions and 
 _CHEAP = """
     add subtract multiply negative abs relu maximum minimum and or xor not select cast floor ceil trunc rint
     equal not_equal less less_equal greater greater_equal shift_left shift_right as_index inside
-    larger smaller bits as_float pack
+    larger smaller bits as_float pack fma
 """
 _COSTS = dict.fromkeys(_CHEAP.split(), 1) | {"divide": 6, "sqrt": 8, "sort_key": 4, "round": 3}
 
@@ -64,7 +64,9 @@ def cost(formulas: Iterable[Expr]) -> int:
 def work(plan: Plan, stage: Stage) -> int:
     """Roughly the cycles that a stage and its guests take on one thread, once they are vectorized."""
     around = trips(loop for _, loop in plan.path(stage.computed_at))
-    if stage.routine:
+    if stage.name in plan.tensors.flow.in_place:  # it touches only the elements that it updates
+        own = (TRIP_COST + STORE_COST) * plan.nodes[plan.lowered[stage.name][0]].inputs[2].size
+    elif stage.routine:
         own = ROUTINE_COST * max(each.buffer.size for each in (*stage.reads, *stage.writes))
     else:
         each_trip = TRIP_COST + (0 if sides(stage) else cost(hot(stage)) + STORE_COST * stage.is_map)

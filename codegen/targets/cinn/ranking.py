@@ -61,6 +61,8 @@ def _keys(to: Lowering) -> Tensor:
 class CinnMachine(Machine):
     """It ranks by counting, and takes every other op's plain strategy."""
 
+    updates_in_place = False
+
     def priority(self, strategy: Strategy) -> int:
         return strategy.write is rank_counting
 

@@ -151,7 +151,14 @@ def _index_put(x: Value, indices: Sequence[Value | None], values: Value, accumul
     gathered = tuples.shape[:-1] + moved.shape[tuples.shape[-1] :]
     values = shaped(values, values.shape[max(values.ndim - len(final), 0) :])
     updates = permuted(spread(values, tuple(gathered[at] for at in final)), np.argsort(final).tolist())
-    y = indexing.scatter(*indexing.as_scatter(moved, tuples, updates), 0, "add" if accumulate else "none")
+    reduction = "add" if accumulate else "none"
+    if axis and not more:  # x stays as it lies, so that a compiled kernel can update it in place
+        rows = shaped(permuted(updates, final), resized(x.shape, axis, mask.size))
+        y = indexing.scatter(
+            x, shaped(tuples, resized((1,) * x.ndim, axis, mask.size)), rows, axis, reduction
+        )
+        return y if accumulate else allow(y, AnyUpdate())
+    y = indexing.scatter(*indexing.as_scatter(moved, tuples, updates), 0, reduction)
     return permuted(
         shaped(y if accumulate else allow(y, AnyUpdate()), moved.shape), np.argsort(first).tolist()
     )

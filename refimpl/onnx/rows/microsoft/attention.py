@@ -13,7 +13,7 @@ from refimpl.graph import movement as mv
 from refimpl.graph.allowances import Doubt
 from refimpl.graph.contractions import gemm
 from refimpl.graph.dtypes import INDICES
-from refimpl.graph.indexing import take_along_axis
+from refimpl.graph.indexing import scatter
 from refimpl.graph.shapes import as_ints, check_table
 from refimpl.graph.values import allow, described
 from refimpl.onnx.rows.attention import averaged, check_heads, scaled_scores, working_type
@@ -49,10 +49,7 @@ def need_bias_shape(bias: Value | None, batch: int, heads: int, length: int, tot
 
 def written(cache: Value, new: Value, start: Value) -> Value:
     """A cache of [batch, heads, places, width], with new rows from a place that is known at run time."""
-    places = mv.reshape(mv.arange(cache.shape[2]), (1, 1, cache.shape[2], 1)) - start
-    length = new.shape[2]
-    rows = new if length == 1 else take_along_axis(new, ew.clip(places, 0, length - 1), 2)
-    return ew.where((places >= 0) & (places < length), rows, cache)
+    return scatter(cache, mv.reshape(mv.arange(new.shape[2]), (1, 1, new.shape[2], 1)) + start, new, 2)
 
 
 def _visible(mask: Value, batch: int, length: int, total: int) -> Value:

@@ -1,16 +1,18 @@
 """The row of GroupQueryAttention, whose sequences each have their own length at run time."""
 
 import math
+from collections.abc import Iterator, Sequence
 
 from refimpl.errors import Error, Unsupported
 from refimpl.graph import Value, constant, norms
 from refimpl.graph import elementwise as ew
 from refimpl.graph import movement as mv
+from refimpl.graph.indexing import scatter, take_along_axis
 from refimpl.graph.padding import pad
 from refimpl.graph.shapes import as_int
 from refimpl.onnx.rows.attention import averaged, check_heads, scaled_scores
 from refimpl.onnx.rows.elementwise import cast, either
-from refimpl.onnx.rows.microsoft.attention import need_bias_shape, written
+from refimpl.onnx.rows.microsoft.attention import need_bias_shape
 from refimpl.onnx.rows.microsoft.operands import (
     checked,
     from_heads,
@@ -43,21 +45,30 @@ def _heads(query: Value, key: Value | None, value: Value | None, heads: int, sha
     return [to_heads(query, heads), to_heads(key, shared), to_heads(value, shared)]
 
 
-def _cache(past: Value | None, new: Value, start: Value | None, total: int) -> tuple[Value, Value]:
-    """What to attend to, and the present. The first prompt, whose `start` is None, reads no past.
+def _caches(
+    pasts: Sequence[Value | None], news: Sequence[Value], start: Value | None, total: int
+) -> Iterator[tuple[Value, Value]]:
+    """What to attend to, and the present, of keys and of values. A first prompt has no `start`.
 
     After the new rows a present of its own holds zeros, and one that shares the past's buffer the past.
     """
-    room, length = max(total, 0 if past is None else past.shape[2]), new.shape[2]
-    places = mv.expand_dims(mv.arange(room), 1)
-    if past is None or start is None:
-        present, end = mv.identity(_resized(new, room)), constant(length, "int64")
-    else:
-        kept = ew.where(places < start, _resized(past, room), 0)
-        present, end = written(kept, new, start) if length else kept, start + length
-    if past is None or past.shape[2] < total:
-        return present, present
-    return _resized(present, total), either(present, ew.where(places < end, present, past))
+    held, length = 0 if pasts[0] is None else pasts[0].shape[2], news[0].shape[2]
+    places = mv.expand_dims(mv.arange(max(total, held)), 1)
+    first = constant(0, "int64") if start is None else start
+    is_past, is_used = places < first, places < first + length
+    rows = mv.reshape(mv.arange(length), (1, 1, length, 1)) + first
+    for past, new in zip(pasts, news, strict=True):
+        if past is not None and held >= total:  # so it may be updated in place
+            indices = mv.broadcast_to(rows, new.shape)
+            present = either(*(scatter(x, indices, new, 2) for x in (ew.where(is_past, past, 0), past)))
+            yield _resized(new if start is None else ew.where(is_used, present, 0), total), present
+        elif past is None or start is None:
+            yield (mv.identity(_resized(new, total)),) * 2
+        else:
+            if length > 1:
+                new = take_along_axis(new, ew.clip(places - start, 0, length - 1), 2)
+            later = ew.where(is_used, new, 0) if length else constant(0, past.dtype)
+            yield (ew.where(is_past, _resized(past, total), later),) * 2
 
 
 def _weights(scores: Value, visible: Value, sinks: Value | None) -> Value:
@@ -154,8 +165,7 @@ def _group_query_attention(
         key = rotated(key, cos, sin, bool(rotary_interleaved)) if fresh else key
 
     writing = start if fresh else ends
-    key, present_key = _cache(past_key, key, writing, total)
-    value, present_value = _cache(past_value, value, writing, total)
+    (key, present_key), (value, present_value) = _caches([past_key, past_value], [key, value], writing, total)
     if head_sink is None and smooth_softmax == 1:
         head_sink = mv.full(1, 0, query.dtype)
     count = total + (head_sink is not None)  # a sink takes its share of the weights as a key with no value
