@@ -9,6 +9,7 @@ import numpy as np
 
 import codegen
 import refimpl
+from codegen import emulator
 from codegen.cli import main
 
 
@@ -55,6 +56,7 @@ def test_the_public_interface(golden):
         *exports(refimpl, program),
         call("refimpl.Program", refimpl.Program),
         *exports(codegen, kernel),
+        *(f"codegen.emulator.{name}" for name in emulator.__all__),
         call("codegen.Kernel.__call__", codegen.Kernel.__call__),
         call("codegen.compile(target='loops').trace", interpreted.trace),
         *members("of codegen.Kernel.time", type(timing), timing),
