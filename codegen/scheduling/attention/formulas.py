@@ -197,7 +197,8 @@ class Expansion:
                 return _folded(node)
             found = self._known(node, depth)
             stage = None if found or depth > MAX_DEPTH else self.maker(node)
-            if stage and stage.is_plain_map and (put := placed(stage, node)):
+            # What a strategy has laid out is meant to be stored.
+            if stage and stage.is_plain_map and not node.buffer.order and (put := placed(stage, node)):
                 found = self.expanded(put(stage.stores[0].value), admits, depth + 1)
                 found = found if admits(node, found) else None
             return folded(build.guarded(found, node.guard, node.fill)) if found else node
