@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -57,11 +58,14 @@ class Own(options.Tuning):
 
     name: str = field(kw_only=True)
 
-    @property
-    def profile(self) -> Any:
-        from refimpl.oracle.backends import resolve
+    def profile(self, program: Program) -> str:
+        """That of its kernel, which depends on the schedule."""
+        from codegen.harness.backends import Compiled
 
-        return getattr(resolve(self.name), "profile", None)
+        backend = Compiled(self.name)
+        with suppress(Error):  # `prepare` reports it
+            backend = replace(backend, schedule=self.steps(program, self.name), cpu=self.cpu)
+        return backend.profile(program)
 
     @property
     def keeps_sizes(self) -> bool:

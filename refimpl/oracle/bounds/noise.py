@@ -72,7 +72,7 @@ def noise_of(step: Step, centres: Sequence[Array], y: Array, thorough: bool) -> 
             if step.cut and (thorough or step.dtype not in HALVES):
                 noise.lean(y, layout(functools.partial(_sum_bias, step.cut), *centres, **attrs))
             if step.may("fast-conv"):
-                noise.add(relaxations.fast_conv_deviation(step.node, model, list(centres), unit))
+                noise.add(relaxations.fast_conv_deviation(step.node, model, list(centres), on.format))
         case Composite():
             noise.shared.append(model.noise(on, *centres, **attrs))
             noise.unbounded = thorough and _overflows(step, model, centres)

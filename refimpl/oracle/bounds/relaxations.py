@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from refimpl.exact.rounding import FORMATS, wide
+from refimpl.exact.rounding import FORMATS, Format, wide
 from refimpl.exact.sums import Dot
 from refimpl.graph import Array, Node, Program
 from refimpl.graph.bodies import every_node
@@ -18,6 +18,9 @@ TF32_STEP = 2.0**-10  # the relative spacing of TF32's numbers, which is the err
 # How much Winograd's F(4, 3) magnifies independent rounding errors along one axis, against the direct sum:
 # the greatest of sqrt(Σ_j A[j, i]² |G[j]|² |B[:, j]|² / 3) over its outputs i. An FFT magnifies them less.
 _WINOGRAD_GROWTH = 5.7
+# How far its values can outgrow the input, and the direct sum's terms, along one axis. With ‖‖ as the sum of
+# magnitudes, they are the greatest ‖B[:, j]‖, and the greatest of Σ_j |A[j, i]| ‖G[j]‖ ‖B[:, j]‖ / 3.
+_WINOGRAD_INPUTS, _WINOGRAD_SUMS = 10, 16
 
 
 def sum_size(node: Node) -> tuple[int, int]:
@@ -83,11 +86,11 @@ def in_tf32(interval: Interval) -> Interval:
     return interval if np.array_equal(low, high) else replace(interval, low=low, high=high)
 
 
-def fast_conv_deviation(node: Node, model: Summation, arrays: list[Array], unit: float) -> Array:
+def fast_conv_deviation(node: Node, model: Summation, arrays: list[Array], format: Format) -> Array:
     """The typical error of a convolution by transforms, which mix each element with its neighbours.
 
     It is the transforms' growth times that of a direct sum, away from the padding, in which all elements are
-    as large as the largest, and so are the taps of each kernel.
+    as large as the largest, and so are the taps of each kernel. It is infinite if a transform may overflow.
     """
     (x, weight, *bias), space = arrays, tuple(range(2, arrays[0].ndim))
     level = np.full(x.shape, np.max(np.abs(x), initial=0.0))
@@ -96,4 +99,7 @@ def fast_conv_deviation(node: Node, model: Summation, arrays: list[Array], unit:
         return np.array(np.inf)
     squares = model.layout(lambda dot: dot.length * dot.total(np.square), level, *others, **node.attrs)
     squares = np.broadcast_to(squares.max(space, keepdims=True, initial=0.0), squares.shape)
-    return np.asarray(unit * _WINOGRAD_GROWTH ** (x.ndim - 2) * np.sqrt(squares))
+    sizes = np.sqrt(squares)  # at least the sum of the terms' magnitudes
+    peaks = _WINOGRAD_INPUTS ** len(space) * level.max(initial=0.0), _WINOGRAD_SUMS ** len(space) * sizes
+    may_overflow = np.maximum(*peaks) > format.greatest
+    return np.where(may_overflow, np.inf, format.unit * _WINOGRAD_GROWTH ** len(space) * sizes)

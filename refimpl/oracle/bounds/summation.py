@@ -100,7 +100,7 @@ def enclose_sum(step: Step, model: Summation, operands: Sequence[Interval]) -> I
     y = layout(sums.estimate, *middles)
     mixed: Any = 0.0
     if step.may("fast-conv"):
-        mixed = MARGIN * relaxations.fast_conv_deviation(step.node, model, list(middles), on.format.unit)
+        mixed = MARGIN * relaxations.fast_conv_deviation(step.node, model, list(middles), on.format)
         y = np.where(np.isfinite(mixed), y, 0.0)  # not even a NaN is required
     rounding, finite = ROUNDING * FORMATS[step.dtype].unit, np.nan_to_num(np.abs(y), posinf=0.0)
     if step.folded:  # each of a term's two factors may take a rounded root of the scale, and be rounded again

@@ -5,6 +5,7 @@ import pytest
 
 import codegen
 import refimpl
+from codegen.cli.workers import Own
 from codegen.harness.backends import Compiled
 from refimpl import ops
 from tests.codegen.passes.reading import faults_in
@@ -87,6 +88,18 @@ def test_a_block_takes_it_by_name_and_stays_readable():
     x = RNG.standard_normal((1, 32, 14, 13), "float32")
     np.testing.assert_allclose(kernel(x), codegen.compile(program)(x), atol=1e-3)
     assert not faults_in(kernel.source)
+
+
+def test_the_command_holds_it_to_its_own_profile():
+    assert Own(name="c", schedule="tuned+winograd").profile(conv((1, 32, 16, 16), 32)) == "strict+fast-conv"
+
+
+@pytest.mark.parametrize(("size", "is_free"), [(1e30, False), (1e37, True)])
+def test_its_profile_frees_only_results_whose_transforms_may_overflow(size, is_free):
+    program = conv((1, 2, 6, 6), 2)
+    inputs, outputs = {"x": np.full((1, 2, 6, 6), size, "f")}, {"y": np.full((1, 2, 4, 4), np.nan, "f")}
+    assert (refimpl.compare(program, inputs, outputs, profile="fast-conv").verdict != "wrong") == is_free
+    assert refimpl.compare(program, inputs, outputs).verdict == "wrong"
 
 
 def test_it_is_never_the_default_and_by_name_only_where_it_pays():
