@@ -15,7 +15,7 @@ from codegen.schedules import is_built_in, plan_of
 from codegen.scheduling.machines import CPUS
 from codegen.scheduling.plan import Plan, listed
 from codegen.scheduling.recipes import fusion
-from codegen.scheduling.replay import replayed
+from codegen.scheduling.replay import replayed, with_those_that_fit
 from codegen.targets import TARGETS, Target, target_named
 from refimpl.errors import Error
 from refimpl.float_mode import standard_mode
@@ -42,7 +42,8 @@ def _plan(program: Program, target: Target, steps: str | Schedule, cpu: str | No
     if isinstance(steps, Schedule):
         if not target.takes_schedules:
             raise _unscheduled(target)
-        return replayed(Plan(program, target.machine_for(cpu, plan_of(steps).machine)), steps.directives)
+        plan = Plan(program, target.machine_for(cpu, plan_of(steps).machine))
+        return (with_those_that_fit if program.traced else replayed)(plan, steps.directives)
     if not isinstance(steps, str) or not is_built_in(steps):
         raise Error(
             "a schedule is 'plain', 'tuned', 'tuned+STRATEGY' or one made by codegen.schedule, "
@@ -75,6 +76,7 @@ def schedule(
         raise _unscheduled(chosen)
     if isinstance(start, str) and start.lstrip().startswith("["):
         raise Error("start looks like JSON text. Give the list that json.loads makes of it.")
+    program = getattr(program, "traced", None) or program  # directives are written for that one
     if isinstance(start, str | Schedule):
         return Schedule(_plan(program, chosen, start, cpu))
     return Schedule(replayed(_plan(program, chosen, "plain", cpu), start))

@@ -45,6 +45,7 @@ def named_schedule(
         raise Error(f"a schedule is 'plain', 'tuned', 'tuned+STRATEGY' or 'file.py:function', not {name!r}.")
     if not (folder / file).is_file():
         raise Error(f"schedule {name!r}: there is no file {folder / file}.")
+    program = program.traced or program
     try:
         with _importing_from((folder / file).resolve().parent):
             function = runpy.run_path(str(folder / file)).get(function_name)

@@ -8,6 +8,7 @@ import bisect
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -30,11 +31,27 @@ from refimpl.processes import isolated
 MAX_INTERPRETED = 1_000_000  # elements held and stored. Beyond that, a search would take many minutes
 
 
+class CompilerStep(NamedTuple):
+    """`which` is a directive's number, from 1, or a pass's name."""
+
+    kind: Literal["lowering", "directive", "pass", "text"]
+    which: int | str = ""
+
+
+@dataclass(frozen=True)
+class Blame:
+    """The first wrong step, if one was found, and the lines that say so in a report."""
+
+    notes: Sequence[str] = ()
+    step: CompilerStep | None = None
+
+
 @dataclass(frozen=True)
 class _Suspect:
     """`build` gives the program as the step leaves it, as a function on arrays."""
 
     name: str
+    step: CompilerStep
     build: Callable[[], Callable[..., object]]
 
 
@@ -43,30 +60,28 @@ def _named(number: int, directive: Directive) -> str:
     return f"the lowering that {name} chooses" if directive.name == "use_strategy" else name
 
 
-def _beginnings(whole: Plan) -> list[tuple[str, Callable[[], Plan]]]:
+def _beginnings(whole: Plan, build: Callable[[Plan], Callable[..., object]]) -> list[_Suspect]:
     """The plain schedule, and then the whole as far as each of its directives."""
 
-    def first(count: int) -> Plan:
-        return replayed(Plan(whole.program, whole.machine), whole.directives[:count])
+    def first(count: int) -> Callable[..., object]:
+        return build(replayed(Plan(whole.program, whole.machine), whole.directives[:count]))
 
-    names = ["the lowering", *(_named(*each) for each in enumerate(whole.directives, 1))]
-    return [(name, functools.partial(first, count)) for count, name in enumerate(names)]
+    return [_Suspect("the lowering", CompilerStep("lowering"), functools.partial(first, 0))] + [
+        _Suspect(_named(number, each), CompilerStep("directive", number), functools.partial(first, number))
+        for number, each in enumerate(whole.directives, 1)
+    ]
 
 
 def _interpreted_steps(whole: Plan, target: Target) -> list[_Suspect]:
-    def step(name: str, plan: Callable[[], Plan], after: str = "schedule") -> _Suspect:
-        return _Suspect(name, lambda: loops.LoopsKernel(plan(), after))
-
     passes = loops.step_names(whole)[1:] if target.toolchain else []
-    directives = [step(*each) for each in _beginnings(whole)]
-    return directives + [step(f"the pass {name!r}", lambda: whole, name) for name in passes]
+    return _beginnings(whole, lambda plan: loops.LoopsKernel(plan, "schedule")) + [
+        _Suspect(f"the pass {x!r}", CompilerStep("pass", x), functools.partial(loops.LoopsKernel, whole, x))
+        for x in passes
+    ]
 
 
 def _compiled_steps(whole: Plan, backend: Compiled) -> list[_Suspect]:
-    def step(name: str, plan: Callable[[], Plan]) -> _Suspect:
-        return _Suspect(name, lambda: replace(backend, schedule=api.Schedule(plan())).prepare(whole.program))
-
-    return [step(*each) for each in _beginnings(whole)]
+    return _beginnings(whole, lambda plan: replace(backend, schedule=api.Schedule(plan)).prepare(whole.program))
 
 
 class _StepJudge:
@@ -100,40 +115,42 @@ class _StepJudge:
         return bisect.bisect(steps, False, hi=len(steps) - 1, key=lambda step: bool(self.fault(step)))
 
 
-def _notes(backend: Compiled, program: Program, judge: _StepJudge) -> list[str]:
+def _search(backend: Compiled, program: Program, judge: _StepJudge) -> Blame:
     target = target_named(backend.target)
     whole = plan_of(api.schedule(program, backend.target, backend.schedule, cpu=backend.cpu))
     is_small = work(pipeline.scheduled(Plan(program, whole.machine))) <= MAX_INTERPRETED
     steps = _interpreted_steps(whole, target) if is_small else _compiled_steps(whole, backend)
     at = judge.first_wrong(steps)
     if at is None and is_small and target.toolchain:
-        return [
-            f"first wrong step: {target.toolchain}",
-            "  the loops are right after the last pass. Look at the text, and at the helpers that it calls",
-        ]
+        advice = "  the loops are right after the last pass. Look at the text, and at the helpers that it calls"
+        return Blame([f"first wrong step: {target.toolchain}", advice], CompilerStep("text"))
     if at is None:
-        return ["not traced to a step: it was right when it was run again"]
+        return Blame(["not traced to a step: it was right when it was run again"])
     notes = [f"first wrong step: {steps[at].name}", f"  after it: {judge.fault(steps[at])}"]
     if at:
         notes.append(f"  it is right after the step before: {steps[at - 1].name}")
     if not is_small:
         notes[0] += ", or what the passes and the printer make of it"
         notes.append("  each step was compiled. A smaller program is interpreted, which tells those apart")
-    return notes
+    return Blame(notes, steps[at].step)
 
 
-def blamed(report: Report, backend: object, program: Program, seconds: float = 600) -> Report:
-    """The report of a check, with notes on the first wrong step if one of our own kernels has failed it.
+def blame_for(report: Report, backend: object, program: Program, seconds: float = 600) -> Blame:
+    """It is empty unless one of our own kernels has failed the check.
 
     Each step gets `seconds`, or a minute if that is more, in a process of its own.
     """
     if not isinstance(backend, Compiled) or backend.source is not None:
-        return report
+        return Blame()
     has_failed = report.findings or report.verdict in ("crashed", "timeout")
     if not has_failed or not target_named(backend.target).takes_schedules:
-        return report
+        return Blame()
     try:
-        notes = _notes(backend, program, _StepJudge(program, report, seconds))
+        return _search(backend, program, _StepJudge(program, report, seconds))
     except Exception as error:  # the verdict stands, whatever else is broken
-        notes = [f"not traced to a step: {brief(error)}"]
-    return with_notes(report, *notes)
+        return Blame([f"not traced to a step: {brief(error)}"])
+
+
+def blamed(report: Report, backend: object, program: Program, seconds: float = 600) -> Report:
+    """The report of a check, with notes on the first wrong step."""
+    return with_notes(report, *blame_for(report, backend, program, seconds).notes)

@@ -1,5 +1,6 @@
 """Applies directives that users give, as calls or as data."""
 
+import contextlib
 import functools
 import inspect
 import numbers
@@ -7,6 +8,7 @@ import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from codegen.scheduling.binding import check_kernel
 from codegen.scheduling.plan import DIRECTIVES, Plan, listed, names_nothing
 from refimpl.errors import Error, prefixed
 from refimpl.graph import Value
@@ -71,3 +73,24 @@ def replayed(plan: Plan, directives: Any) -> Plan:
                 shown = reprlib.repr(entry)
                 raise Error(f"directive {number} must be [name, [arguments], {{keywords}}], not {shown}.")
     return plan
+
+
+def with_those_that_fit(plan: Plan, directives: Sequence[Sequence[Any]]) -> Plan:
+    """The plan after as much as applies of a schedule that was written for the program with fewer outputs.
+
+    An output cannot be inlined, precomputed or stored elsewhere, and later directives may build on that.
+    A GPU kernel that what is left would not launch loses its other directives too.
+    """
+    start = plan
+    for name, args, keywords in directives:
+        with contextlib.suppress(Error):
+            apply_checked(changed := plan.copy(), name, args, keywords)
+            plan = changed
+    unfit = set[str]()
+    for root in (plan[name] for name in plan.names if plan.machine.is_gpu and not plan[name].computed_at):
+        try:
+            check_kernel(plan, root)
+        except Error:
+            unfit.update(stage.name for stage in plan.family(root))
+    fewer = [each for each in plan.directives if each.args[0] not in unfit]
+    return plan if len(fewer) == len(plan.directives) else with_those_that_fit(start, fewer)

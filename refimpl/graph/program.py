@@ -25,6 +25,7 @@ class Program:
     """
 
     task: Any = None  # the task file that it came from, which says how to build a solution
+    traced: "Program | None" = None  # the one under test, if this one was made to show its intermediates
 
     def __init__(
         self,

@@ -130,9 +130,9 @@ class Session:
             outputs = {value.name: known[value.name] for value in wanted}
             has_all = given.source and _computed(self._model).issuperset(value.name for value in exposed)
             source = functools.partial(_exposing, self._model, detached(exposed)) if has_all else None
-            run = self._prepared(
-                Program(given.name, given.inputs, outputs, pinned=given.pinned, source=source)
-            )
+            showing = Program(given.name, given.inputs, outputs, pinned=given.pinned, source=source)
+            showing.traced = given
+            run = self._prepared(showing)
         else:
             run = self._prepared(Model(_exposing(self._model, exposed), given.inputs, detached(wanted)))
         results = results_of(run(*(array.copy() for array in inputs.values())))
@@ -144,6 +144,7 @@ class Session:
         """The backend's outputs for another program, or None if it would not run that as it stands."""
         if self.fixed or self._candidate is not None:
             return None
+        program.traced = self._loaded
         other = Session(self._backend, program, None, self._mode)
         results = other.prepare()(*(known[x.name].copy() for x in program.inputs))
         pairs = zip(results, program.outputs, strict=True)
