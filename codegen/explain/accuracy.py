@@ -1,5 +1,6 @@
 """How far each element of an output is from its exact value, as a share of how far it may be."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,12 +24,17 @@ MAX_CELLS = 64  # along each edge of a heat map
 
 @dataclass(frozen=True)
 class HeatMap:
-    """The tensor as a matrix whose columns are its last axis. A cell holds the worst share in one block."""
+    """The tensor as a matrix whose columns are its last axis. A cell stands for the worst of a block."""
 
-    shares: Array
-    wrong: Array  # how many in each cell
-    size: tuple[int, int]
+    shape: tuple[int, ...]
+    axis: int  # of the columns: the last that is longer than 1
     block: tuple[int, int]
+    places: Array  # of each cell's worst element, in the flattened tensor
+    shares: Array  # and these three are that element's
+    got: Array
+    exact: Array
+    wrong: Array  # how many in each cell
+    spread: list[list[int]]  # for each axis, the positions at which some element is wrong
 
 
 @dataclass(frozen=True)
@@ -65,19 +71,26 @@ class Accuracy:
             float(shares[judged].max(initial=0)),
             np.bincount(bands, minlength=len(BANDS)).tolist(),
             int(np.count_nonzero(~judged)),
-            _heat_map(np.where(judged, shares, 0.0), wrong) if wrong.any() else None,
+            _heat_map(np.where(judged, shares, 0.0), wrong, got, exact) if wrong.any() else None,
         )
 
 
-def _heat_map(shares: Array, wrong: Array) -> HeatMap:
-    columns = next((size for size in reversed(shares.shape) if size > 1), 1)
+def _heat_map(shares: Array, wrong: Array, got: Array, exact: Array) -> HeatMap:
+    shape, axes = shares.shape, range(shares.ndim)
+    axis = max((at for at in axes if shape[at] > 1), default=max(shares.ndim - 1, 0))
+    columns = math.prod(shape[axis:])
     rows = shares.size // columns
     height, width = -(-rows // MAX_CELLS), -(-columns // MAX_CELLS)
 
-    def by_block(combine: np.ufunc, values: Array) -> Array:
-        strips = combine.reduceat(values.reshape(rows, columns), range(0, rows, height), axis=0)
-        return combine.reduceat(strips, range(0, columns, width), axis=1)
+    def blocks(values: Array) -> Array:
+        """With a last axis for the elements of each."""
+        padded = np.pad(values.reshape(rows, columns), [(0, -rows % height), (0, -columns % width)])
+        cut = padded.reshape(len(padded) // height, height, -1, width).swapaxes(1, 2)
+        return cut.reshape(*cut.shape[:2], -1)
 
-    return HeatMap(
-        by_block(np.maximum, shares), by_block(np.add, wrong.astype(int)), (rows, columns), (height, width)
-    )
+    down, across = np.divmod(blocks(shares).argmax(2), width)
+    top, left = np.indices(down.shape)
+    places = (top * height + down) * columns + left * width + across
+    spread = [np.flatnonzero(wrong.any(tuple(x for x in axes if x != at))).tolist() for at in axes]
+    share, mine, true = (each.ravel()[places] for each in (shares, got, exact))
+    return HeatMap(shape, axis, (height, width), places, share, mine, true, blocks(wrong).sum(2), spread)

@@ -4,22 +4,20 @@ Rows come in the order in which they run, grouped by kernel. A node that is inli
 """
 
 import itertools
-import posixpath
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from codegen.explain.builds import Build, KernelCall
+from codegen.ir.control import Control, Repeat
 from refimpl.graph import Node, Value
 from refimpl.graph.dtypes import type_text
-
-ROW, HEAD, GAP = 22, 26, 8  # pixels
-GUTTER, PITCH, MARGIN = 66, 11, 24  # the most for all lanes, the most for one, and what lies left of them
 
 
 @dataclass(eq=False)
 class GraphRow:
-    """`kind` is "input", "op", "view" for a node that needs no code, or "copy" for code that is no node."""
+    """`kind` is "input", "op", "view" for a node that needs no code, "fixed" for one that is computed at
+    build time, "control" for the start of a loop or of a branch's side, or "copy" for code that is no node.
+    """
 
     kind: str
     op: str
@@ -28,31 +26,13 @@ class GraphRow:
     detail: str
     sources: list["GraphRow"] = field(default_factory=list)
     is_output: bool = False
-    x: float = 0
-    y: float = 0
+    lane: int = 0
 
 
 @dataclass
 class Group:
     call: int | None  # None for rows outside any kernel
     rows: list[GraphRow]
-
-    @property
-    def scope(self) -> str:
-        """The start that its names share, if they are paths, as exporters make them."""
-        names = [row.name for row in self.rows if row.kind == "op"]
-        if not names or not all(re.fullmatch(r"(/[\w.]+)+", name) for name in names):
-            return ""
-        shared = posixpath.commonpath([posixpath.dirname(name) for name in names])
-        return "" if shared == "/" else f"{shared}/"
-
-
-@dataclass(frozen=True)
-class Graph:
-    groups: list[Group]
-    edges: list[tuple[str, int | None, int | None]]  # an SVG path, and the calls at its two ends
-    width: float
-    height: int
 
 
 class _Rows:
@@ -64,6 +44,7 @@ class _Rows:
         self.outputs = {value.name for value in self.program.outputs}
         self.latest: dict[str, GraphRow] = {}  # by the name of a value
         self.writers: dict[str, Group] = {}  # by the name of a buffer
+        self.tensors, self.entered = build.plan.tensors, set[Control]()
         for at, call in enumerate(build.calls):
             self._kernel(at, call)
         unseen = [value for value in build.plan.tensors.flow.outputs if value.name not in self.latest]
@@ -83,6 +64,10 @@ class _Rows:
             kind, op, value.name, shown, detail or repr(value), is_output=value.name in self.outputs
         )
 
+    def _kind(self, node: Node) -> str:
+        is_fixed = node.outputs[0].name in self.tensors.fixed and self.tensors.is_computed(node)
+        return "op" if node in self.computed else "fixed" if is_fixed else "view"
+
     def _rows(self, nodes: Iterable[Node]) -> list[GraphRow]:
         """For some nodes, and for the views through which they read."""
         found, waiting = set[Node](), list(nodes)
@@ -93,7 +78,7 @@ class _Rows:
         rows = []
         for node in sorted(found, key=self.order.__getitem__):
             self._enter(value.name for value in node.inputs)
-            row = self._row("op" if node in self.computed else "view", node.op, node.outputs[0], repr(node))
+            row = self._row(self._kind(node), node.op, node.outputs[0], repr(node))
             row.sources = [self.latest[x.name] for x in node.inputs if x.name in self.latest]
             self.latest |= dict.fromkeys((value.name for value in node.outputs), row)
             rows.append(row)
@@ -101,11 +86,15 @@ class _Rows:
 
     def _kernel(self, at: int, call: KernelCall) -> None:
         self._enter(call.reads)
+        self._enter(x.name for node in call.nodes for x in node.inputs)
+        for control in (each for each in call.within if each not in self.entered):
+            self.entered.add(control)
+            op, result = "loop" if isinstance(control, Repeat) else "branch", control.note.partition(" = ")[0]
+            self.groups.append(Group(None, [GraphRow("control", op, result, str(control), control.note)]))
         rows = self._rows(call.nodes)
         if not rows:
-            rows = [
-                GraphRow("copy", "copy", call.name, "", f"{call.name} = a copy of {', '.join(call.reads)}")
-            ]
+            detail = "; ".join(call.notes) or f"{call.name} = a copy of {', '.join(call.reads)}"
+            rows = [GraphRow("copy", "copy", call.name, "", detail)]
             rows[0].sources = [self.latest[name] for name in call.reads if name in self.latest]
         for writer in (self.writers[name] for name in call.reads if name in self.writers):
             if not any(source in writer.rows for row in rows for source in row.sources):
@@ -114,33 +103,13 @@ class _Rows:
         self.writers |= dict.fromkeys(call.writes, self.groups[-1])
 
 
-def _lanes(rows: Sequence[GraphRow]) -> dict[GraphRow, int]:
+def lay_out(build: Build) -> list[Group]:
     """A row keeps the first free lane down to its last reader."""
+    groups = [group for group in _Rows(build).groups if group.rows]
+    rows = [row for group in groups for row in group.rows]
     last = {source: at for at, row in enumerate(rows) for source in row.sources}
-    lanes: dict[GraphRow, int] = {}
     busy: dict[int, int] = {}
     for at, row in enumerate(rows):
-        lanes[row] = next(lane for lane in itertools.count() if busy.get(lane, 0) <= at)
-        busy[lanes[row]] = last.get(row, at)
-    return lanes
-
-
-def _path(source: GraphRow, reader: GraphRow) -> str:
-    across = round(reader.x - source.x, 1)
-    return f"M{source.x:g} {source.y:g}V{reader.y - ROW:g}c0 {ROW / 2} {across} {ROW / 2} {across} {ROW}"
-
-
-def lay_out(build: Build) -> Graph:
-    groups = [group for group in _Rows(build).groups if group.rows]
-    calls = {row: group.call for group in groups for row in group.rows}
-    lanes = _lanes(list(calls))
-    widest = max(lanes.values(), default=0)
-    pitch, top = min(PITCH, GUTTER / max(widest, 1)), GAP
-    for group in groups:
-        top += 0 if group.call is None else HEAD
-        for row in group.rows:
-            row.x, row.y = round(MARGIN + pitch * lanes[row], 1), top + ROW / 2
-            top += ROW
-        top += GAP
-    edges = [(_path(x, row), calls[x], calls[row]) for row in calls for x in dict.fromkeys(row.sources)]
-    return Graph(groups, edges, round(MARGIN + pitch * widest + 4), top)
+        row.lane = next(lane for lane in itertools.count() if busy.get(lane, 0) <= at)
+        busy[row.lane] = last.get(row, at)
+    return groups

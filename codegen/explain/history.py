@@ -8,6 +8,7 @@ from typing import Any, Literal
 from codegen import pipeline
 from codegen.explain.listings import Line, buffers_of, changes, listing
 from codegen.explain.tiles import Tile, tile_of
+from codegen.ir.expr import Buffer
 from codegen.ir.module import Function
 from codegen.ir.stages import Stage
 from codegen.passes.nests import stage_nest
@@ -65,10 +66,12 @@ class Replay:
         self.given = given
         plan = Plan(final.program, final.machine)
         self.moments = [_Moment(None, plan, set(plan.names), set())]
+        self.removers: dict[str, str] = {}  # by the name of a stage, the last directive that removed it
         for each in final.directives:
             plan, before = plan.copy(), plan
             DIRECTIVES[each.name](plan, *each.args, **each.keywords)
             self.moments.append(_Moment(each, plan, *plan.changes_since(before)))
+            self.removers |= dict.fromkeys(self.moments[-1].removed, each.name)
 
     def _lineage(self, root: str) -> list[tuple[_Moment, list[Stage]]]:
         """The moments that changed a kernel, each with the stages that were to become part of it.
@@ -85,6 +88,19 @@ class Replay:
                 members |= moment.removed
         return found[::-1]
 
+    def numbers(self, root: str) -> list[int]:
+        """Those of a kernel's directives, from 1, after a 0 for its lowering."""
+        return [len(moment.plan.directives) for moment, _ in self._lineage(root)]
+
+    def _fate(self, stage: str) -> str:
+        final = self.moments[-1].plan
+        if stage not in final:
+            remover = self.removers[stage]
+            known = {"inline": "inlined", "precompute": "computed once, at build time"}
+            return known.get(remover, f"replaced by {remover}")
+        place = final[stage].computed_at
+        return f"computed inside loop {place.loop} of {place.stage}" if place else "the kernel's result"
+
     def history(self, function: Function) -> History:
         """Of a kernel as the schedule leaves it."""
         lineage, final = self._lineage(function.name), self.moments[-1].plan
@@ -97,7 +113,7 @@ class Replay:
                 origins = {
                     name: x for name, x in origins.items() if name not in moment.touched | moment.removed
                 }
-            origins |= {x.name: _origin(plan, x, final) for x in stages if x.name not in origins}
+            origins |= {x.name: _origin(plan, x, self._fate(x.name)) for x in stages if x.name not in origins}
             nests = [stage_nest(plan, stage) for stage in stages if not stage.computed_at]
             old, shown = shown, listing(buffers_of(nests), nests)
             named = [stage for stage in stages if directive and stage.name == directive.args[0]]
@@ -114,7 +130,10 @@ class Replay:
             )
         passes = dict(_passes(function, final, shown))
         steps += filter(None, passes.values())
-        return History([*origins.values()], steps, [name for name, step in passes.items() if not step])
+        packed = [_packed(final.packed[x.name], x) for x in function.params if x.name in final.packed]
+        return History(
+            [*packed, *origins.values()], steps, [name for name, step in passes.items() if not step]
+        )
 
 
 def _passes(function: Function, plan: Plan, shown: Sequence[str]) -> Iterator[tuple[str, Revision | None]]:
@@ -128,15 +147,14 @@ def _passes(function: Function, plan: Plan, shown: Sequence[str]) -> Iterator[tu
         function = after
 
 
-def _origin(plan: Plan, stage: Stage, final: Plan) -> Origin:
+def _origin(plan: Plan, stage: Stage, fate: str) -> Origin:
     kind = "routine" if stage.routine else "reduction" if stage.reduction else "map"
-    if stage.name not in final:
-        fate = "inlined"
-    elif place := final[stage.name].computed_at:
-        fate = f"computed inside loop {place.loop} of {place.stage}"
-    else:
-        fate = "the kernel's result"
     if stage.computed_at:  # a cache, which is made inside loops that are not its own
         return Origin(stage.name, "copy", "", fate, print_store(stage.stores[0]).splitlines())
     body = stage_nest(plan, stage)
     return Origin(stage.name, kind, "; ".join(stage.notes), fate, listing(buffers_of([body]), [body]))
+
+
+def _packed(copy: Stage, buffer: Buffer) -> Origin:
+    lines = [*listing([copy.reads[0].buffer, buffer], []), "", *print_store(copy.stores[0]).splitlines()]
+    return Origin(buffer.name, "packed weights", "", "rearranged once, at build time", lines)

@@ -9,15 +9,20 @@ from typing import TypeVar
 import numpy as np
 
 import refimpl
+from codegen import pipeline
 from codegen.api import Kernel
+from codegen.emulator import Counts, counting
 from codegen.explain.accuracy import Accuracy
 from codegen.explain.builds import Build
 from codegen.harness.backends import Compiled
-from codegen.harness.blame import blamed
+from codegen.harness.blame import Blame, blame_for
 from codegen.harness.profiling import seconds_by_call
 from codegen.harness.watching import Watch
+from codegen.ir.interpreter.execution import work
 from codegen.runtime.kernel import watched_time
+from codegen.runtime.launches import SOURCE_NAME
 from codegen.runtime.timing import Timing
+from codegen.scheduling.plan import Plan
 from codegen.targets import target_named
 from refimpl.errors import Crashed
 from refimpl.graph import Array, Program
@@ -35,6 +40,7 @@ from refimpl.processes import isolated
 
 T = TypeVar("T")
 SECONDS = 0.2  # of each timing
+MAX_EMULATED = 50_000_000  # elements held and stored, which take the emulator a few seconds
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,14 @@ class Measurement:
     outputs: list[Accuracy] = field(default_factory=list)
     timing: Timing | None = None
     seconds: list[float] = field(default_factory=list)  # of each call in the C text, if that was run
+    counts: dict[int, Counts] = field(default_factory=dict)  # by line of the CUDA text, if that was emulated
+    blame: Blame = field(default_factory=Blame)
+    build: Build | None = None  # whose plan was run, if the backend is ours
+    is_thorough: bool = False  # whether a whole check ran, which looks for its own blind spots
+
+
+def is_quick_to_emulate(build: Build) -> bool:
+    return work(pipeline.scheduled(Plan(build.plan.program, build.plan.machine))) <= MAX_EMULATED
 
 
 def measure(
@@ -57,13 +71,20 @@ def measure(
     seed: int,
     timeout: float,
     ranges: Mapping[str, Range] | None = None,
+    *,
+    once: bool = False,
 ) -> Measurement:
-    """`build` is the one that our own backend runs. A backend that crashes or hangs gets that verdict."""
+    """`build` is the one that our own backend runs. A backend that crashes or hangs gets that verdict.
+
+    With `once`, it is judged on one set of inputs.
+    """
     program, profile = build.plan.program, profile_of(backend, build.plan.program)
     check = partial(refimpl.check, backend, program, inputs=given, ranges=ranges, seed=seed)
     first = next(trials(program, given, ranges, seed, gentle=not profile.every_edge))
     judge = Judge(program, profile, None if first.kind == "given" else seed)
     found, deadline = None, time.monotonic() + timeout
+    once = once or is_deep(program)  # whose bounds take seconds for each set of inputs
+    is_ours = isinstance(backend, Compiled) and target_named(backend.target).takes_schedules
 
     def apart(step: Callable[[], T]) -> T:
         """Each step has a process of its own, so that a crash does not undo what an earlier one found."""
@@ -73,12 +94,11 @@ def measure(
             raise TimeoutError(f"it took over {timeout:g} s") from None
 
     try:
-        # The bounds of a deep program take seconds for each set of inputs, so it gets one.
-        if not (deep := is_deep(program)):
+        if not once:
             found = apart(lambda: _shown(name, program, check()))
         if found is None or found.report.verdict not in ("crashed", "timeout"):
             found = _merged(found, apart(partial(_watched, name, backend, build, judge, first)))
-        if deep and found.report.findings:
+        if once and found.report.findings:
             again = apart(partial(check, inputs=first.inputs, ranges=None))  # it looks for the node at fault
             if (again.verdict, again.summary) == ("wrong", found.report.summary):
                 causes = replace(
@@ -93,7 +113,9 @@ def measure(
         if found is None or found.report.verdict != "wrong":
             verdict: Verdict = "crashed" if isinstance(error, Crashed) else "timeout"
             return Measurement(name, Report(verdict, str(error), program.name, profile.name))
-    return replace(found, report=blamed(replace(found.report, reproduce=None), backend, program, timeout))
+    blame = blame_for(found.report, backend, program, timeout)
+    report = with_notes(replace(found.report, reproduce=None), *blame.notes)
+    return replace(found, report=report, blame=blame, build=build if is_ours else None, is_thorough=not once)
 
 
 def _shown(name: str, program: Program, report: Report) -> Measurement:
@@ -104,9 +126,9 @@ def _shown(name: str, program: Program, report: Report) -> Measurement:
 
 
 def _merged(checked: Measurement | None, watched: Measurement) -> Measurement:
-    """The first failure decides, and the times are those of the watched runs."""
+    """The first failure decides, and the times and the counts are those of the watched runs."""
     if checked is not None and checked.report.verdict in FAULTS:
-        return replace(checked, timing=watched.timing, seconds=watched.seconds)
+        return replace(checked, timing=watched.timing, seconds=watched.seconds, counts=watched.counts)
     if checked is None or watched.report.verdict in FAULTS:
         return watched
     return replace(watched, report=checked.report)
@@ -130,13 +152,16 @@ def _watched(name: str, backend: Backend, build: Build, judge: Judge, trial: Tri
     except Exception as error:
         return Measurement(name, judge.failure(error, None))
     judge = replace(judge, program=session.program)
-    watch, timing, seconds = Watch(judge, trial), None, []
+    watch, timing, seconds, counts = Watch(judge, trial), None, [], {}
 
     def arrays() -> list[Array]:
         return [array.copy() for array in trial.inputs.values()]
 
     try:
-        watch(results_of(run(*arrays())))
+        with counting() as counters:
+            watch(results_of(run(*arrays())))
+        if isinstance(backend, Compiled):
+            counts = {line.number: each for line, each in counters if line.file == SOURCE_NAME}
         if isinstance(backend, Compiled) and target_named(backend.target).is_timed:
             kernel = run if isinstance(run, Kernel) else backend.prepare(build.plan.program)
             timing = watched_time(kernel, arrays(), SECONDS, partial(watch, during="while it was timed"))
@@ -152,6 +177,8 @@ def _watched(name: str, backend: Backend, build: Build, judge: Judge, trial: Tri
             return Measurement(name, stopped if excused else judge.failure(error, trial))
     assert watch.report is not None
     if watch.report.verdict in FAULTS:
-        return replace(_shown(name, session.program, watch.report), timing=timing, seconds=seconds)
+        return replace(
+            _shown(name, session.program, watch.report), timing=timing, seconds=seconds, counts=counts
+        )
     outputs = _accuracies(session.program, trial.inputs, watch.first, watch.expected)
-    return Measurement(name, watch.report, trial.label, outputs, timing, seconds)
+    return Measurement(name, watch.report, trial.label, outputs, timing, seconds, counts)

@@ -81,7 +81,9 @@ def _interpreted_steps(whole: Plan, target: Target) -> list[_Suspect]:
 
 
 def _compiled_steps(whole: Plan, backend: Compiled) -> list[_Suspect]:
-    return _beginnings(whole, lambda plan: replace(backend, schedule=api.Schedule(plan)).prepare(whole.program))
+    return _beginnings(
+        whole, lambda plan: replace(backend, schedule=api.Schedule(plan)).prepare(whole.program)
+    )
 
 
 class _StepJudge:
@@ -122,7 +124,9 @@ def _search(backend: Compiled, program: Program, judge: _StepJudge) -> Blame:
     steps = _interpreted_steps(whole, target) if is_small else _compiled_steps(whole, backend)
     at = judge.first_wrong(steps)
     if at is None and is_small and target.toolchain:
-        advice = "  the loops are right after the last pass. Look at the text, and at the helpers that it calls"
+        advice = (
+            "  the loops are right after the last pass. Look at the text, and at the helpers that it calls"
+        )
         return Blame([f"first wrong step: {target.toolchain}", advice], CompilerStep("text"))
     if at is None:
         return Blame(["not traced to a step: it was right when it was run again"])

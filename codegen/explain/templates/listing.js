@@ -1,16 +1,9 @@
-// Listings: lines of code in colour, with what a step changed. All text goes in as text, never as markup.
-"use strict";
-
-function element(tag, className, ...children) {
-  const made = document.createElement(tag);
-  if (className) made.className = className;
-  made.append(...children);
-  return made;
-}
+// Listings: lines of code in colour, with what a step changed, and what is copied from them.
 
 const TOKEN = /\/\/.*|#.*|(?:block|thread)Idx\.\w|[A-Za-z_]\w*|\d+(?:\.\d+)?(?:e[-+]?\d+)?\w*|\s+|./g;
 const COLOURS = [
   ["schedule", /^(#pragma|(parallel|unrolled|vector|__\w+|\w+Idx\.\w)$)/],
+  ["keyword", /^#include/],
   ["comment", /^(\/\/|#)/],
   ["keyword", /^(for|in|if|else|while|let|const|static|void|return|restrict|EXPORT|_Alignas)$/],
   ["keyword", /^(input|output|constant|temporary|register|local|shared|scratch)$/],
@@ -61,15 +54,16 @@ function colourOf(line, at) {
 }
 
 // `changes` has "+", "-" or a space for each line.
-function listingRows(texts, changes = "") {
-  const lines = texts.map(tokens);
+function listingRows(sources, changes = "") {
+  const lines = sources.map(tokens);
   let number = 0;
   return lines.map((line, at) => {
     const change = { "+": "added", "-": "removed" }[changes[at]];
     const other = change && likeness(lines, changes, at);
     const kept = other ? common(line, other) : null;
-    const code = element("code");
-    code.style.setProperty("--indent", `${texts[at].length - texts[at].trimStart().length}ch`);
+    const indent = sources[at].slice(0, sources[at].length - sources[at].trimStart().length);
+    const code = element("code", "", sources[at] ? indent : element("br"));
+    code.style.setProperty("--indent", `${indent.length + 4}ch`);
     let mark = null;
     line.forEach((token, place) => {
       const colour = colourOf(line, place);
@@ -82,3 +76,22 @@ function listingRows(texts, changes = "") {
     return row;
   });
 }
+
+// What is selected in a listing, as it would stand in a file: with no removed lines, and no counters.
+function selectedCode() {
+  const selection = getSelection();
+  if (selection.isCollapsed) return null;
+  const range = selection.getRangeAt(0);
+  const around = range.commonAncestorContainer;
+  if (!around.closest?.(".listing") || around.closest(".line")) return null;
+  const rows = all(".line:not(.removed)", range.cloneContents());
+  const isWhole = !range.endContainer.parentElement.closest(".line");
+  return rows.map((row) => row.querySelector("code")?.textContent ?? "").join("\n") + (isWhole ? "\n" : "");
+}
+
+document.addEventListener("copy", (event) => {
+  const code = selectedCode();
+  if (code === null) return;
+  event.clipboardData.setData("text/plain", code);
+  event.preventDefault();
+});

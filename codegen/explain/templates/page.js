@@ -1,249 +1,131 @@
-// What is selected, how it is shown, and the keys. The address keeps the selection: #target/kernel/view/step.
+// Moving the selection, what stands above each view, and the address.
 
-const one = (id) => document.getElementById(id);
-const all = (selector, within = document) => [...within.querySelectorAll(selector)];
-const { builds, texts } = JSON.parse(one("data").textContent);
-const VIEWS = ["steps", "stages", "code", "results"];
 const clamp = (value, count) => Math.max(0, Math.min(value || 0, count - 1));
-const linesOf = (numbers) => numbers.map((number) => texts[number]);
-const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
-
-const state = { build: 0, call: 0, view: "steps", step: 0 };
 let drawnKernel = null;
-let drawnTile = null;
-let player = null;
 
-function select(change) {
+// `row` is the one in the graph that the reader asked for.
+function select(change, row = null) {
   Object.assign(state, change);
   const build = builds[state.build];
   state.call = clamp(state.call, build.calls.length);
   const call = build.calls[state.call];
   const code = call && build.codes[call.code];
   state.step = clamp(state.step, code?.steps.length ?? 1);
-  if (!call) state.view = "results";
+  const needsKernel = (view) => !call && view !== "results" && view !== "code";
+  if (needsKernel(state.view)) state.view = "results";
 
   for (const view of VIEWS) {
     one(view).hidden = view !== state.view;
     one(`tab-${view}`).setAttribute("aria-selected", view === state.view);
-    one(`tab-${view}`).disabled = !call && view !== "results";
+    one(`tab-${view}`).disabled = needsKernel(view);
   }
-  one("of-kernel").hidden = state.view === "results";
-  one("of-program").hidden = state.view !== "results";
-  if (drawnKernel !== (call ?? build)) {
-    drawnKernel = call ?? build;
+  const isOfKernel = Boolean(call) && state.view !== "results";
+  one("of-kernel").hidden = one("about-kernel").hidden = !isOfKernel;
+  one("of-program").hidden = isOfKernel;
+  if (drawnKernel !== (call ?? build) || row) {
+    [drawnKernel, found] = [call ?? build, row];
+    all("[data-build]").forEach((button, at) => button.setAttribute("aria-pressed", at === state.build));
     showGraph();
     if (call) showKernel(build, call, code);
   }
-  if (state.view === "steps") showStep(code);
+  if (state.view === "steps") showStep(build, code);
   if (state.view === "stages") showStages(code);
-  if (state.view === "code") showCode(call);
-}
-
-function showGraph() {
-  all("[data-build]").forEach((button, at) => button.setAttribute("aria-pressed", at === state.build));
-  all("nav .target").forEach((graph, at) => (graph.hidden = at !== state.build));
-  const graph = all("nav .target")[state.build];
-  const hadFocus = document.activeElement.matches("nav .head");
-  for (const group of all(".group", graph)) {
-    const isChosen = Number(group.dataset.call) === state.call;
-    const head = group.querySelector(".head");
-    group.classList.toggle("chosen", isChosen);
-    head.setAttribute("aria-current", isChosen);
-    head.tabIndex = isChosen ? 0 : -1;
-    if (isChosen) group.scrollIntoView({ block: "nearest" });
-    if (isChosen && hadFocus) head.focus({ preventScroll: true });
-  }
-  for (const mark of all("svg > *", graph)) {
-    mark.classList.toggle("chosen", [mark.dataset.from, mark.dataset.to].includes(String(state.call)));
-  }
+  if (state.view === "code") showTexts(call);
 }
 
 function showKernel(build, call, code) {
-  const first = build.calls.findIndex((each) => each.code === call.code);
-  const calls = build.calls.filter((each) => each.code === call.code).length;
-  const shared = first === state.call ? `one of ${calls} calls of this code` : `calls the code of kernel ${first + 1}`;
-  const facts = [`${build.language} kernel ${state.call + 1} of ${build.calls.length}`];
-  facts.push([...new Set(call.ops)].join(", ") || "a copy", calls > 1 && shared, call.when, call.time);
-  one("kernel").textContent = call.name;
+  const facts = [`${build.language} kernel ${state.call + 1} of ${build.calls.length}`, texts[call.does] || "a copy", texts[call.when]];
+  facts.push(call.time && `${call.time} · ${(100 * call.part).toFixed(1)}%`);
+  facts.push(call.line && link({ ...state, view: "code", line: call.line }, `called at line ${call.line}`));
+  one("kernel").replaceChildren(...breakable(texts[call.name]));
   one("facts").replaceChildren(...facts.filter(Boolean).map((fact) => element("span", "", fact)));
-
-  const headings = { lowering: "Lowering", directive: "Directives", pass: "Passes" };
-  const items = code.steps.map((step, at) => {
-    const button = element("button", "", element("b", "", step.name), element("span", "", texts[step.brief]));
-    button.title = texts[step.call];
-    button.onclick = () => select({ step: at });
-    const item = element("li", "", button);
-    if (step.kind !== code.steps[at - 1]?.kind) item.prepend(element("h4", "", headings[step.kind]));
-    return item;
-  });
-  one("step-list").replaceChildren(...items);
-  one("idle").textContent = code.idle.length ? `Changed nothing here: ${code.idle.join(", ")}.` : "";
+  one("previous-kernel").setAttribute("aria-disabled", state.call === 0);
+  one("next-kernel").setAttribute("aria-disabled", state.call === build.calls.length - 1);
+  const isElsewhere = found && found.call === state.call && found.name !== texts[call.name];
+  const sought = isElsewhere ? [element("code", "", found.origin?.name || found.name), ` (${found.op}) is part of this kernel.`] : [];
+  one("sought").replaceChildren(...sought);
+  showSharing(build, call);
+  listSteps(build, code);
 }
 
-function showStep(code) {
-  const step = code.steps[state.step];
-  const hadFocus = one("step-list").contains(document.activeElement);
-  all("#step-list button").forEach((button, at) => {
-    button.setAttribute("aria-current", at === state.step && "step");
-    button.tabIndex = at === state.step ? 0 : -1;
-    if (at === state.step) button.parentElement.scrollIntoView({ block: "nearest" });
-    if (at === state.step && hadFocus) button.focus();
-  });
-  const isSame = step.kind !== "lowering" && !step.changes.trim();
-  const about = texts[step.about] + (isSame ? " The loops read as before." : "");
-  one("step-title").textContent = texts[step.call];
-  one("step-about").replaceChildren(...about.split("`").map((x, at) => (at % 2 ? element("code", "", x) : x)));
-  one("step-count").textContent = `${state.step + 1} of ${code.steps.length}`;
-  one("previous").setAttribute("aria-disabled", state.step === 0);
-  one("next").setAttribute("aria-disabled", state.step === code.steps.length - 1);
-  showTile(step.tile);
-
-  const diff = one("diff");
-  diff.replaceChildren(...listingRows(linesOf(step.lines), step.changes));
-  const changed = diff.querySelector(diff.matches(".only-new") ? ".added" : ".added, .removed")?.offsetTop ?? 0;
-  diff.scrollTop = changed < diff.clientHeight / 2 ? 0 : changed - 60;
+// Identical layers call one function, whose text and steps have the names of the first.
+function showSharing(build, call) {
+  const sharers = build.calls.flatMap((each, at) => (each.code === call.code ? [at] : []));
+  const kernel = (at) => link({ build: state.build, call: at }, `kernel ${at + 1}`);
+  const [first, isFirst] = [sharers[0], sharers[0] === state.call];
+  one("shared").hidden = sharers.length < 2;
+  one("shared").classList.toggle("borrowed", !isFirst);
+  const name = element("code", "", ...breakable(texts[build.calls[first].name]));
+  const more = element("span", "aside", ", ", name, ". This kernel calls its code on other tensors.");
+  const borrowed = [element("b", "", "The names below are those of "), kernel(first), more];
+  one("shared-summary").replaceChildren(...(isFirst ? [`${sharers.length} kernels call this code. The names below are this one's.`] : borrowed));
+  const pairs = call.renamed.map((pair) => element("tr", "", ...linesOf(pair).map((x) => element("td", "", element("code", "", ...breakable(x))))));
+  const heads = element("tr", "", element("th", "", "Below"), element("th", "", `In kernel ${state.call + 1}`));
+  const others = sharers.filter((at) => at !== state.call).flatMap((at, place) => [place ? ", " : "Also called by ", kernel(at)]);
+  one("shared-names").replaceChildren(...(pairs.length ? [element("table", "", heads, ...pairs)] : []), element("p", "", ...others, "."));
 }
 
-function showTile(tile) {
-  clearInterval(player);
-  drawnTile = tile && drawTile(tile);
-  one("tile").hidden = !tile;
-  if (!tile) return;
-  const [down, across] = tile.axes;
-  const corner = tile.shape.map((_, axis) => ({ [down]: `:${drawnTile.rows}`, [across]: `:${tile.columns}` })[axis] ?? 0);
-  const has = (word) => tile.loops.some(([, , kind]) => kind.startsWith(word));
-  const inOneThread = has("tensorized") ? "tile of one instruction" : has("vector") && "vector";
-  const atOnce = has("thread") ? "block of threads" : inOneThread;
-  one("tile-tensor").textContent = `${texts[tile.tensor]}[${corner.join(", ")}]`;
-  one("tile-picture").replaceChildren(drawnTile.picture);
-  one("tile-about").replaceChildren(
-    `${tile.written ? "Computed" : "Read"} from dark to light${atOnce ? `, a ${atOnce} at a time` : ""}.`,
-    tile.mark ? ` Outlined: ${tile.mark}.` : "",
-  );
-  const loops = tile.loops.map(([name, extent, kind, role]) => {
-    const traits = [kind !== "serial" && kind, role !== "spatial" && role].filter(Boolean);
-    return element("li", role, element("b", "", name), ` ${extent}`, ...traits.map((x) => element("i", "", x)));
-  });
-  one("tile-loops").replaceChildren(...loops);
+function toCall(call, row) {
+  select({ call, step: 0, line: 0, view: state.view === "results" ? "steps" : state.view }, row);
 }
 
-function play() {
-  if (!drawnTile || state.view !== "steps") return;
-  const { count, showUpTo } = drawnTile;
-  const [start, duration] = [performance.now(), Math.min(250 * count, 6000)];
-  clearInterval(player);
-  showUpTo(0);
-  player = setInterval(() => {
-    const turn = ((performance.now() - start) / duration) * count;
-    showUpTo(turn);
-    if (turn >= count) clearInterval(player);
-  }, 30);
-}
+const lastStep = () => builds[state.build].codes[builds[state.build].calls[state.call]?.code]?.steps.length - 1;
+const toStep = (step) => select(step > lastStep() ? { view: "code", line: 0 } : { view: "steps", step });
 
-function showStages(code) {
-  const cards = code.stages.map((stage) => {
-    const title = element("h3", "", element("code", "", stage.name), element("span", "", `${stage.kind} · ${stage.fate}`));
-    const lines = [...(stage.node ? [`# ${stage.node}`] : []), ...linesOf(stage.lines)];
-    return element("article", "card", title, element("div", "listing", ...listingRows(lines)));
-  });
-  one("stages").replaceChildren(...cards);
-}
-
-function showCode(call) {
-  const columns = builds.map((build, at) => {
-    const calls = at === state.build ? [call] : call.others.map((other) => build.calls[other]);
-    const codes = [...new Set(calls.map((each) => build.codes[each.code]))];
-    const lines = codes.flatMap((code, place) => [...(place ? [""] : []), ...linesOf(code.text)]);
-    const listing = element("div", "listing", ...listingRows(lines));
-    const size = `${counted(codes.length, "kernel")} · ${counted(lines.length, "line")}`;
-    listing.tabIndex = 0;
-    return element("article", "card", element("h3", "", build.language, element("span", "", size)), listing);
-  });
-  one("code").replaceChildren(...(builds[0].onCpu ? columns : columns.reverse()));
-}
+// Several kernels may have one counterpart, so the way back is remembered.
+let crossing = null;
 
 function switchTo(build) {
-  const others = builds[state.build].calls[state.call]?.others;
-  if (build !== state.build) select({ build, call: others?.[0], step: 0 });
+  if (build === state.build) return;
+  const { call, step, line } = state;
+  const isReturn = crossing?.from.build === build && crossing.call === call;
+  const from = { build: state.build, call, step, line };
+  select(isReturn ? crossing.from : { build, call: builds[state.build].calls[call]?.others[0], step: 0, line: 0 });
+  crossing = { from, call: state.call };
 }
 
-function toggleTheme() {
-  const root = document.documentElement;
-  const isDark = (root.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches && "dark")) === "dark";
-  root.dataset.theme = isDark ? "light" : "dark";
+// Where the fault shows best: at a line that the emulator names, or else at the first wrong step.
+function faultPlaces() {
+  if (!fault || fault.build === null || fault.call === null) return {};
+  const kernel = { build: fault.build, call: fault.call, view: "steps", step: 0, line: 0 };
+  const count = builds[fault.build].codes[builds[fault.build].calls[fault.call].code].steps.length;
+  const step = fault.step !== null && { ...kernel, ...(fault.step < count ? { step: fault.step } : { view: "code" }) };
+  return { kernel, step, line: fault.accesses.length > 0 && { ...kernel, view: "code", line: fault.accesses[0][0] } };
 }
 
-function toggleRemoved() {
-  one("removed").setAttribute("aria-pressed", !one("diff").classList.toggle("only-new"));
+function openingPlace() {
+  const { kernel, step, line } = faultPlaces();
+  const call = builds[0].calls.findIndex((each) => !each.isCheck);
+  const wrong = fault && graphs[0].findLast((row) => fault.nodes.includes(row.name));
+  return line || step || kernel || { build: 0, call: wrong?.call ?? call, view: fault ? "results" : "steps", step: 0, line: 0 };
 }
-
-const toCall = (call) => select({ call, step: 0, view: state.view === "results" ? "steps" : state.view });
-const toStep = (step) => select({ step, view: "steps" });
-const KEYS = {
-  ArrowLeft: () => toStep(state.step - 1),
-  ArrowRight: () => toStep(state.step + 1),
-  Home: () => toStep(0),
-  End: () => toStep(Infinity),
-  k: () => toCall(state.call - 1),
-  j: () => toCall(state.call + 1),
-  t: () => switchTo((state.build + 1) % builds.length),
-  r: toggleRemoved,
-  p: play,
-  g: () => document.body.classList.toggle("wide"),
-  d: toggleTheme,
-  "?": () => one("keys").showModal(),
-  ...Object.fromEntries(VIEWS.map((view, at) => [at + 1, () => select({ view })])),
-};
-
-// In the two lists, up and down move the selection. Outside the steps, the other moving keys scroll.
-function actionOf({ key, target }) {
-  const way = { ArrowUp: -1, ArrowDown: 1 }[key];
-  if (way && target.closest("nav")) return () => toCall(state.call + way);
-  if (way && target.closest("#step-list")) return () => toStep(state.step + way);
-  return key.length === 1 || state.view === "steps" ? KEYS[key] : null;
-}
-
-document.addEventListener("keydown", (event) => {
-  const action = actionOf(event);
-  if (!action || event.altKey || event.ctrlKey || event.metaKey || one("keys").open) return;
-  event.preventDefault();
-  action();
-});
-
-function onClick(selector, act) {
-  for (const each of all(selector)) each.addEventListener("click", () => act(each.dataset));
-}
-
-const onCpu = builds.findIndex((build) => build.onCpu);
-onClick("[data-open]", ({ open }) => select({ view: open }));
-onClick("[data-build]", ({ build }) => switchTo(Number(build)));
-onClick("[data-call]", ({ call }) => toCall(Number(call)));
-onClick("[data-kernel]", ({ kernel }) => select({ build: onCpu, call: Number(kernel), view: "steps", step: 0 }));
-onClick("#previous", KEYS.ArrowLeft);
-onClick("#next", KEYS.ArrowRight);
-onClick("#removed", toggleRemoved);
-onClick("#play", play);
-onClick("#theme", toggleTheme);
-onClick("#help", KEYS["?"]);
 
 function followAddress() {
-  const [target, call, view, step] = location.hash.slice(1).split("/");
-  const failed = document.querySelector(".verdict:is(.wrong, .crashed, .timeout)");
-  const build = Math.max(builds.findIndex((each) => each.target === target), 0);
-  select({
-    build,
-    call: call ? parseInt(call) - 1 : builds[build].calls.findIndex((each) => !each.isCheck),
-    view: VIEWS.includes(view) ? view : failed ? "results" : "steps",
-    step: parseInt(step),
-  });
+  const [target, call, view, number] = location.hash.slice(1).split("/");
+  const build = builds.findIndex((each) => each.target === target);
+  const place = { build, call: parseInt(call) - 1, view: VIEWS.includes(view) ? view : "steps", line: 0 };
+  if (place.view === "code") place.line = Math.max(parseInt(number) || 0, 0);
+  if (place.view === "steps") place.step = parseInt(number) - 1;
+  select(build < 0 ? openingPlace() : place);
+  history.replaceState(null, "", addressOf(state));
 }
 
-// Not at each step, as browsers limit how often the address may change, and a key may be held down.
+// Back returns to the last kernel or view, and skips the steps in between.
+// It is not called at each move, as browsers limit how often the address may change, and a key may be held down.
 function keepAddress() {
-  history.replaceState(null, "", `#${builds[state.build].target}/${state.call + 1}/${state.view}/${state.step}`);
+  const [address, place] = [addressOf(state), (hash) => hash.split("/").slice(0, 3).join()];
+  if (address !== location.hash) history[place(address) === place(location.hash) ? "replaceState" : "pushState"](null, "", address);
 }
 
-addEventListener("keyup", keepAddress);
-addEventListener("click", keepAddress);
-addEventListener("hashchange", followAddress);
-followAddress();
+// The report's links are written with what they mean, and get their addresses here.
+function fillLinks() {
+  const places = faultPlaces();
+  const build = fault?.build ?? 0;
+  for (const each of all("a[data-node]")) {
+    const row = graphs[build].findLast((row) => row.name.split(", ").includes(each.dataset.node));
+    const call = fault?.nodes.includes(row?.name) && places.kernel ? fault.call : row && callOf(build, row);
+    if (call !== undefined) each.href = addressOf({ build, call });
+  }
+  for (const each of all("a[data-place]")) each.href = addressOf(places[each.dataset.place]);
+  for (const each of all("a[data-line]")) each.href = addressOf({ ...places.line, line: Number(each.dataset.line) });
+}

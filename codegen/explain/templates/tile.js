@@ -1,12 +1,5 @@
 // The picture of the order in which loops visit a corner of a tensor.
 
-function shape(tag, attributes, ...children) {
-  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-  made.append(...children);
-  return made;
-}
-
 // From pairs of a difference and how often it comes in a row.
 function unpacked(runs) {
   const values = [];
@@ -74,4 +67,45 @@ function drawTile(tile) {
   picture.append(outline(unpacked(tile.marked), columns, width, height));
   const showUpTo = (turn) => drawn.forEach((each, at) => each.classList.toggle("later", pieces[at].turn > turn));
   return { picture, rows, count, showUpTo };
+}
+
+let drawnTile = null;
+let player = null;
+
+function showTile(tile) {
+  clearInterval(player);
+  drawnTile = tile && drawTile(tile);
+  one("tile").hidden = !tile;
+  one("picture").disabled = !tile;
+  if (!tile) return;
+  const [down, across] = tile.axes;
+  const corner = tile.shape.map((_, axis) => ({ [down]: `:${drawnTile.rows}`, [across]: `:${tile.columns}` })[axis] ?? 0);
+  const has = (word) => tile.loops.some(([, , kind]) => kind.startsWith(word));
+  const inOneThread = has("tensorized") ? "tile of one instruction" : has("vector") && "vector";
+  const atOnce = has("thread") ? "block of threads" : inOneThread;
+  one("tile-tensor").textContent = `${texts[tile.tensor]}[${corner.join(", ")}]`;
+  one("tile-picture").replaceChildren(drawnTile.picture);
+  one("tile-about").replaceChildren(
+    `${tile.written ? "Computed" : "Read"} from dark to light${atOnce ? `, a ${atOnce} at a time` : ""}.`,
+    tile.mark ? ` Outlined: ${tile.mark}.` : "",
+  );
+  const loops = tile.loops.map(([name, extent, kind, role]) => {
+    const traits = [kind !== "serial" && kind, role !== "spatial" && role].filter(Boolean);
+    return element("li", role, element("b", "", name), ` ${extent}`, ...traits.map((x) => element("i", "", x)));
+  });
+  one("tile-loops").replaceChildren(...loops);
+}
+
+function play() {
+  if (!drawnTile || state.view !== "steps") return;
+  if (!isOn("picture")) choose("picture");
+  const { count, showUpTo } = drawnTile;
+  const [start, duration] = [performance.now(), Math.min(250 * count, 6000)];
+  clearInterval(player);
+  showUpTo(0);
+  player = setInterval(() => {
+    const turn = ((performance.now() - start) / duration) * count;
+    showUpTo(turn);
+    if (turn >= count) clearInterval(player);
+  }, 30);
 }

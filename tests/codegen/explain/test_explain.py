@@ -1,25 +1,22 @@
-"""`exactop explain`: its steps, its pictures, its page in a browser, and the displays for notebooks."""
+"""`exactop explain`: its steps, its pictures, its verdicts, and the displays for notebooks."""
 
 import html
 import itertools
 import json
-import os
 import re
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
 import codegen
 import refimpl
 from codegen import pipeline
-from codegen.cli import main
-from codegen.explain import graph
+from codegen.explain import graph, measuring, wording
 from codegen.explain.accuracy import Accuracy
 from codegen.explain.builds import Build
+from codegen.explain.faults import Trap
 from codegen.explain.tiles import tile_of
 from codegen.ir import build, stmt
 from codegen.ir.expr import Const
@@ -29,28 +26,7 @@ from codegen.schedules import plan_of
 from refimpl import ops
 from refimpl.oracle.bounds.intervals import Interval
 from refimpl.oracle.bounds.propagation import Expectation
-
-SCRIPT = "</script><script>document.title='ran'</script>"
-IMAGE = '"><img src=x onerror=alert(1)><!--'
-
-
-def matmul(m=12, k=8, n=40):
-    a, b = refimpl.placeholder("a", (m, k), "float32"), refimpl.placeholder("b", (k, n), "float32")
-    return refimpl.Program("matmul", [a, b], {"y": a @ b})
-
-
-def layer(x_name="x", y_name="y", name="layer"):
-    x, w = (
-        refimpl.placeholder(x_name, (12, 8), "float32"),
-        refimpl.constant(np.eye(8, 32, dtype="f"), name="w"),
-    )
-    hidden = ops.relu(ops.matmul(x, w, name="product"), name="hidden")
-    return refimpl.Program(name, [x], {y_name: ops.softmax(hidden, axis=1)})
-
-
-def saved(program, path="model.onnx"):
-    refimpl.save(program, path)
-    return path
+from tests.codegen.explain.models import IMAGE, SCRIPT, layer, matmul, saved
 
 
 def built(program, target="c", start="tuned"):
@@ -59,6 +35,11 @@ def built(program, target="c", start="tuned"):
 
 def page_data(path):
     return json.loads(re.search(r'id="data">(.*?)</script>', Path(path).read_text("utf-8"))[1])
+
+
+@pytest.fixture(autouse=True)
+def no_model_is_small_enough_to_emulate(monkeypatch):
+    monkeypatch.setattr(measuring, "MAX_EMULATED", 0)
 
 
 @pytest.mark.parametrize("target", ["c", "cuda"])
@@ -84,7 +65,7 @@ def test_the_graph_has_each_node_in_its_kernel_and_each_edge():
     x = refimpl.placeholder("x", (4, 6), "float32")
     total = ops.sum(ops.reshape(ops.exp(x, name="e"), (6, 4), name="view"), axis=0, name="total")
     program = refimpl.Program("p", [x], {"y": total @ x})
-    groups = graph.lay_out(built(program, start="plain")).groups
+    groups = graph.lay_out(built(program, start="plain"))
     assert [
         (group.call, [(row.name, [x.name for x in row.sources]) for row in group.rows]) for group in groups
     ] == [
@@ -140,7 +121,7 @@ def test_without_a_file_the_steps_are_printed(exactop):
     result = exactop("explain", saved(matmul()), "--schedule", "mine.py:f")
     assert result.exit_code == 0
     assert re.search(
-        r"1\. directive: split\('y', j=8\)\n.*- +for j in 0\.\.40:\n  \+ +for j_outer in 0\.\.5:",
+        r"2\. directive: split\('y', j=8\)\n.*- +for j in 0\.\.40:\n  \+ +for j_outer in 0\.\.5:",
         result.output,
         re.S,
     )
@@ -165,7 +146,10 @@ def test_a_schedule_for_one_target_leaves_the_other_tuned_and_says_so(exactop):
     assert refused.exit_code == 2 and "use bind" in refused.stderr and not Path("other.html").exists()
 
 
-@pytest.mark.parametrize("words", [["-o", "model.onnx"], ["-o", "no/page.html"], ["--backend", "nobody"]])
+@pytest.mark.parametrize(
+    "words",
+    [["-o", "model.onnx"], ["-o", "no/page.html"], ["--backend", "nobody"], ["--no-run", "--counters"]],
+)
 def test_bad_usage_is_refused(exactop, words):
     result = exactop("explain", saved(matmul()), *words)
     assert result.exit_code == 2 and words[1] in result.stderr
@@ -191,7 +175,8 @@ def f(a, b):
 def wrong_cells(result):
     page = Path("page.html").read_text("utf-8")
     assert (result.exit_code, 'class="card verdict wrong"' in page) == (1, True)
-    return re.findall(r"<title>(row \d+, column \d+)", page)
+    (heat,) = page_data("page.html")["heatMaps"]
+    return [np.unravel_index(place, heat["shape"]) for place, shade, *_ in heat["cells"] if shade >= 4]
 
 
 def test_a_backend_that_is_wrong_once_is_wrong_and_the_map_shows_that_run(exactop):
@@ -202,7 +187,7 @@ def test_a_backend_that_is_wrong_once_is_wrong_and_the_map_shows_that_run(exacto
 
     assert explain(0).exit_code == 0
     for call in (1, 2, Path("calls").stat().st_size):
-        assert wrong_cells(explain(call)) == ["row 3, column 5"]
+        assert wrong_cells(explain(call)) == [(3, 5)]
 
 
 def test_a_deep_program_keeps_the_wrong_run_that_tracing_does_not_repeat(exactop):
@@ -210,7 +195,7 @@ def test_a_deep_program_keeps_the_wrong_run_that_tracing_does_not_repeat(exactop
     a, b = matmul(12, 8, 8).inputs
     model = saved(refimpl.Program("deep", [a, b], {"y": a @ b @ b @ b}))
     result = exactop("explain", model, "--backend=flaky.py:f", "-o", "page.html")
-    assert wrong_cells(result) == ["row 3, column 5"]
+    assert wrong_cells(result) == [(3, 5)]
 
 
 @pytest.mark.parametrize("during", ["while it was timed", "in the build that times each kernel"])
@@ -231,7 +216,7 @@ def test_a_kernel_that_is_wrong_in_one_timed_run_is_wrong(exactop, monkeypatch, 
     monkeypatch.setattr(native, "build", build)
     monkeypatch.setattr(Runner, "stopwatch", stopwatch)
     result = exactop("explain", saved(layer()), "--schedule=plain", "-o", "page.html")
-    assert wrong_cells(result) == ["row 1, column 1"]
+    assert wrong_cells(result) == [(1, 1)]
     assert f"wrong {during}" in result.output
 
 
@@ -281,135 +266,49 @@ def test_notebook_displays_show_names_as_text():
     assert "for j_inner in 0..4:" in marked and "for k in 0..8:" not in marked
 
 
-@pytest.fixture(scope="module")
-def browser():
-    chromium, driver = (
-        shutil.which("chromium") or shutil.which("chromium-browser"),
-        shutil.which("chromedriver"),
-    )
-    if not (chromium and driver):
-        pytest.skip("chromium and chromedriver are not on PATH: apt-get install chromium chromium-driver")
-    from selenium import webdriver
-
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-sync"
-    flags += " disable-component-update disable-dev-shm-usage window-size=1400,900"
-    flags += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    for flag in flags.split():
-        options.add_argument(f"--{flag}")
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as started:
-        yield started
-
-
-class Page:
-    """A file in the browser. On leaving, it must have logged nothing and asked for nothing but itself."""
-
-    def __init__(self, browser, path):
-        self.browser, self.address = browser, Path(path).resolve().as_uri()
-
-    def __enter__(self):
-        self.browser.get_log("performance")
-        self.browser.get(self.address)
-        return self
-
-    def __exit__(self, *raised):
-        assert self.browser.get_log("browser") == []
-        events = [json.loads(entry["message"])["message"] for entry in self.browser.get_log("performance")]
-        asked = {x["params"]["request"]["url"] for x in events if x["method"] == "Network.requestWillBeSent"}
-        assert {url for url in asked if not url.startswith(("data:", "chrome:"))} == {self.address}
-
-    def press(self, *keys):
-        from selenium.webdriver import ActionChains, Keys
-
-        ActionChains(self.browser).send_keys(*(getattr(Keys, key, key) for key in keys)).perform()
-
-    def texts(self, selector):
-        """Of the elements that can be seen."""
-        script = "return [...document.querySelectorAll(arguments[0])].filter(x => x.checkVisibility())"
-        return self.browser.execute_script(f"{script}.map(x => x.textContent.trim())", selector)
-
-    def background(self):
-        return self.browser.execute_script("return getComputedStyle(document.body).backgroundColor")
-
-
-def write_page(program, folder, *words):
-    path = folder / "page.html"
-    words = ["explain", saved(program, folder / "model.onnx"), "-o", path, *words]
-    return path, CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False).exit_code
-
-
-@pytest.mark.thorough
-def test_the_page_in_a_browser(browser, tmp_path):
-    path, status = write_page(layer(SCRIPT, IMAGE, SCRIPT), tmp_path, "--cpu=generic")
-    assert status == 0
-    with Page(browser, path) as page:
-        assert page.texts("nav .name") == [SCRIPT, "product", "hidden", IMAGE]
-        assert page.texts("nav .type") == ["float32[12, 8]"] + ["float32[12, 32]"] * 3
-        assert page.texts("h1") == [SCRIPT] and browser.title.startswith(SCRIPT)
-        assert len(page.texts("nav .taken")) == 2
-
-        assert page.texts("#step-title") == ["plain"] and not page.texts("#diff .added")
-        page.press("RIGHT")
-        assert page.texts("#step-title") == ["inline('product')"]
-        assert any("hidden[i, j] = relu(" in line for line in page.texts("#diff .added"))
-        assert "temporary product: float32[12, 32]" in page.texts("#diff .removed")
-        assert len(page.texts("#tile rect")) == 8 * 16
-        page.press("r")
-        assert not page.texts("#diff .removed")
-        playing = "document.getElementById('play').click(); return document.querySelectorAll('.later').length"
-        assert browser.execute_script(playing) == 8 * 16 - 1
-        page.press("END")
-        assert page.texts("#step-title") == page.texts("#step-list b")[-1:]
-        browser.find_element("id", "previous").click()
-        assert page.texts("#step-title") == page.texts("#step-list b")[-2:-1]
-
-        page.press("j", "2")
-        assert page.texts("#kernel") == [IMAGE] and len(page.texts("#stages .card")) > 1
-        page.press("3")
-        c, cuda = page.texts("#code .listing")
-        assert "static void" in c and "__global__" in cuda and "softmax" in cuda
-        page.press("g")
-        assert not page.texts("nav .name")
-        page.press("g", "t", "1")
-        assert "bind" in page.texts("#step-list b") and page.texts("#kernel") == [IMAGE]
-        browser.refresh()
-        assert "bind" in page.texts("#step-list b") and page.texts("#kernel") == [IMAGE]
-        page.press("4")
-        assert page.texts(".figures b")[0] == "pass" and IMAGE in page.texts("#results code")
-        assert not page.texts(".heat")
-        assert browser.execute_script("return [document.scripts.length, document.images.length]") == [2, 0]
-
-        backgrounds = []
-        for scheme in ("light", "dark"):
-            feature = {"name": "prefers-color-scheme", "value": scheme}
-            browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": [feature]})
-            backgrounds.append(page.background())
-        page.press("d")
-        assert page.background() == backgrounds[0] != backgrounds[1]
-
-
-def test_a_wrong_result_opens_on_its_heat_map(browser, tmp_path):
-    (tmp_path / "short.py").write_text("def f(a, b):\n  y = a @ b\n  y[3:5, -1] += 1\n  return y")
-    path, status = write_page(matmul(), tmp_path, f"--backend={tmp_path}/short.py:f")
-    assert status == 1
-    with Page(browser, path) as page:
-        assert page.texts(".figures b")[0] == "wrong"
-        cells = [text.partition(":")[0] for text in page.texts(".heat rect[class^=over]")]
-        assert cells == ["row 3, column 39", "row 4, column 39"]
-
-
-def test_a_program_with_no_kernel(browser, tmp_path):
-    x = refimpl.placeholder("x", (0, 3), "float32")
-    path, _ = write_page(refimpl.Program("empty", [x], {"y": -x}), tmp_path, "--no-run")
-    with Page(browser, path) as page:
-        page.press("j", "1", "RIGHT", "3", "t", "p")
-        assert page.texts("nav .name") == ["x", "y"] and "needs no kernel" in page.texts(".title")[0]
-
-
 def test_kernels_that_only_pack_or_decode_are_explained():
     a, b = (refimpl.placeholder(name, (32, 32), "float8_e5m2") for name in "ab")
     program = refimpl.Program("packs", [a, b], {"y": ops.astype(a @ b, "int4")})
     calls = built(program).calls
     assert not calls[0].nodes and (calls[-1].name, len(calls[-1].nodes)) == ("y_packed", 1)
+
+
+@pytest.mark.parametrize("shape", [(), (5,), (3, 1), (3, 67, 131), (2, 70, 1, 1)])
+def test_a_cell_of_the_heat_map_is_its_worst_element(shape):
+    exact, got, last = np.zeros(shape, "f"), np.full(shape, 0.5, "f"), tuple(size - 1 for size in shape)
+    got[last] = 7
+    heat = Accuracy.of("y", got, exact, Expectation(Interval(exact - 1, exact + 1), False, got.size)).heat
+    assert heat.places[heat.wrong > 0].tolist() == [got.size - 1] and heat.spread == [[at] for at in last]
+    assert heat.got[-1, -1] == 7 and len(np.unique(heat.places)) == heat.places.size <= 64 * 64
+
+
+def test_positions_are_worded_as_runs():
+    assert [wording.positions(x, 20) for x in ([3], [0, 2, 3, 4], range(20), range(0, 20, 2))] == [
+        "3",
+        "0, 2 to 4",
+        "all 20",
+        "10 of 20: 0, 2, 4, 6 … 18",
+    ]
+
+
+def test_the_threads_of_a_race_are_read_from_its_report():
+    summary = (
+        "race on shared memory in kernel 'k': thread (1, 0) of block 0 reads element 3 of the shared array "
+        "'t' at line 7 of exactop.h, called from line 12, and thread (3, 0) of block 0 writes it "
+        "at line 9 of my.cu. No barrier lies between.\n  line 12: y[i] = f(t);\n  line 9 of my.cu: t[i] = 0;"
+    )
+    trap = Trap.of(refimpl.Report("crashed", summary, "p", "strict"))
+    assert (trap.kind, trap.kernel, trap.reason) == ("race on shared memory", "k", "No barrier lies between.")
+    assert trap.accesses[1].deed == "writes element 3 of the shared array 't'"
+    assert [(x.thread, x.line, x.source) for x in trap.accesses] == [
+        ("thread (1, 0) of block 0", 12, "y[i] = f(t);"),
+        ("thread (3, 0) of block 0", None, "t[i] = 0;"),
+    ]
+
+
+@pytest.mark.thorough
+def test_the_terminal_has_the_counters_beside_the_lines(exactop):
+    x = refimpl.placeholder("x", (32, 32))
+    model = saved(refimpl.Program("p", [x], {"y": ops.permute_dims(x)}))
+    printed = exactop("explain", model, "--target=cuda", "--schedule=plain", "--backend=cuda-emulated").output
+    assert re.search(r"y\[.*\] = x\[.*\];  // 1152 sectors \(fewest 256\)", printed)

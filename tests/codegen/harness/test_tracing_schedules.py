@@ -74,8 +74,8 @@ def test_a_fault_that_needs_the_fusion_is_laid_on_the_fused_nodes(monkeypatch):
 
 
 def test_a_gpu_kernel_that_cannot_launch_without_a_directive_loses_the_rest():
-    steps = codegen.schedule(PROGRAM, "cuda").compute_at("product", "less", "i").store_at("product", "i")
-    steps = steps.bind("less", "j", "blockIdx.x")
+    steps = codegen.schedule(PROGRAM, "cuda").bind("less", "j", "blockIdx.x")
+    steps = steps.compute_at("product", "less", "i").store_at("product", "i")
     showing = refimpl.Program("layer", [X], {y.name: y for node in PROGRAM.nodes for y in node.outputs})
     showing.traced = PROGRAM
     assert codegen.emit(showing, "cuda", steps) == codegen.emit(showing, "cuda", "plain")
