@@ -9,7 +9,7 @@ from codegen.explain.history import History, Replay
 from codegen.ir import stmt
 from codegen.ir.control import Within
 from codegen.ir.module import FAULT, Launch
-from codegen.schedules import Schedule
+from codegen.schedules import Schedule, is_built_in
 from codegen.scheduling.plan import Plan
 from codegen.targets import TARGETS, Target
 from refimpl.graph import Node
@@ -66,7 +66,7 @@ class Build:
         if not target.takes_schedules:
             return "plain"
         is_own = self.target.name in (target.name, target.emulates)
-        return self.schedule if is_own and self.schedule in ("plain", "tuned") else Schedule(self.plan)
+        return self.schedule if is_own and is_built_in(self.schedule) else Schedule(self.plan)
 
     @staticmethod
     def of(name: str, plan: Plan, schedule: str) -> "Build":
