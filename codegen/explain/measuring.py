@@ -112,7 +112,9 @@ def measure(
     except (Crashed, TimeoutError) as error:
         if found is None or found.report.verdict != "wrong":
             verdict: Verdict = "crashed" if isinstance(error, Crashed) else "timeout"
-            return Measurement(name, Report(verdict, str(error), program.name, profile.name))
+            found = Measurement(name, Report(verdict, str(error), program.name, profile.name))
+            if verdict == "timeout":
+                return found
     blame = blame_for(found.report, backend, program, timeout)
     report = with_notes(replace(found.report, reproduce=None), *blame.notes)
     return replace(found, report=report, blame=blame, build=build if is_ours else None, is_thorough=not once)

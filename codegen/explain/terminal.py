@@ -51,7 +51,7 @@ def _kernel(code: Code, language: str, counts: Mapping[int, Counts]) -> Iterator
 
 
 def _counted(counts: Counts) -> str:
-    facts = [f"{counted(counts.sectors, 'sector')} (fewest {counts.fewest_sectors})"] * bool(counts.sectors)
+    facts = [f"{counted(counts.sectors, 'sector')} (fewest {counts.fewest_sectors:,})"] * bool(counts.sectors)
     facts += [counted(counts.bank_conflicts, "bank conflict")] * bool(counts.shared_accesses)
     facts += [f"{counts.divergent_branches} of {counts.branches} divergent"] * bool(counts.divergent_branches)
     return f"  // {', '.join(facts)}" if facts else ""

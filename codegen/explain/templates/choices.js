@@ -2,11 +2,12 @@
 
 const NARROW = matchMedia("(max-width: 700px)");
 const SMALL = matchMedia("(max-width: 1100px), (max-height: 620px)");
+const WIDE = matchMedia("(min-width: 1600px)");
 const DEFAULTS = {
   graph: () => innerWidth > 1100,
   list: () => true,
   picture: () => innerHeight > 620 && !NARROW.matches,
-  both: () => innerWidth >= 1280,
+  both: () => WIDE.matches,
   removed: () => true,
   counters: () => true,
   dark: () => matchMedia("(prefers-color-scheme: dark)").matches,

@@ -71,7 +71,7 @@ document.addEventListener("click", ({ target }) => {
 addEventListener("keyup", keepAddress);
 addEventListener("hashchange", followAddress);
 addEventListener("resize", showChoices);
-for (const query of [NARROW, SMALL, matchMedia("(min-width: 1280px)")]) {
+for (const query of [NARROW, SMALL, WIDE]) {
   query.addEventListener("change", () => (showChoices(), select({})));
 }
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", showChoices);

@@ -43,6 +43,7 @@ function groupElement(build, at) {
   const call = builds[build].calls[at];
   const head = element("button", "head", element("span", "", `kernel ${at + 1}`));
   head.append(element("span", "when", call.isCheck ? "checks indices" : texts[call.when]));
+  if (fault?.build === build && fault.call === at && !fault.nodes.length) head.append(badge("bad", "wrong"));
   if (call.time) {
     const filled = element("i");
     filled.style.width = `${(100 * call.part) / (Math.max(...builds[build].calls.map((each) => each.part)) || 1)}%`;

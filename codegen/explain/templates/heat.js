@@ -24,14 +24,14 @@ function drawHeatMap(map, figure) {
   const { columns, cells, block } = map;
   const rows = cells.length / columns;
   const [leading, last] = [map.shape.slice(0, map.axis), map.shape[map.axis] ?? 1];
-  const [width, height] = [Math.min(24, 448 / columns), Math.min(24, 288 / rows)];
+  const [width, height] = [Math.min(24, 448 / columns), Math.min(24, Math.min(288, 0.4 * innerHeight) / rows)];
   const label = (row) => `[${[...indexAt(row, leading), ...map.shape.slice(map.axis).map(() => ":")].join(", ")}]`;
   const [left, top] = [leading.length ? 6.2 * label(product(leading) - 1).length + 10 : 4, 34];
   const corner = (at) => ({ x: left + (at % columns) * width, y: top + Math.floor(at / columns) * height });
   const rects = cells.map((cell, at) =>
     shape("rect", { class: `heat${cell[1]}`, ...corner(at), width, height }, shape("title", {}, cellText(map, cell))),
   );
-  const down = (leading.length ? ticks(leading, Math.max(1, (rows * height) / 22)) : []).flatMap((row) => {
+  const down = (leading.length ? ticks(leading, Math.max(1, (rows * height) / 18)) : []).flatMap((row) => {
     const y = top + (row / block[0]) * height;
     const text = shape("text", { class: "down", x: left - 8, y: y + Math.min(height, 12) / 2 + 3 }, label(row));
     return [shape("path", { d: `M${left - 5} ${y}h${columns * width + 5}` }), text];

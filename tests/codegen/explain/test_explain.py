@@ -20,6 +20,7 @@ from codegen.explain.faults import Trap
 from codegen.explain.tiles import tile_of
 from codegen.ir import build, stmt
 from codegen.ir.expr import Const
+from codegen.lower import STRATEGIES
 from codegen.runtime import native
 from codegen.runtime.kernel import Runner
 from codegen.schedules import plan_of
@@ -57,7 +58,11 @@ def test_each_directive_is_a_step_and_each_step_starts_where_the_last_ended(targ
 
 def test_the_stages_of_a_kernel_are_those_that_were_fused_into_it():
     first, second = built(layer()).codes
-    assert [(x.name, x.kind) for x in first.history.stages] == [("product", "reduction"), ("hidden", "map")]
+    assert [(x.name, x.kind) for x in first.history.stages] == [
+        ("w_packed", "packed weights"),
+        ("product", "reduction"),
+        ("hidden", "map"),
+    ]
     assert all("softmax" in stage.node for stage in second.history.stages)
 
 
@@ -311,4 +316,18 @@ def test_the_terminal_has_the_counters_beside_the_lines(exactop):
     x = refimpl.placeholder("x", (32, 32))
     model = saved(refimpl.Program("p", [x], {"y": ops.permute_dims(x)}))
     printed = exactop("explain", model, "--target=cuda", "--schedule=plain", "--backend=cuda-emulated").output
-    assert re.search(r"y\[.*\] = x\[.*\];  // 1152 sectors \(fewest 256\)", printed)
+    assert re.search(r"y\[.*\] = x\[.*\];  // 1,152 sectors \(fewest 256\)", printed)
+
+
+@pytest.mark.thorough
+def test_a_wrong_kernel_of_the_tuned_schedule_is_traced_to_its_node(exactop, monkeypatch):
+    def swapped(to):
+        to.map(to.result, lambda at: to.read(to.inputs[1], ()) - to.read(to.inputs[0], at))
+
+    known = STRATEGIES["subtract"]
+    monkeypatch.setitem(known, "direct", replace(known["direct"], write=swapped))
+    a, b = matmul(4, 3, 8).inputs
+    program = refimpl.Program("p", [a, b], {"y": -ops.subtract(a @ b, 1.0, name="less")})
+    assert exactop("explain", saved(program), "-o", "page.html").exit_code == 1
+    fault = page_data("page.html")["fault"]
+    assert (fault["nodes"], fault["call"], fault["step"]) == (["less"], 0, 0)

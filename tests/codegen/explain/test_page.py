@@ -75,7 +75,7 @@ def test_the_keys_and_names_that_stay_text(browser, tmp_path):
 
         page.press("j", "2")
         assert page.texts("#kernel") == [IMAGE] and len(page.texts("#stages .card")) > 1
-        page.press("3")
+        page.press("3", "b")
         c, cuda = page.texts("#code .listing")
         assert "static void" in c and "__global__" in cuda and "softmax" in cuda
         page.press("g")
@@ -313,6 +313,7 @@ def test_a_wrong_directive_is_marked_and_linked(browser, tmp_path, monkeypatch, 
     )
     with Page(browser, path, size=PROJECTOR) as page:
         assert page.place == "#c/3/steps/3" and page.texts("#step-list .faulty b") == ["split"]
+        assert page.script("return document.querySelector('nav .chosen .badge').textContent") == "wrong"
         assert page.texts("#step-fault")[0].startswith("This is the first wrong step; after it:")
         page.press("j", "3")
         page.click("#fault a", "3, split")
