@@ -20,6 +20,7 @@ from codegen.targets import TARGETS, Target, target_named
 from refimpl.errors import Error
 from refimpl.float_mode import standard_mode
 from refimpl.graph import SIGNATURES, Array, Program
+from refimpl.graph.program import under_test
 
 _C_NAME = "[A-Za-z](_?[A-Za-z0-9])*"
 
@@ -43,7 +44,7 @@ def _plan(program: Program, target: Target, steps: str | Schedule, cpu: str | No
         if not target.takes_schedules:
             raise _unscheduled(target)
         plan = Plan(program, target.machine_for(cpu, plan_of(steps).machine))
-        return (with_those_that_fit if program.traced else replayed)(plan, steps.directives)
+        return (replayed if under_test(program) is program else with_those_that_fit)(plan, steps.directives)
     if not isinstance(steps, str) or not is_built_in(steps):
         raise Error(
             "a schedule is 'plain', 'tuned', 'tuned+STRATEGY' or one made by codegen.schedule, "
@@ -76,7 +77,8 @@ def schedule(
         raise _unscheduled(chosen)
     if isinstance(start, str) and start.lstrip().startswith("["):
         raise Error("start looks like JSON text. Give the list that json.loads makes of it.")
-    program = getattr(program, "traced", None) or program  # directives are written for that one
+    if isinstance(program, Program):
+        program = under_test(program)  # directives are written for that one
     if isinstance(start, str | Schedule):
         return Schedule(_plan(program, chosen, start, cpu))
     return Schedule(replayed(_plan(program, chosen, "plain", cpu), start))

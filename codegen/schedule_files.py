@@ -14,6 +14,7 @@ from codegen.schedules import Schedule, is_built_in
 from codegen.targets import target_named
 from refimpl.errors import Error
 from refimpl.graph import Program
+from refimpl.graph.program import under_test
 
 
 @contextmanager
@@ -45,7 +46,7 @@ def named_schedule(
         raise Error(f"a schedule is 'plain', 'tuned', 'tuned+STRATEGY' or 'file.py:function', not {name!r}.")
     if not (folder / file).is_file():
         raise Error(f"schedule {name!r}: there is no file {folder / file}.")
-    program = program.traced or program
+    program = under_test(program)
     try:
         with _importing_from((folder / file).resolve().parent):
             function = runpy.run_path(str(folder / file)).get(function_name)

@@ -25,7 +25,7 @@ class Program:
     """
 
     task: Any = None  # the task file that it came from, which says how to build a solution
-    traced: "Program | None" = None  # the one under test, if this one was made to show its intermediates
+    _under_test: "Program | None" = None
 
     def __init__(
         self,
@@ -98,6 +98,17 @@ class Program:
         rows = self._rows("input")
         facts = f"{self.name}, which returns {', '.join(value.name for value in self.outputs)}"
         return display.card("Program", facts, display.table(["value", "type", "from"], rows))
+
+
+def for_tracing(program: Program, original: Program) -> Program:
+    """Marks a new program as one that shows the intermediates of another, in which a fault is sought."""
+    program._under_test = original
+    return program
+
+
+def under_test(program: Program) -> Program:
+    """The program itself, unless it was made for tracing another."""
+    return program._under_test or program
 
 
 def _inner(node: Node) -> list[tuple[str, Program]]:

@@ -16,6 +16,7 @@ from refimpl.errors import Error, Unsupported, prefixed
 from refimpl.float_mode import OwnMode
 from refimpl.graph import Array, Node, Program, Value
 from refimpl.graph.dtypes import ORDINARY
+from refimpl.graph.program import for_tracing
 from refimpl.graph.size_checks import unchecked
 from refimpl.onnx import load
 from refimpl.onnx.files import TEXT_SUFFIX, ModelSource, read_model
@@ -131,8 +132,7 @@ class Session:
             has_all = given.source and _computed(self._model).issuperset(value.name for value in exposed)
             source = functools.partial(_exposing, self._model, detached(exposed)) if has_all else None
             showing = Program(given.name, given.inputs, outputs, pinned=given.pinned, source=source)
-            showing.traced = given
-            run = self._prepared(showing)
+            run = self._prepared(for_tracing(showing, given))
         else:
             run = self._prepared(Model(_exposing(self._model, exposed), given.inputs, detached(wanted)))
         results = results_of(run(*(array.copy() for array in inputs.values())))
@@ -144,8 +144,7 @@ class Session:
         """The backend's outputs for another program, or None if it would not run that as it stands."""
         if self.fixed or self._candidate is not None:
             return None
-        program.traced = self._loaded
-        other = Session(self._backend, program, None, self._mode)
+        other = Session(self._backend, for_tracing(program, self._loaded), None, self._mode)
         results = other.prepare()(*(known[x.name].copy() for x in program.inputs))
         pairs = zip(results, program.outputs, strict=True)
         return (

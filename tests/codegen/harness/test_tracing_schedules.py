@@ -14,6 +14,7 @@ from codegen.lower import STRATEGIES
 from codegen.printers import expressions
 from codegen.scheduling import loops
 from refimpl import ops
+from refimpl.graph.program import for_tracing
 
 X, W = refimpl.placeholder("x", (4, 6)), refimpl.constant(np.arange(24, dtype="f").reshape(6, 4), name="w")
 PRODUCT = ops.matmul(X, ops.negative(W, name="minus"), name="product")
@@ -77,7 +78,7 @@ def test_a_gpu_kernel_that_cannot_launch_without_a_directive_loses_the_rest():
     steps = codegen.schedule(PROGRAM, "cuda").bind("less", "j", "blockIdx.x")
     steps = steps.compute_at("product", "less", "i").store_at("product", "i")
     showing = refimpl.Program("layer", [X], {y.name: y for node in PROGRAM.nodes for y in node.outputs})
-    showing.traced = PROGRAM
+    for_tracing(showing, PROGRAM)
     assert codegen.emit(showing, "cuda", steps) == codegen.emit(showing, "cuda", "plain")
 
 
