@@ -15,7 +15,6 @@ from dataclasses import replace
 import contenders
 import machine
 import numpy as np
-import one_token
 import whole_models
 import workloads
 from race import Contender, race
@@ -136,6 +135,8 @@ def main():
             whole_models.run(options.threads, options.only, options.quick)
             continue
         if title == "token":
+            import one_token  # here, so that the processes whose memory is measured do not load onnx
+
             one_token.run(options.threads, options.quick)
             continue
         with contextlib.ExitStack() as stack:

@@ -185,12 +185,16 @@ def _wants_columns(plan: Plan, name: str, weights: Load, columns: Loop, lanes: i
     """Whether a vector is multiplied by weights that are best packed by columns.
 
     In a program's loop they come from a cache, so adding up each result's lanes would show. Large ones come
-    from memory, and a lone row has too few sums to keep that busy.
+    from memory, and a lone row has too few sums to keep that busy. But a table that is also looked up would
+    then be held twice.
     """
     is_matrix = not Type(weights.buffer.dtype).is_narrow and weights in _constants(plan, name)
     is_matrix &= all(loop.var in weights.vars for loop in moving(plan[name].loops))
     repeats = any(isinstance(each, Repeat) for each in plan.within(name))
-    return (repeats or weights.buffer.bytes > plan.machine.l2_bytes) and is_matrix and columns.extent >= lanes
+    if not is_matrix or columns.extent < lanes:
+        return False
+    others = (read.buffer for other in plan.names if other != name for read in plan[other].reads)
+    return repeats or (weights.buffer.bytes > plan.machine.l2_bytes and weights.buffer not in others)
 
 
 def _accumulators(plan: Plan, name: str) -> int:

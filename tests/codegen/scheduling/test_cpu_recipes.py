@@ -248,3 +248,15 @@ def test_a_kernel_on_more_than_2_to_the_31_elements():
     assert at == x.size - 2
     assert y[2, -3:].tolist() == [1, 8, 1]
     assert y.sum(dtype=np.int64) == x.size + 7
+
+
+@pytest.mark.parametrize("is_tied", [False, True])
+def test_the_weights_of_one_row_are_packed_unless_that_would_hold_them_twice(is_tied):
+    table, token = (
+        refimpl.constant(np.ones((2048, 96), "float32")),
+        refimpl.placeholder("token", (1,), "int64"),
+    )
+    x = refimpl.placeholder("x", (1, 96))
+    y = (x + ops.take(table, token, 0) if is_tied else x) @ ops.permute_dims(table)
+    (held,) = codegen.packed_constants(refimpl.Program("head", [x, token], {"y": y}), cpu="avx2")
+    assert (held.shape == table.shape) == is_tied
