@@ -120,6 +120,11 @@ MODELS: dict[str, tuple[Callable[[], Path], dict[str, int]]] = {
     "MobileNet-style": (partial(network, "mobilenet"), {}),
     "Style transfer": (partial(network, "stylist"), {}),
     "Bidirectional LSTM": (partial(network, "tagger"), {}),
+    # These four were chosen after the recipes were tuned.
+    "Whisper-style encoder": (partial(network, "listener"), {}),
+    "GPT-2-style decoder": (partial(network, "long_gpt"), {}),
+    "ConvNeXt-style": (partial(network, "convnext"), {}),
+    "Speech denoiser, GRU": (partial(network, "denoiser"), {}),
 }
 
 if __name__ == "__main__":

@@ -218,6 +218,77 @@ class Tagger(nn.Module):
         return self.head(self.cells(frames)[0]).log_softmax(-1)
 
 
+class Listener(nn.Module):
+    """An encoder with Whisper-tiny's sizes, on ten seconds of sound: 1,000 frames of 80 features."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        first, second = nn.Conv1d(80, 384, 3, padding=1), nn.Conv1d(384, 384, 3, 2, padding=1)
+        self.stem, self.places = nn.Sequential(first, nn.GELU(), second, nn.GELU()), nn.Embedding(500, 384)
+        self.blocks = nn.Sequential(*(Block(384, 6, causal=False) for _ in range(4)), nn.LayerNorm(384))
+
+    def forward(self, frames: Tensor) -> Tensor:
+        return self.blocks(self.stem(frames).transpose(1, 2) + self.places.weight)
+
+
+class LongGpt(nn.Module):
+    """A GPT-2 of three layers, 384 wide, from 1,024 tokens to the logits of the next among 4,096 words."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.words, self.places = nn.Embedding(4096, 384), nn.Embedding(1024, 384)
+        self.blocks = nn.Sequential(*(Block(384, 6, causal=True) for _ in range(3)), nn.LayerNorm(384))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.blocks(self.words(tokens) + self.places.weight)[:, -1] @ self.words.weight.T
+
+
+class ChannelsLast(nn.Sequential):
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
+class NextBlock(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.mix, self.gain = (
+            nn.Conv2d(width, width, 7, padding=3, groups=width),
+            nn.Parameter(torch.rand(width, 1, 1)),
+        )
+        self.mlp = ChannelsLast(
+            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.gain * self.mlp(self.mix(x))
+
+
+def convnext() -> nn.Module:
+    """With ConvNeXt-atto's sizes, on a 224×224 image."""
+    layers = [nn.Conv2d(3, 40, 4, 4), ChannelsLast(nn.LayerNorm(40))]
+    for width, count in (40, 2), (80, 2), (160, 6), (320, 2):
+        if width > 40:
+            layers += [ChannelsLast(nn.LayerNorm(width // 2)), nn.Conv2d(width // 2, width, 2, 2)]
+        layers += [NextBlock(width) for _ in range(count)]
+    return nn.Sequential(
+        *layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.LayerNorm(320), nn.Linear(320, 1000)
+    )
+
+
+class Denoiser(nn.Module):
+    """Two convolutions and two GRU layers of 320 cells, which mask 200 frames of a spectrum of 161 bins."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        first, second = nn.Conv2d(1, 16, (3, 5), (1, 2), (1, 2)), nn.Conv2d(16, 16, (3, 5), (1, 2), (1, 2))
+        self.stem = nn.Sequential(first, nn.PReLU(16), second, nn.PReLU(16))
+        self.cells, self.mask = nn.GRU(16 * 41, 320, 2, batch_first=True), nn.Linear(320, 161)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        features = self.stem(frames[:, None]).transpose(1, 2).flatten(2)
+        return frames * self.mask(self.cells(features)[0]).sigmoid()
+
+
 # Each network, its input's name, and that input's shape.
 NETWORKS = {
     "gpt": (Gpt, "tokens", (1, 128)),
@@ -227,6 +298,10 @@ NETWORKS = {
     "unet": (Unet, "image", (1, 3, 128, 128)),
     "stylist": (Stylist, "image", (1, 3, 128, 128)),
     "tagger": (Tagger, "frames", (1, 150, 80)),
+    "listener": (Listener, "frames", (1, 80, 1000)),
+    "long_gpt": (LongGpt, "tokens", (1, 1024)),
+    "convnext": (convnext, "image", (1, 3, 224, 224)),
+    "denoiser": (Denoiser, "frames", (1, 200, 161)),
 }
 
 
