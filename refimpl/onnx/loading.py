@@ -27,7 +27,7 @@ from refimpl.onnx.noise import NoiseInputs, with_calls_inlined
 from refimpl.onnx.partial import PartialProgram, StandIns
 from refimpl.onnx.problems import Problems
 from refimpl.onnx.sizes import input_shapes
-from refimpl.onnx.structure import default_opset, local_functions
+from refimpl.onnx.structure import check_names, default_opset, local_functions
 from refimpl.onnx.tensors import dtype_of
 
 
@@ -155,6 +155,7 @@ def _opened(model: FilePath | ModelProto) -> Iterator[tuple[ModelProto, dict[int
         if not proto.graph.output or not proto.opset_import:
             lacks = "opset" if proto.graph.output else "graph with outputs"
             raise Error(f"it is truncated, or not an ONNX model: it has no {lacks}.")
+        check_names(proto)
         yield proto, apart
     except Error as error:
         raise type(error)(f"{where}: {error}") from None

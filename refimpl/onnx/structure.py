@@ -55,6 +55,15 @@ def with_graphs(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
             yield from with_graphs(graph.node)
 
 
+def check_names(model: ModelProto) -> None:
+    """Protobuf gives bytes in place of a string that is not UTF-8."""
+    for node in with_graphs([*model.graph.node, *(x for each in model.functions for x in each.node)]):
+        names = [node.op_type, node.domain, *node.input, *node.output]
+        names += (x.name for graph in _graphs(node) for x in (graph, *graph.input, *graph.output))
+        if damaged := next((name for name in names if isinstance(name, bytes)), None):
+            raise Error(f"it is damaged: the name {damaged!r} is not UTF-8.")
+
+
 def callee(node: NodeProto, functions: Functions) -> FunctionProto | None:
     return functions.get((node.domain, node.op_type, node.overload))
 

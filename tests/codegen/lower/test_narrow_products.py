@@ -19,10 +19,11 @@ def strategy_of(program, target):
     return next((args[1] for name, args, _ in directives if name == "use_strategy"), "direct")
 
 
-@pytest.mark.parametrize(("terms", "strategy"), [(258, "in_floats"), (259, "direct")])
-def test_a_cpu_takes_floats_only_while_they_are_exact(terms, strategy):
-    program = centred_product(terms, np.full((terms, 2), -255))
-    assert strategy_of(program, "c") == strategy
+@pytest.mark.parametrize("columns", [2, 5])
+def test_a_sum_that_float32_would_round_is_exact(columns):
+    terms = 1101
+    program = centred_product(terms, np.full((terms, columns), -255))
+    assert strategy_of(program, "c") == ("direct" if columns == 2 else "dot_products")
     a = np.full((2, terms), 255, "uint8")
     assert (codegen.compile(program, "loops")(a) == -255 * 252 * terms).all()
 

@@ -124,6 +124,18 @@ def test_damaged_bytes_give_an_error_or_a_program(tmp_path):
     assert refused > len(whole) // 2
 
 
+@pytest.mark.parametrize("name", [b"Relu", b"Neg", b"chosen", b"between"])
+def test_a_name_that_is_not_utf8_is_called_damaged(tmp_path, name):
+    branches = "then_branch = chosen () => (float[1] a) { a = Neg (x) }, "
+    branches += "else_branch = other () => (float[1] b) { b = Abs (x) }"
+    proto = model(
+        f"(float[1] x, bool c) => (float[1] y) {{ between = If <{branches}> (c) y = Relu (between) }}"
+    )
+    (tmp_path / "m.onnx").write_bytes(proto.SerializeToString().replace(name, b"\xff" + name[1:]))
+    with pytest.raises(Error, match=r"it is damaged: the name .* is not UTF-8"):
+        refimpl.load(tmp_path / "m.onnx")
+
+
 @pytest.mark.parametrize(
     ("nodes", "message"),
     [
