@@ -159,9 +159,9 @@ def test_a_finite_mask_on_a_whole_row_averages_every_key(target):
 @pytest.mark.parametrize("fill", [-math.inf, LEAST, pytest.param(-1e9, marks=SLOW)])
 @pytest.mark.parametrize("target", ["c", "cuda-emulated"])
 def test_masked_tiles_are_skipped(target, fill):
-    """A NaN among the last values reaches the queries that see it, and none of those far before."""
-    kernel = codegen.compile(attention(192, 192, heads=(), scores=masked(band(192, 192), fill)), target)
-    q, k, v = np.random.default_rng(0).normal(size=(3, 192, 8)).astype("float32")
+    """A NaN among the last values reaches the queries that see it, and none a tile and a strip before."""
+    kernel = codegen.compile(attention(264, 264, heads=(), scores=masked(band(264, 264), fill)), target)
+    q, k, v = np.random.default_rng(0).normal(size=(3, 264, 8)).astype("float32")
     v[-1] = math.nan
     is_nan = np.isnan(kernel(q, k, v)).all(1)
     assert is_nan[-1] and not is_nan[:128].any()
