@@ -1,9 +1,11 @@
 """The compiler's public functions."""
 
+import contextlib
 import difflib
+import gc
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,21 @@ from refimpl.graph import SIGNATURES, Array, Program
 from refimpl.graph.program import under_test
 
 _C_NAME = "[A-Za-z](_?[A-Za-z0-9])*"
+_YOUNG_OBJECTS = 100_000
+
+
+@contextlib.contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """A long program is millions of lasting objects, which the garbage collector would go over and over."""
+    young, *older = gc.get_threshold()
+    is_ours = 0 < young < _YOUNG_OBJECTS  # and not another thread's doing, or the user's
+    if is_ours:
+        gc.set_threshold(_YOUNG_OBJECTS, *older)
+    try:
+        yield
+    finally:
+        if is_ours:
+            gc.set_threshold(young, *older)
 
 
 def _unscheduled(target: Target) -> Error:
@@ -61,6 +78,7 @@ def _plan(program: Program, target: Target, steps: str | Schedule, cpu: str | No
 
 
 @standard_mode()
+@_collecting_seldom()
 def schedule(
     program: Program,
     target: str = "c",
@@ -105,6 +123,7 @@ def strategies(op: str | Callable[..., Any], target: str = "c") -> dict[str, str
 
 
 @standard_mode()
+@_collecting_seldom()
 def emit(
     program: Program,
     target: str = "c",
@@ -125,6 +144,7 @@ def emit(
 
 
 @standard_mode()
+@_collecting_seldom()
 def packed_constants(
     program: Program, target: str = "c", schedule: str | Schedule = "tuned", *, cpu: str | None = None
 ) -> list[Array]:
@@ -141,6 +161,7 @@ def packed_constants(
 
 
 @standard_mode()
+@_collecting_seldom()
 def bundle(
     program: Program,
     folder: str | os.PathLike[str],
@@ -172,6 +193,7 @@ def bundle(
 
 
 @standard_mode()
+@_collecting_seldom()
 def compile(
     program: Program,
     target: str = "c",

@@ -277,7 +277,8 @@ def substituter(values: Mapping[Var, Expr]) -> Rule:
 def _gather(roots: Iterable[Expr], seen: dict[Expr, None]) -> dict[Expr, None]:
     for node in roots:
         if node not in seen:
-            _gather(node.children, seen)
+            if node.children:
+                _gather(node.children, seen)
             seen[node] = None
     return seen
 

@@ -13,6 +13,7 @@ from codegen.ir.types import Type
 from refimpl.graph import Array, Shape
 from refimpl.graph.formats import Format
 
+_CHUNK = 2**17  # bytes that are packed at a time, so that the steps stay in the cache
 _ALIGNMENT = 64
 
 
@@ -87,9 +88,12 @@ def packed(array: Array) -> Array:
     size = stored_bytes(type, array.size)
     room = np.zeros(size + _ALIGNMENT, np.uint8)
     codes, result = np.ravel(array).view(np.uint8), room[-room.ctypes.data % _ALIGNMENT :][:size]
-    for place in range(type.per_byte):
-        part = codes[place :: type.per_byte]
-        result[: part.size] |= (part & 2**type.width - 1) << place * type.width
+    for start in range(0, size, _CHUNK):
+        chunk, into = codes[start * type.per_byte :][: _CHUNK * type.per_byte], result[start:]
+        words = np.pad(chunk, (0, -chunk.size % type.per_byte)).view(f"<u{type.per_byte}")
+        for place in range(type.per_byte):
+            mask = (2**type.width - 1) << place * type.width
+            into[: words.size] |= (words >> place * (8 - type.width) & mask).astype(np.uint8)
     return result
 
 

@@ -25,6 +25,7 @@ if sys.platform != "win32":  # a child must not inherit the lock from a thread t
     os.register_at_fork(
         before=_MAKING.acquire, after_in_parent=_MAKING.release, after_in_child=_MAKING.release
     )
+_NO_VARS: frozenset[Var] = frozenset()
 Span: TypeAlias = tuple[int, int]
 WINDOW = "window"  # the owner of an input or an output that is part of an array of a loop or a branch
 BUILDERS = Registry[str, Callable[..., "Expr"]]("builder")  # what the operators call. `build` adds them
@@ -123,7 +124,11 @@ class Expr(metaclass=_Interned):
     __match_args__: ClassVar[tuple[str, ...]]  # the fields
 
     def _know(self, type: Type, children: tuple[Expr, ...] = (), span: Span = (0, 0)) -> None:
-        found = frozenset().union(*[child.vars for child in children])
+        found = _NO_VARS
+        for child in children:  # most nodes can share a child's set
+            found = (
+                child.vars if found <= child.vars else found if child.vars <= found else found | child.vars
+            )
         self.__dict__.update(type=type, children=children, vars=found, span=span)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -187,8 +192,9 @@ class Affine(Expr):
     offset: int
 
     def __post_init__(self) -> None:
-        low = self.offset + sum(times * atom.span[times < 0] for atom, times in self.terms)
-        high = self.offset + sum(times * atom.span[times > 0] for atom, times in self.terms)
+        low = high = self.offset
+        for atom, times in self.terms:
+            low, high = low + times * atom.span[times < 0], high + times * atom.span[times > 0]
         self._know(INDEX, tuple(atom for atom, _ in self.terms), (low, high))
 
 

@@ -22,6 +22,7 @@ ARITHMETIC: dict[str, np.ufunc] = {
 }
 
 
+@lru_cache(maxsize=4096, typed=True)
 def number(value: int) -> Expr:
     return Const(value, INDEX)
 

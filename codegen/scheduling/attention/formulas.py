@@ -6,6 +6,7 @@ of its indices. So no kernel needs it, and the masks' tests can bound a loop.
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -91,9 +92,10 @@ def _folded(node: Expr) -> Expr:
     return _of_positions(node) or node
 
 
+@lru_cache(maxsize=2048)  # each level of an expansion folds again what the levels below it have given
 def folded(formula: Expr) -> Expr:
     """The same bits from a shorter formula, with no names in it."""
-    return build.rewriter(_folded)(formula)
+    return _folded(build.rebuilt(formula, [*map(folded, formula.children)]))
 
 
 Pattern = Callable[[Sequence[Expr]], Expr]
