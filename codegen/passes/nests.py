@@ -101,10 +101,18 @@ class _Builder:
         if any(map(captions.of_guest, guests)):
             is_summing = self.stage.reduction and loop in _around_the_sum(self.stage)[1]
             before.append(captions.of_terms(self.stage) if is_summing else captions.of_stage(self.stage))
-        before += [
-            Call("prefetch", (each.address,)) for each in self.stage.prefetches if each.loop == loop.name
-        ]
-        return (*before, *body)
+        return (*before, *self.prefetches(loop), *body)
+
+    def prefetches(self, loop: Loop) -> Block:
+        """An address may depend on inner loops. It is then fetched for each of their trips, or vectors."""
+        addresses = [each.address for each in self.stage.prefetches if each.loop == loop.name]
+        inside = self.stage.loops[position_of(self.stage, loop.name) + 1 :] if addresses else ()
+        used = [each for each in inside if any(each.var in address.vars for address in addresses)]
+        first = build.substituter(
+            {x.var: index.number(0) for x in used if x.kind in ("vector", "tensorized")}
+        )
+        calls = tuple(Call("prefetch", (first(address),)) for address in addresses)
+        return nest([each for each in used if each.kind not in ("vector", "tensorized")], (), calls)
 
     def build(self) -> Block:
         stage = self.stage

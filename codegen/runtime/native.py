@@ -26,8 +26,9 @@ from refimpl.graph import Array
 _FLAGS = ("-std=c11", "-O2", "-ffp-contract=off", "-fno-math-errno", "-Werror=implicit-function-declaration")
 _QUIET = ("-Wno-psabi",)  # vectors wider than the host's cross no call that is not inlined
 _SHARED = ("-shared", "-fPIC", "-Wl,-Bsymbolic")
-# gcc would carry the overlap of a convolution's windows in registers, which can halve its speed.
-_NO_CARRYING = "-fno-predictive-commoning"
+# gcc would carry the overlap of a convolution's windows in registers, which can halve its speed. And when it
+# allocates registers loop by loop, it may spill an operand of a tile to keep an outer loop's constant.
+_FOR_GCC = ("-fno-predictive-commoning", "-fira-region=one")
 # An entry that took in the kernels of so many calls would be slower to compile than all of them. Helpers
 # are inlined even so.
 _MANY_CALLS, _APART = 200, ("-fno-inline",)
@@ -58,8 +59,8 @@ def has_libmvec(compiler: Compiler) -> bool:
 
 
 def _tuning(compiler: Compiler) -> list[str]:
-    known = compiler.accepts({"probe.c": "int probe;\n"}, ["-Werror", _NO_CARRYING, "-S", "probe.c"])
-    return [_NO_CARRYING] if known else []
+    known = compiler.accepts({"probe.c": "int probe;\n"}, ["-Werror", *_FOR_GCC, "-S", "probe.c"])
+    return [*_FOR_GCC] if known else []
 
 
 def _sharing(compiler: Compiler, text: str) -> list[str]:

@@ -59,7 +59,7 @@ class Gpu(Machine):
 
 
 CPUS = {
-    "avx512": Machine("avx512", 64, 32, spare_registers=0),  # an instruction can broadcast and mask
+    "avx512": Machine("avx512", 64, 32, spare_registers=1),  # an instruction can mask
     "avx2": Machine("avx2", 32, 16, l2_bytes=512 * 1024),
     "neon": Machine("neon", 16, 32),
     "generic": Machine("generic", 16, 16, has_fma=False, l2_bytes=512 * 1024),

@@ -235,12 +235,21 @@ def cache_read(plan: Plan, stage: str, tensor: str, /, at: str | None = None, sc
     plan.put(replace(reader, stores=found.stores) if is_summing else reader)  # the stores outlive the copy
 
 
+def _is_used_after_sum(stage: Stage, use: Load, depth: int) -> bool:
+    """Whether a reduction starts just inside the loop at that depth, and only its end makes the access."""
+    starts = next((at for at, loop in enumerate(stage.loops) if loop.role != "spatial"), None)
+    is_direct = len(build.loads([use])) == 1 and use.vars <= {loop.var for loop in stage.loops}
+    return starts == depth + 1 and is_direct and use not in build.loads(stage.terms)
+
+
 @directive
 def prefetch(plan: Plan, stage: str, tensor: str, /, at: str) -> None:
     """Fetches into the cache what the next trip of loop `at` uses of a tensor, a little in each inner trip.
 
     The tensor must be used in contiguous blocks, one for each trip, as it is after cache_read. If `at` is a
     loop that the stage shares, the tensor may be one that another stage in that loop reads or writes.
+    If `at` is the last loop around a sum, and the tensor is its result or an operand of its epilogue,
+    each trip fetches its own tile, which then arrives while the terms are summed.
 
     Before:
 
@@ -268,6 +277,10 @@ def prefetch(plan: Plan, stage: str, tensor: str, /, at: str) -> None:
         legal = listed(dict.fromkeys(use.buffer.name for use in uses))
         raise Error(f"cannot prefetch {tensor!r} in {stage!r}: the tensors in memory there are {legal}.")
     position = index.flat(read.buffer, read.indices)
+    flat = replace(read.buffer, shape=(read.buffer.size,), order=())
+    if depth >= len(shared) and _is_used_after_sum(found, read, depth - len(shared)):
+        tile = Prefetch(at, Address(flat, (position // flat.per_byte,)))
+        return plan.put(replace(found, prefetches=(*found.prefetches, tile)))
     inner = position.vars - {loop.var for loop in loops[: depth + 1]}
     steps = [loop for loop in loops[depth + 1 :] if loop.kind == "serial" and loop.extent > 1]
     block = index.stride(position, loops[depth].var)
@@ -277,7 +290,6 @@ def prefetch(plan: Plan, stage: str, tensor: str, /, at: str) -> None:
     start = build.substituter(dict.fromkeys(inner, index.number(0)))(position) + block
     (done,) = index.reshaped([x.at for x in steps], [x.extent for x in steps], [trips(steps)])
     pace = -(-abs(block) // max(trips(steps), 1))
-    flat = replace(read.buffer, shape=(read.buffer.size,), order=())
     lines = range(0, min(pace, 4 * line), line)
     places = [(start + pace * done + ahead) // flat.per_byte for ahead in lines]
     added = [Prefetch(steps[-1].name, Address(flat, (each,))) for each in places]

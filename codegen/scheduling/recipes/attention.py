@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from codegen.ir import build
 from codegen.ir.stages import Stage, trips
 from codegen.scheduling import fusing, storage
@@ -19,6 +21,7 @@ from codegen.scheduling.reductions import is_sum_of_products
 
 CPU_QUERIES = 256  # in a tile, among which copying the keys and the values is shared
 CPU_KEYS = 72  # the most in a tile. With its values and a strip's scores, it about fills L1
+COPY_COST = 4  # of those copies, in queries
 TILE_COST = 4  # of starting a tile and rescaling, in keys
 # Queries and keys, the most reuse first.
 GPU_TILES = ((128, 64), (64, 64), (64, 32), (32, 32), (64, 16), (32, 16), (16, 16), (16, 8))
@@ -39,13 +42,19 @@ def _on_cpu(plan: Plan, form: Attention) -> Sizes | None:
     if count < FEW_QUERIES and not shares_keys and not with_lengths(form)[1]:
         return None
     strip = cpu.strip_of(plan.machine, form.type, count)
-    pieces = max(-(-count // CPU_QUERIES), -(-cpu_loops.MIN_PIECES // trips(form.batch)))
+
+    def span(size: int) -> float:
+        """The queries of the busiest thread, for a few counts of threads. Each takes a run of tiles."""
+        held = [round_up(min(size, count - first), strip) + COPY_COST for first in range(0, count, size)]
+        tiles = held * min(trips(form.batch), cpu_loops.PIECES)
+        runs = [np.array_split(tiles, each) for each in (2, cpu_loops.THREADS, cpu_loops.MIN_PIECES)]
+        return sum(max(run.sum() for run in shared) for shared in runs)
 
     def cost(size: int) -> float:
         """Half a tile is wasted where a mask's edge runs through it."""
         return -(-length // size) * (size + TILE_COST) + size / 2 * bool(form.tests)
 
-    queries = [round_up(-(-count // each), strip) for each in (pieces, 2 * pieces, -(-pieces // 2))]
+    queries = sorted(range(strip, round_up(min(count, CPU_QUERIES), strip) + 1, strip), key=span)[:3]
     limits = (min(each, length) for each in (CPU_KEYS, CPU_KEYS // 2, 2 * CPU_KEYS))
     keys = [min(range(1, limit + 1), key=cost) for limit in limits]
     return {
@@ -127,9 +136,9 @@ def _in_one_kernel(plan: Plan, name: str) -> str | None:
     sizes = isinstance(form, Attention) and (_on_gpu if plan.machine.is_gpu else _on_cpu)(trial, form)
     if not sizes:
         return None
-    products = sum(is_sum_of_products(trial[each]) for each in trial.names)
+    untiled = trial.copy()
     tiling.tile_attention(trial, name, **sizes)
-    if sum(is_sum_of_products(trial[each]) for each in trial.names) == products:
+    if not any(is_sum_of_products(untiled[each]) for each in trial.changes_since(untiled)[1]):
         return None  # something else needs the scores, which would be computed twice
     vars(plan).update(vars(trial))
     return name

@@ -53,7 +53,9 @@ RIVALS, FAR_BEHIND = 10, 1.5  # the tiles that a search may try: how many, and h
 FEW_ROWS = 16  # an operand that no more rows use is costed as if it were read in place
 FEW_REUSES = 2  # of a panel, which repay neither a copy of it nor blocking
 MANY_REUSES = 4  # with this many strips of rows, threads can share those out in place of the panels
+UNALIGNED_REUSES = 16  # up to which loads across cache lines cost less than a copy that threads share
 MAX_HELD_TILES = 8  # of partial sums that wait in memory while a long sum goes block by block
+HIDING_TERMS = 64  # of a sum that takes about as long as a fetch from memory
 MAX_UNROLLED_TERMS = 4  # of an innermost sum that is so short that counting it would show
 
 # Shares of a cache. What is reused must leave room for what streams past it.
@@ -61,6 +63,8 @@ RESIDENT = 1 / 2
 DOT_ROWS_IN_L1 = 16  # a tile of dot products is served from L1 if this many of its rows fit there
 UNPACKED = 3 / 4  # of L2: an operand that would otherwise be copied between threads
 MAX_PANEL, PANEL_BLOCK = 5 / 8, 1 / 4  # of L2: a panel that is larger than the first goes in blocks
+ROW_GROUPS = 1 / 4, 1 / 2, 1 / 8  # of L2: the rows that use each panel of weights before the next is read
+GROUP_ROWS = 96  # the fewest of those, that hide the time to fetch a panel
 
 
 @dataclass(frozen=True)
@@ -167,6 +171,10 @@ class _Costs:
                 tails = 1 + TAIL_ROWS * (down.extent % rows > 0) + TAIL_COLUMNS * (width % vectors > 0)
                 is_crowded = rows > MAX_RIVALS * sets and not is_copied
                 steps *= tails + TALL * (rows > TALL_ROWS) + CROWDED * is_crowded
+                if (
+                    panel_bytes > self.machine.l2_bytes * MAX_PANEL and not is_swept
+                ):  # threads share only panels
+                    steps *= -(-width // (vectors * cpu_loops.THREADS)) * vectors * cpu_loops.THREADS / width
                 moves = stores + copies + is_copied * self.copy(other, down)
                 yield RegisterTile(repeats * steps * self.terms + moves, wide, rows, vectors)
 
@@ -305,6 +313,17 @@ def _blocked(plan: Plan, name: str, nest: list[str], room: int) -> tuple[list[st
     return [], names(loops)
 
 
+def _row_groups(
+    plan: Plan, name: str, side: Side, strips: list[str], rows: int
+) -> tuple[list[str], list[str]]:
+    """Groups of strips that stay in L2 while all the weights go by, if the whole operand would not."""
+    count, held = trips(loop_named(plan, name, each) for each in strips), side.read.buffer.bytes
+    if held <= plan.machine.l2_bytes * RESIDENT:
+        return [], strips
+    rooms = [max(int(count * plan.machine.l2_bytes * x / held), GROUP_ROWS // rows) for x in ROW_GROUPS]
+    return _blocked(plan, name, strips, plan.choose(name, "group of rows", [*rooms, count]))
+
+
 def _outer_products(plan: Plan, name: str, form: RegisterTile, large: bool) -> None:
     machine, lanes = plan.machine, directives.native_lanes(plan, plan[name])
     packed, other = (_sides(plan, name)[at] for at in (form.wide, 1 - form.wide))
@@ -328,7 +347,7 @@ def _outer_products(plan: Plan, name: str, form: RegisterTile, large: bool) -> N
     is_aligned = has_windows(plan[name], packed.read.buffer) or all(
         stride(packed.read, loop) % lanes == 0 for loop in reduced
     )
-    is_left = uneven and (is_aligned or reuses <= MANY_REUSES)
+    is_left = uneven and (is_aligned or reuses <= UNALIGNED_REUSES)
     cached = footprint <= (machine.l2_bytes * UNPACKED if is_left else machine.l1_bytes * RESIDENT)
     in_place = not (fixed or packed.decoded) and stride(packed.read, columns) == 1
     in_place = in_place and either(plan, name, "in place", reuses <= FEW_REUSES or cached)
@@ -346,6 +365,9 @@ def _outer_products(plan: Plan, name: str, form: RegisterTile, large: bool) -> N
         outer = [*strips[: max(len(strips) - 1, 1)], *panels, *strips[1:][-1:]]
     elif in_place and uneven and cached and reuses >= MANY_REUSES and not blocks:
         outer = [*strips, *panels]
+    elif fixed and panels and strips and not is_copied:
+        groups, strips = _row_groups(plan, name, other, strips, form.rows)
+        outer = [*groups, *panels, *blocks, *strips]
     arrange(plan, name, [*names(batch), *outer, *sums, rows, column])
     directives.vectorize(plan, name, column)
     directives.unroll(plan, name, rows)
@@ -366,3 +388,17 @@ def _outer_products(plan: Plan, name: str, form: RegisterTile, large: bool) -> N
         reductions.accumulate_at(plan, name, strips[-1])
     if fixed and column_blocks and sums and either(plan, name, "prefetch", not small):
         _fetch_ahead(plan, name, form.wide, (panels + blocks)[-1])
+    if outer and column_blocks and not blocks and terms >= HIDING_TERMS:
+        _fetch_tiles(plan, name, outer[-1])
+
+
+def _fetch_tiles(plan: Plan, name: str, at: str) -> None:
+    """A tile's rows lie far apart in a large result, where the processor's own prefetcher misses them."""
+    stage = plan[name]
+    uses = [x for x in (*stage.reads, *stage.writes) if x not in build.loads(stage.terms)]
+    far = [
+        x.buffer.name for x in uses if x.buffer.bytes > plan.machine.l2_bytes and len(build.loads([x])) == 1
+    ]
+    if far and either(plan, name, "prefetch tiles", True):
+        for tensor in dict.fromkeys(far):
+            storage.prefetch(plan, name, tensor, at=at)

@@ -207,10 +207,9 @@ def _accumulators(plan: Plan, name: str) -> int:
 
 def _along_rows(plan: Plan, name: str, along: Loop, reduced: list[Loop], lanes: int) -> None:
     """Each lane sums its own share of one result's terms."""
-    vectors = _accumulators(plan, name)
-    width = lanes * (
-        vectors if trips(reduced) >= MIN_TRIPS * vectors * lanes and along.extent >= vectors * lanes else 1
-    )
+    most = _accumulators(plan, name)
+    room = min(trips(reduced) // MIN_TRIPS, along.extent) // lanes
+    width = lanes * next((each for each in (most, most // 2) if 1 <= each <= room), 1)
     inner = along.name if along.extent <= width else f"{along.name}_inner"
     if along.extent <= width:
         reductions.split_reduction(plan, name, along.name)

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from codegen.ir import build, index
+from codegen.ir.combiners import Best
 from codegen.ir.expr import Buffer, Expr, Load, Named, Prim
 from codegen.ir.stages import Loop, Stage, trips
 from codegen.ir.types import INDEX, Type
@@ -17,6 +18,7 @@ NEAR = 2  # the largest stride that whole vectors can load, with a shuffle
 FUNCTION_COST = 16  # instructions, of a primitive that `_COSTS` lacks: most of those are polynomials
 ROUTINE_COST = 16  # cycles for each element, as a routine's own loops are not looked into
 TRIP_COST, STORE_COST = 1, 1  # cycles to count a trip or accumulate its term, and to store a map's vector
+BEST_COST = 10  # cycles of a step of an argmax, whose comparisons and choices wait for each other
 MAX_PRODUCT_COST = 5  # of a contraction's term: two loads, two conversions and the product
 _CHEAP = """
     add subtract multiply negative abs relu maximum minimum and or xor not select cast floor ceil trunc rint
@@ -70,6 +72,7 @@ def work(plan: Plan, stage: Stage) -> int:
         own = ROUTINE_COST * max(each.buffer.size for each in (*stage.reads, *stage.writes))
     else:
         each_trip = TRIP_COST + (0 if sides(stage) else cost(hot(stage)) + STORE_COST * stage.is_map)
+        each_trip += BEST_COST * bool(stage.reduction and isinstance(stage.reduction.combiner, Best))
         own = around * trips(stage.loops) * each_trip // directives.native_lanes(plan, stage)
     return own + sum(work(plan, guest) for guest in plan.guests(stage))
 

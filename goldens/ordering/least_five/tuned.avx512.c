@@ -3,12 +3,24 @@
 // values, indices = top_k(x, k=5, axis=0, largest=False)
 static void values_firsts_kernel(const double *restrict x, uint64_t *restrict values_firsts) {
   for (int32_t i = 0; i < 128; i++) {
-    u64x8 minimum = splat_u64x8(UINT64_MAX);
-    for (int32_t k_outer = 0; k_outer < 8; k_outer++) {
-      const int32_t k = 8 * k_outer;
-      minimum = minimum_u64x8(minimum, sort_key_f64x8(load_f64x8(&x[64 * i + k])));
+    u64x8 minimum[2];
+    #pragma GCC unroll 2
+    for (int32_t k_inner = 0; k_inner < 2; k_inner++) {
+      minimum[k_inner] = splat_u64x8(UINT64_MAX);
     }
-    values_firsts[i] = fold_minimum_u64x8(minimum);
+    for (int32_t k_outer = 0; k_outer < 4; k_outer++) {
+      #pragma GCC unroll 2
+      for (int32_t k_inner = 0; k_inner < 2; k_inner++) {
+        const int32_t k = 16 * k_outer + 8 * k_inner;
+        minimum[k_inner] = minimum_u64x8(minimum[k_inner], sort_key_f64x8(load_f64x8(&x[64 * i + k])));
+      }
+    }
+    u64x8 minimum_merged = splat_u64x8(UINT64_MAX);
+    #pragma GCC unroll 2
+    for (int32_t k_inner = 0; k_inner < 2; k_inner++) {
+      minimum_merged = minimum_u64x8(minimum_merged, minimum[k_inner]);
+    }
+    values_firsts[i] = fold_minimum_u64x8(minimum_merged);
   }
 }
 

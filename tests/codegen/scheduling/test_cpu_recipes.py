@@ -260,3 +260,16 @@ def test_the_weights_of_one_row_are_packed_unless_that_would_hold_them_twice(is_
     y = (x + ops.take(table, token, 0) if is_tied else x) @ ops.permute_dims(table)
     (held,) = codegen.packed_constants(refimpl.Program("head", [x, token], {"y": y}), cpu="avx2")
     assert (held.shape == table.shape) == is_tied
+
+
+@pytest.mark.parametrize("cpu", ["avx512", "avx2"])
+def test_many_rows_meet_large_weights_a_group_at_a_time(cpu):
+    random = np.random.default_rng(0)
+    x, weights, rest = (random.integers(-3, 4, shape) for shape in ((709, 301), (301, 467), (709, 467)))
+    a, b = (refimpl.placeholder(name, each.shape, "float32") for name, each in (("a", x), ("b", rest)))
+    program = refimpl.Program("f", [a, b], {"y": a @ refimpl.constant(weights, "float32") + b})
+    steps = codegen.schedule(program, "c", "tuned", cpu=cpu)
+    assert [loop[0] for loop, trips in steps.stages["y"].items() if trips > 1][:4] == list("ijik")
+    assert {"b", "y"} <= {args[1] for name, args, _ in steps.directives if name == "prefetch"}
+    got = codegen.compile(program, "c", steps)(x.astype("float32"), rest.astype("float32"))
+    np.testing.assert_array_equal(got, x @ weights + rest)

@@ -116,6 +116,22 @@ def test_a_cache_in_a_reduction_is_not_read_by_its_epilogue():
     assert codegen.compile(steps._plan.program, "loops", steps)(np.ones(8, "f4"), np.float32(3)) == 27
 
 
+def test_a_sum_prefetches_each_vector_of_the_tile_that_it_ends_with():
+    a, b, c = (refimpl.placeholder(name, (6, 6) if name == "a" else (6, 20), "float32") for name in "abc")
+    program = refimpl.Program("f", [a, b, c], {"y": ops.matmul(a, b, name="product") + c})
+    steps = codegen.schedule(program).inline("product").split("y", i=4).reorder("y", "k", "i_inner", "j")
+    steps = (
+        steps.vectorize("y", "j", lanes=8).prefetch("y", "c", at="i_outer").prefetch("y", "y", at="i_outer")
+    )
+    kernel = codegen.compile(program, "c", steps)
+    before = kernel.source.partition("for (int32_t k")[0]
+    assert re.findall(r"prefetch\((\w), (.*)\);", before) == [
+        ("c", "20 * i + 8 * j"),
+        ("y", "20 * i + 8 * j"),
+    ]
+    refimpl.assert_matches(kernel, program)
+
+
 def test_a_prefetch_goes_when_its_tensor_leaves_the_kernel():
     steps = EXAMPLES["prefetch"]().prefetch("y", "x", at="i").cache_read("y", "x")
     assert "prefetch" not in codegen.emit(steps._plan.program, "c", steps)
