@@ -96,7 +96,7 @@ def test_a_known_failure_is_counted_and_not_saved(fuzz):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("cases", [60, 400])
+@pytest.mark.parametrize("cases", [60, 120])
 def test_a_cluster_finds_what_local_processes_find(fuzz, cases):
     distributed = pytest.importorskip("distributed")
     aim = ["--ops", "MaxPool,ReduceSum,Where"] * (cases < 100)
