@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import inspect
 import os
 import shlex
 from collections.abc import Callable, Mapping, Sequence
@@ -74,7 +75,7 @@ class Golden:
         cpu: str | None = None,
         standalone: bool = False,
         suffix: str | None = None,
-        name: str | None = None,
+        name: object = None,
         verify: Verify | None = None,
         program: Program | None = None,
         entry: str | None = None,
@@ -115,7 +116,8 @@ class Golden:
             )
         else:
             text = subject
-        path = self._path(name, ".txt" if suffix is None else suffix)
+        _check_arguments(text, drawing)
+        path = self._path("" if name is None else str(name), ".txt" if suffix is None else suffix)
         discard(module_record(self._folder).pending_of(path))
         difference = texts.compare(path, text, parsed=path.suffix in texts.PARSED_SUFFIXES)
         if difference and not self._update:
@@ -179,8 +181,9 @@ class Golden:
                 outcome = replace(outcome, judgement=own, behaviour=None)
         assert outcome.proposal
         colours = self._item.config.get_terminal_writer().hasmarkup
-        lines = [f"{path}: {difference}", *outcome.findings]
-        lines.append(texts.coloured(difference.diff) if colours else difference.diff)
+        lines = list(map(texts.harmless, [f"{path}: {difference}", *outcome.findings, difference.diff]))
+        if colours:
+            lines[-1] = texts.coloured(lines[-1])
         with contextlib.suppress(Error, OSError):  # a checkout may be read-only
             pending = PendingText.of(text, outcome.judgement, outcome.proposal.record, generator)
             pending.write(outcome.proposal.manifest.pending_of(path))
@@ -195,7 +198,7 @@ class Golden:
         """The functions, loop nests, calls and temporaries of C or CUDA text."""
         return structure(text)
 
-    def _path(self, name: str | None, suffix: str) -> Path:
+    def _path(self, name: str, suffix: str) -> Path:
         if suffix != _escaped(suffix) or not suffix.startswith("."):
             raise Error(f"a golden's suffix is written like '.c', not {suffix!r}.")
         stem = _escaped(".".join([*self._names, *([name] if name else [])]))
@@ -205,6 +208,22 @@ class Golden:
             path = self._folder / f"{stem}.{count}{suffix}"
         self.used.append(path)
         return path
+
+
+def _check_arguments(text: str, drawing: Mapping[str, Any]) -> None:
+    __tracebackhide__ = True
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        line = text.count("\n", 0, error.start) + 1
+        _fail(f"a golden is UTF-8, which cannot hold the {text[error.start]!a} in line {line} of the text.")
+    if drawing:
+        from refimpl import check
+
+        own, passed = (inspect.signature(each).parameters.values() for each in (Golden.__call__, check))
+        legal = [each.name for each in (*own, *passed) if each.default is not each.empty]
+        if unknown := [key for key in drawing if key not in legal]:
+            _fail(f"golden takes no {unknown[0]}=. Its options, and check's, are {', '.join(legal)}.")
 
 
 def _emitted(

@@ -28,15 +28,21 @@ class _Item:
     effect: str
     is_bad: bool
     speed: str
+    is_slower: bool
     notes: str
     diff: list[str]
     like: str  # the first file with the same edit
 
 
-def _concern(outcome: FileOutcome) -> int:
-    if outcome.objection:
-        return -1
-    return list(EFFECTS).index(outcome.behaviour.kind) if outcome.behaviour else len(EFFECTS)
+def _slowdown(outcome: FileOutcome) -> float:
+    """1, unless the new text is slower beyond the noise."""
+    return 1 / outcome.cost.figures["speedup"] if outcome.cost and outcome.cost.kind == "slower" else 1
+
+
+def _concern(outcome: FileOutcome) -> tuple[int, float]:
+    """By what it does to the results, and then the slowest first."""
+    effect = list(EFFECTS).index(outcome.behaviour.kind) if outcome.behaviour else len(EFFECTS)
+    return -1 if outcome.objection else effect, -_slowdown(outcome)
 
 
 def _items(outcomes: Sequence[FileOutcome]) -> list[_Item]:
@@ -52,6 +58,7 @@ def _items(outcomes: Sequence[FileOutcome]) -> list[_Item]:
                 effect_of(each) if each.difference or each.judgement else "",
                 bool(each.objection),
                 each.cost.text if each.cost else "",
+                _slowdown(each) > 1,
                 harmless("\n".join([str(change)] * bool(change) + each.findings)),
                 harmless(each.difference.diff).split("\n")[2:] if each.difference else [],
                 first if first != path else "",

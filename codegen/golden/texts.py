@@ -30,7 +30,8 @@ class Difference:
 
 def _lines(text: str) -> list[str]:
     """A checkout may have changed the line ends, lost the last, or added a byte order mark."""
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").removesuffix("\n").split("\n")
+    lines = [line.rstrip("\r") for line in text.lstrip("\ufeff").split("\n")]
+    return lines[:-1] if len(lines) > 1 and not lines[-1] else lines
 
 
 def lines_of(path: Path) -> list[str]:
@@ -63,8 +64,10 @@ def write(path: Path, text: str) -> None:
 
 
 def harmless(text: str) -> str:
-    """With escapes for what a terminal would act on, or UTF-8 cannot hold. Lines and tabs stay."""
-    return re.sub("[\0-\b\v-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
+    """With escapes for what cannot be seen, moves other text, or is not UTF-8. Lines and tabs stay."""
+    return re.sub(
+        "[^\t\n -~]", lambda found: found[0] if found[0].isprintable() else ascii(found[0])[1:-1], text
+    )
 
 
 def coloured(diff: str) -> str:

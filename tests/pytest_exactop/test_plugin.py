@@ -205,3 +205,32 @@ def test_a_misuse_blesses_nothing(request, tmp_path, subject, options, message):
     with pytest.raises(pytest.fail.Exception, match=message):
         Golden(request.node, tmp_path, update=True)(subject, **options)
     assert not list(tmp_path.iterdir())
+
+
+ODD = r"""
+import refimpl
+
+def test_line_ends(golden):
+    golden("\ufeff\ufeffa\r\r\nb\r")
+
+def test_numbers_as_names(golden):
+    golden("a", name=0), golden("b", name=16)
+
+def test_not_utf8(golden):
+    golden("a\nb\udc80")
+
+def test_misspelt(golden):
+    x = refimpl.placeholder("x", (8,))
+    golden("", suffix=".cu", program=refimpl.Program("negate", [x], {"y": -x}), blocks=8)
+"""
+
+
+def test_odd_texts_and_arguments_are_kept_or_clearly_refused(pytester):
+    pytester.makepyfile(test_mine=ODD)
+    for options in (["--update-goldens"], []):
+        result = pytester.runpytest_inprocess(
+            "-p", "no:hypothesispytest", "--import-mode=importlib", *options
+        )
+        result.assert_outcomes(passed=2, failed=2)
+        result.stdout.fnmatch_lines(["a golden is UTF-8*in line 2*", "golden takes no blocks=.* block, *"])
+    assert files() == ["test_line_ends.txt", "test_numbers_as_names.0.txt", "test_numbers_as_names.16.txt"]

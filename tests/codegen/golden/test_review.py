@@ -24,7 +24,9 @@ from codegen.golden.reports import report
 from codegen.golden.texts import compare
 from codegen.golden.variants import Variant
 from codegen.scheduling.recipes import cpu_contractions
+from tests.codegen.explain.browsing import LAPTOP, PHONE, Page, browser
 
+__all__ = ["browser"]
 FORWARDS, BACKWARDS = "k = 0; k < 9; k++", "k = 8; k >= 0; k--"
 thorough = pytest.mark.thorough
 
@@ -285,3 +287,31 @@ def test_a_change_of_speed_must_stand_out_from_its_noise():
     assert speed_change(old, [2 * each for each in old], "").text.startswith("2.00× slower ±0%")
     assert speed_change(old, [each / 2 for each in old], "").figures["speedup"] == pytest.approx(2)
     assert speed_change([1.0] * 5, [0.7, 0.8, 0.9, 1.1, 1.2], "").kind == "within noise"
+
+
+def test_a_diff_shows_what_cannot_be_seen(tmp_path):
+    (path := tmp_path / "a.c").write_text("// é\n")
+    outcomes = [FileOutcome(path, "changed", compare(path, "// é\u202e\u200b\xa0\n", parsed=False))]
+    assert all("+// é\\u202e\\u200b\\xa0" in report(outcomes, 1, suffix) for suffix in (".html", ".md"))
+
+
+def timed_changes(folder, ratios):
+    for name, ratio in ratios.items():
+        (path := folder / name).write_text("old\n")
+        cost = speed_change([1.0] * 5, [ratio] * 5, "2 threads, neon text on avx2")
+        yield FileOutcome(path, "changed", compare(path, "new " * 99, parsed=False), cost=cost)
+
+
+def test_a_report_has_the_greatest_slowdown_first(tmp_path):
+    markdown = report(list(timed_changes(tmp_path, {"fast.c": 0.5, "slow.c": 1.2, "worst.c": 3})), 1, ".md")
+    assert markdown.index("worst.c") < markdown.index("slow.c") < markdown.index("fast.c")
+
+
+@thorough
+@pytest.mark.parametrize("size", [LAPTOP, PHONE])
+def test_a_reports_table_fits_the_screen(browser, tmp_path, size):
+    outcomes = list(timed_changes(tmp_path, {"long" * 40: 2, "short.c": 1}))
+    (path := tmp_path / "report.html").write_text(report(outcomes, 1, ".html"), "utf-8")
+    with Page(browser, path, size=size) as page:
+        assert max(page.each("td", "x.getBoundingClientRect().right")) <= size[0]
+        assert [text.partition(" ±")[0] for text in page.in_sight(".slower")] == ["2.00× slower"]
