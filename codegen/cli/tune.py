@@ -49,6 +49,10 @@ def command(
         raise click.BadParameter(
             f"it must be above 0 and at most a million, not {seconds:g}.", param_hint="--seconds"
         )
+    if output.suffix != ".py":
+        raise Error(
+            f"cannot write {output}: a schedule is Python, and --schedule needs a name that ends in .py."
+        )
     if not chosen.is_timed:
         legal = " or ".join(repr(each.name) for each in TARGETS.values() if each.is_timed)
         raise Error(

@@ -54,6 +54,8 @@ class Tuner:
 
     def __init__(self, workload: Workload, profile: Profile, trial: Trial) -> None:
         self._workload, self._default = workload, Candidate(workload, {})
+        if not self._default.kernels:
+            raise Error(f"{workload.program.name!r} needs no kernel, so there is nothing to tune.")
         self._watch = Watch(Judge(workload.program, profile), trial)
         (turns,) = race([self._default.run], RACE_SECONDS, self._watch)
         if (report := self._watch.restart()).verdict in FAULTS:

@@ -126,3 +126,13 @@ def test_the_command_writes_a_file_that_other_commands_take(tmp_path):
     assert CliRunner().invoke(main, ["emit", str(model), "--schedule", file]).exit_code == 0
     refused = CliRunner().invoke(main, ["tune", str(model), "-o", file, "--target", "cuda-emulated"])
     assert (refused.exit_code, "Tune for 'c' or 'cuda'" in refused.output) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("rows", "name", "says"), [(2, "schedule.txt", "ends in .py"), (0, "schedule.py", "nothing to tune")]
+)
+def test_what_could_give_no_usable_schedule_is_refused(tmp_path, rows, name, says):
+    x = refimpl.placeholder("x", (rows, 3))
+    refimpl.save(refimpl.Program("negate", [x], {"y": -x}), model := tmp_path / "model.onnx")
+    refused = CliRunner().invoke(main, ["tune", str(model), "-o", str(tmp_path / name)])
+    assert (refused.exit_code, says in refused.output, list(tmp_path.iterdir())) == (2, True, [model])
