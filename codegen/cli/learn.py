@@ -69,11 +69,11 @@ def command(
 
 
 def _file_for(path: Path) -> Path:
-    """An exercise's number or bare name stands for its file. It would make a poor name for a new folder."""
+    """An exercise's number or bare name stands for its file. In a course, another new name is a slip."""
     from codegen.course import folders
 
     exercise = None if path.exists() else folders.named(path.name)
-    if exercise is None and path.name.isdecimal() and not path.exists() and folders.is_course(path.parent):
+    if exercise is None and not path.suffix and not path.exists() and folders.is_course(path.parent):
         raise Error(f"there is no exercise {path.name}. `exactop learn` lists them.")
     return path.with_name(exercise.file) if exercise else path
 

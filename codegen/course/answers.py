@@ -88,7 +88,9 @@ class CudaAnswer:
             )
         if isinstance(error, BuildError):
             return Setback("compile error", details, "Mend the first error, as others may follow.")
-        return Setback("wrong parameters", f"the kernel must be declared as:\n  {head}", keep)
+        if re.search(rf"'{name}' (takes \(|is )", details):
+            return Setback("wrong parameters", f"the kernel must be declared as:\n  {head}", keep)
+        return Setback("cannot be launched", details, "The kernel compiles, but it cannot start. Mend that.")
 
 
 class ScheduleAnswer:
@@ -153,7 +155,7 @@ def _directives(path: Path, programs: Sequence[Program]) -> tuple[list[Any], str
                 steps = named_schedule(f"{path}:schedule", program, "cuda", None)
                 assert isinstance(steps, api.Schedule)
                 found.append(steps.directives)
-            except (Error, SystemExit) as error:
+            except BaseException as error:  # whatever it raises must not end the marking of a class
                 found.append(_python_setback(error, path))
         printed.append(transcript.getvalue())
         if isinstance(found[-1], Setback):

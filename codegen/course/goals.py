@@ -73,8 +73,9 @@ def _on_conflicts(counters: Counters) -> str:
     turns = 1 + counts.bank_conflicts / counts.shared_accesses
     return (
         f"An access of line {line.number} takes {turns:.3g} turns on average, as threads of a warp want "
-        "different words from one bank. Work out index % 32 for threads 0, 1 and 2. The banks all differ if "
-        "the step from one thread to the next is odd, so change the indexing, or the length of the rows."
+        "different words from one bank. Work out index % 32 for all 32 threads of a warp, which spans "
+        "several rows of a narrow block. The banks all differ if each thread's index is the same odd step "
+        "from the last one's, so change the indexing, or the length of the rows."
     )
 
 

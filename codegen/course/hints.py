@@ -52,6 +52,8 @@ def on_fault(kind: str, report: str, right_at: Sequence[Mapping[str, int]]) -> s
         return _on_race(kind, report)
     if kind != "out of bounds":
         return _BY_KIND.get(kind, "The emulator stopped the kernel. Start from the line that it names.")
+    if "dynamic shared array" in report:
+        return "The launch gives no dynamic shared memory. Drop `extern`, and give the array a size."
     if "shared array" in report or "local arrays" in report:
         return "An index leaves your own array. Work out its least and greatest value over all the threads."
     if right_at:
@@ -125,6 +127,11 @@ def on_wrong(
         )
     if hint := _on_special_values(report.inputs, got[wrong], exact[wrong]):
         return hint
+    if not (got[wrong].any() or exact[wrong].any()):
+        return (
+            "Only the sign of a zero differs. In floats, a - a is +0 and -(a - a) is -0, so do the "
+            "operations as the task writes them."
+        )
     if np.array_equal(np.sort(got, axis=None), np.sort(exact, axis=None)):
         return f"The right values are in the wrong places. Follow {place} back to its load."
     if right_at:

@@ -80,6 +80,7 @@ def test_a_student_follows_the_manual(exactop, monkeypatch):
     assert "conflicts" in exactop("learn", "another try.cu", "--counters").stdout
     assert states(exactop, ".")[0] == "failed"
     assert "no exercise 14" in exactop("learn", 14).stderr
+    assert "no exercise 01_mpa" in exactop("learn", "01_mpa").stderr and not Path("01_mpa").exists()
 
 
 @pytest.mark.thorough

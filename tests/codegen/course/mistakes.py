@@ -201,6 +201,20 @@ MISTAKES = {
     "no online_softmax": Mistake(
         12, {'\n    steps = steps.online_softmax("y")': ""}, "goal missed: kernels", "takes 5 kernels"
     ),
+    "a difference negated": Mistake(
+        2, {"1) y[i] = x[i + 1] - x[i];": "1) y[i] = -(x[i] - x[i + 1]);"}, WRONG, "sign of a zero"
+    ),
+    "dynamic shared memory": Mistake(
+        5, {"__shared__ float part[256]": "extern __shared__ float part[]"}, BOUNDS, "Drop `extern`"
+    ),
+    "padding that is not needed": Mistake(7, {"a_tile[16][16]": "a_tile[16][17]"}, CONFLICTS, "several rows"),
+    "a huge local array": Mistake(
+        1, {STORE: "float t[100000000]; t[i] = a[i]; y[i] = t[int(b[i])];"}, "cannot be launched", "bytes"
+    ),
+    "a template": Mistake(1, {"__global__": "template <int> __global__"}, "wrong parameters", "declared as"),
+    "an interrupt raised": Mistake(
+        10, {"return steps": "raise KeyboardInterrupt"}, "Python error", "line {raise Keyboard}"
+    ),
     "a tile of the wrong shape": Mistake(13, {"j_inner=8": "j_inner=16"}, "refused schedule", "16 × 8 × 16"),
 }
 
