@@ -149,3 +149,29 @@ def test_pytorch_as_a_backend():
         refimpl.check("torch", refimpl.Program("p", [x], {"y": ops.astype(x, "int4")})).verdict
         == "unsupported"
     )
+
+
+def test_a_view_splits_and_joins_words():
+    def spec(words):
+        parts = words.view(torch.uint8)
+        halves = parts.flip(1).view(torch.int16)
+        return parts, words.view(E4M3), halves, halves.view(torch.bfloat16).view(torch.float64)
+
+    words = torch.randint(-(2**31), 2**31, (3, 4), generator=torch.Generator().manual_seed(0)).int()
+    assert evaluated(spec, words) == shown(*spec(words))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64], ids=str)
+def test_exponents_are_split_off_and_put_back_exactly(dtype):
+    def spec(x, n):
+        fraction, exponent = torch.frexp(x)
+        return fraction, exponent, torch.ldexp(fraction, exponent), torch.ldexp(x, n)
+
+    ends = torch.finfo(dtype)
+    sizes = [0, ends.tiny * ends.eps, ends.tiny, 0.3, 1, 448, ends.max, np.inf, np.nan]
+    x = torch.tensor([*sizes, *(-size for size in sizes)], dtype=dtype)[:, None]
+    n = torch.tensor([-5000, -2090, -200, -3, 0, 7, 200, 2090, 5000], dtype=torch.int32)
+    fraction, exponent = np.frexp(x.double().numpy())
+    with np.errstate(over="ignore"):
+        shifted = torch.from_numpy(np.ldexp(x.double().numpy(), n.numpy())).to(dtype)
+    assert evaluated(spec, x, n) == shown(torch.from_numpy(fraction), torch.from_numpy(exponent), x, shifted)

@@ -26,11 +26,11 @@ argsort as_strided_scatter asin asinh atan atan2 atanh baddbmm bitwise_and bitwi
 bitwise_or bitwise_right_shift bitwise_xor block_diag bmm bool broadcast_to bucketize cat cdist ceil chunk
 clamp_max clamp_min clone constant_pad_nd copysign cos cosh count_nonzero cross cumprod cumsum diag
 diag_embed diagonal_scatter diff dist div.no_rounding_mode div.trunc_rounding dot einsum eq erf exp exp2
-expand expm1 eye fill flatten flip floor floor_divide fmax fmin fmod frac full full_like gather ge
+expand expm1 eye fill flatten flip floor floor_divide fmax fmin fmod frac frexp full full_like gather ge
 grid_sampler_2d gt heaviside hypot index_add index_copy index_fill index_reduce.amax index_reduce.prod
-index_select isclose isfinite isinf isnan kron kthvalue le lerp linspace log log10 log1p log2 log_softmax
-logaddexp logcumsumexp logical_and logical_not logical_or logical_xor logit logsumexp lt masked_fill
-masked_scatter matmul max.binary max.reduction_no_dim max.reduction_with_dim maximum mean
+index_select isclose isfinite isinf isnan kron kthvalue ldexp le lerp linspace log log10 log1p log2
+log_softmax logaddexp logcumsumexp logical_and logical_not logical_or logical_xor logit logsumexp lt
+masked_fill masked_scatter matmul max.binary max.reduction_no_dim max.reduction_with_dim maximum mean
 min.reduction_with_dim minimum mm movedim mul mv nan_to_num nansum native_batch_norm
 _native_batch_norm_legit native_layer_norm ne neg norm outer permute prod reciprocal remainder renorm repeat
 reshape roll rot90 round round.decimals_3 rsqrt rsub scalar_tensor scatter scatter_add scatter_reduce.amax
