@@ -86,13 +86,11 @@ def noise_of(step: Step, centres: Sequence[Array], y: Array, thorough: bool) -> 
         return noise
     if thorough and on.stored and isinstance(model, Composite) and not _opaque(step):
         noise.add(_own_worst_case(step, centres) / (2 * _PEAK))  # its steps may be stored in 16 bits
-    sums = [(relaxations.sum_size(each)[0], each) for each in regrouping.products_before(step.node)]
-    if unit * (terms := max((length for length, _ in sums), default=0)) > FORMATS[step.dtype].unit:
+    terms = max((relaxations.sum_size(x)[0] for x in regrouping.products_before(step.node)), default=0)
+    if unit * terms > FORMATS[step.dtype].unit:
         noise.add(unit * math.sqrt(terms / 3) * _finite_size(y))
-    if thorough or step.dtype not in HALVES:
-        cuts = [length * cut.unit for length, each in sums if (cut := truncation.of(each, step.profile))]
-        if cuts:
-            noise.lean(y, sum(cuts) * _finite_size(y))
+    if terms and (thorough or step.dtype not in HALVES) and (biases := _addend_biases(step, centres, y)):
+        noise.lean(y, functools.reduce(np.add, biases))
     if step.node.allowances or (library and thorough):
         before, after = allowed_errors(step, centres, y)
         noise.in_operands = [error / _PEAK for error in before] if any(map(np.any, before)) else ()
@@ -160,6 +158,17 @@ def _sum_bias(cut: Truncation, given: Dot) -> Array:
     terms, squares = _terms(dot), added(dot, np.square)
     bias = cut.bias(dot, np.maximum(_in_parts(added, dot)[1], np.sqrt(squares)), terms)
     return np.where(cut.is_lossless(np.sqrt(terms * squares), wide(_of_integers(dot))), 0.0, bias)
+
+
+def _addend_biases(step: Step, centres: Sequence[Array], y: Array) -> list[Array]:
+    """For each truncated sum that may start from what a node adds, how much more it then loses."""
+    found, is_sum = [], step.node.op in regrouping.SUMS
+    for at, operand in enumerate(step.node.inputs[: 1 + is_sum]):
+        start = np.fmin(_finite_size(y), np.abs(centres[1 - at]) if is_sum else np.inf)
+        for product in regrouping.products_in(operand):
+            if cut := truncation.of(product, step.profile):
+                found.append(relaxations.sum_size(product)[0] * cut.unit * start)
+    return found
 
 
 def _terms(dot: Dot) -> Array:

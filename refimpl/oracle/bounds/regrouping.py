@@ -37,10 +37,11 @@ class _Factors:
 
 @dataclass(frozen=True)
 class _Unscaled:
-    """Of a scaled tensor: what it was before, and the size of its greatest scale."""
+    """Of a scaled tensor: what it was before, and the size of its greatest finite scale."""
 
     array: Array
     scale: float
+    infinite: bool = False  # whether any scale is
 
 
 @dataclass(frozen=True)
@@ -178,8 +179,10 @@ def history(node: Node, operands: Sequence[Interval], result: Interval, scaled: 
     elif at is not None and node.op != "batch_norm":
         x, other, terms = operands[at], operands[1 - at], fact(_Terms, operands[at])
         if node.op in PRODUCTS:
-            gain, before = _greatest(gain_of(node, other)), fact(_Unscaled, x) or _Unscaled(x.high, 1.0)
-            facts.append(_Unscaled(np.broadcast_to(before.array, result.low.shape), before.scale * gain))
+            gains, before = gain_of(node, other), fact(_Unscaled, x) or _Unscaled(x.high, 1.0)
+            gain, infinite = _greatest(gains), before.infinite or bool(np.isinf(gains).any())
+            array = np.broadcast_to(before.array, result.low.shape)
+            facts.append(_Unscaled(array, before.scale * gain, infinite))
             facts.append(terms and replace(terms, factor=terms.factor * gain, size=terms.size * gain))
         elif terms:
             shift = _greatest(other.size)
@@ -332,6 +335,12 @@ def is_scaled(interval: Interval) -> bool:
 
 def unscaled(interval: Interval) -> Array:
     return wide(own.array if (own := fact(_Unscaled, interval)) else interval.high)
+
+
+def may_lose_nan(operands: Sequence[Interval], layout: Callable[..., Array]) -> Any:
+    """Where a sum may be NaN only as an infinite scale met each term. Applied last, it gives an infinity."""
+    infinite = any(own.infinite for each in operands if (own := fact(_Unscaled, each)))
+    return infinite and ~np.isnan(layout(sums.estimate, *map(unscaled, operands)))
 
 
 def postponed_error(

@@ -123,7 +123,8 @@ def enclose_sum(step: Step, model: Summation, operands: Sequence[Interval]) -> I
         kernel = functools.partial(_sum_error, step, rescaled, not step.folded)
         error = with_own_error(on, layout(kernel, *middles))
         interval = around(y, y, error + mixed, step.dtype, outward=step.kept_wide)
-        return interval.freed(postponed and np.isinf(y)).with_either_zero()
+        excused = postponed and np.isinf(y) | (np.isnan(y) & regrouping.may_lose_nan(operands, layout))
+        return interval.freed(excused).with_either_zero()
 
     unknown = [np.isinf(radius) for radius in radii]
 

@@ -196,9 +196,9 @@ class Search:
 
     def _try(self, mutant: Mutant, survey: Survey, expected: Mapping[str, Expectation]) -> None:
         change, mutant.tried = survey.strength(mutant), True
-        least = (
-            0 if mutant.fault.needs in _CLEARING and mutant in self._helped else mutant.strongest / _STRONGER
-        )
+        cleared = mutant.fault.needs in _CLEARING and mutant in self._helped
+        decides = mutant.gross and mutant.matters  # the verdict, and smaller values may have tighter bounds
+        least = 0 if cleared or decides else mutant.strongest / _STRONGER
         if change > (least if mutant.gross else min(least, _STRONG)) and survey.exposes(mutant, expected):
             self._survivors.remove(mutant)
             self.exposed.append(mutant.blind_spot())

@@ -193,3 +193,27 @@ def test_other_processes_take_and_give_narrow_types(dtype, tmp_path):
     command = f"{sys.executable} {script} {{inputs}} {{outputs}}"
     program = Program("p", [x], {"y": ops.permute_dims(x)})
     refimpl.assert_matches(Command(command), program, inputs=draw(program))
+
+
+def test_an_infinite_scale_may_be_applied_last():
+    a, b, scale = placeholder("a", (2, 2), E4M3), placeholder("b", (2, 1), E4M3), placeholder("scale", (2, 1))
+    program = Program("p", [a, b, scale], {"y": ops.dequantize(a, scale) @ ops.astype(b, "float32")})
+
+    def allowed(first_row, first_scale, y):
+        given = {"a": f32([first_row, [1, 1]]).astype(E4M3), "b": np.ones((2, 1), E4M3)}
+        return passes(program, given | {"scale": f32([[first_scale], [1]])}, f32([[y], [2]]))
+
+    assert allowed([2, -1], np.inf, np.nan)
+    assert allowed([2, -1], np.inf, np.inf)
+    assert not allowed([2, np.nan], np.inf, np.inf)
+    assert not allowed([2, -1], np.nan, 1)
+
+
+def test_a_long_float8_product_with_a_bias_is_judged():
+    a, b, c = placeholder("a", (2, 9000), E4M3), placeholder("b", (9000, 4), E4M3), placeholder("c", 4)
+    program = Program("p", [a, b, c], {"y": a @ b + c})
+    with np.errstate(all="ignore"):
+        refimpl.assert_matches(lambda a, b, c: refimpl.tensor_core(a, b, c, gpu="h100"), program)
+    given = draw(program)
+    y = f32(given["a"]) @ f32(given["b"])
+    assert not passes(program, given, 1.5 * y + given["c"])
