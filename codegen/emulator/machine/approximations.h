@@ -44,6 +44,12 @@ inline Tolerance of_sine(double angle) {
   return {0, 0, std::exp2(std::fabs(angle) <= 2 * M_PI ? -20.5 : -14.7), 1};
 }
 
+// The manual has div.approx as a * (1 / b), and within 2 ULP. So a reciprocal's one ULP counts from the exact
+// value. Triton leans on that: it divides a tile by a scalar in those two steps.
+inline Estimate of_reciprocal(double exact) {
+  return {exact, {0, 0, std::isnormal(exact) ? std::ldexp(0x1p-23, std::ilogb(exact)) : 0}};
+}
+
 // These read and write only the upper word of a double.
 inline void coarsely(const Step &s, double (*function)(double)) {
   s.compute([=](Bits a, Bits, Bits) -> Bits {
@@ -57,12 +63,13 @@ namespace meaning {
 inline void approximate_quotient(const Step &s) {
   approximate(s, [](const Step &s, double a, double b) -> Estimate {
     if (s.has(Dot::Approx) && std::fabs(b) > 0x1p126) return {a * std::copysign(0.0, b), {}};
+    if (!(bits_of(a) & low_bits(52))) return of_reciprocal(a / b);
     return {a / b, {bits_of(b) & low_bits(52) ? 2 : 0}};
   });
 }
 
 inline void approximate_reciprocal(const Step &s) {
-  approximate(s, [](const Step &, double a, double) -> Estimate { return {1 / a, {1}}; });
+  approximate(s, [](const Step &, double a, double) -> Estimate { return of_reciprocal(1 / a); });
 }
 
 inline void approximate_root(const Step &s) {

@@ -118,3 +118,22 @@ def test_triton_multiplies_float8(tmp_path, monkeypatch):
     scaled = ops.astype(ops.astype(a, "float32") * 0.3, "float8_e4m3fn", saturate=True)
     with codegen.emulate(architecture=89):
         refimpl.assert_matches(run, Program("product", [a, b], {"y": a @ b, "small": scaled}), arrays="torch")
+
+
+@pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")
+@pytest.mark.extras
+def test_triton_quantises_each_row(tmp_path, monkeypatch):
+    torch, _ = map(pytest.importorskip, ("torch", "triton"))
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    from tests.codegen.foreign.triton_float8 import quantise
+
+    def run(x):
+        q, scales = torch.empty(8, 32, dtype=torch.float8_e4m3fn), torch.empty(8, 1)
+        quantise[(8,)](x, q, scales, 32)
+        return q, scales
+
+    x = placeholder("x", (8, 32))
+    scales = ops.maximum(ops.max(abs(x), 1, keepdims=True), 1e-12) / 448
+    q = ops.astype(x / scales, "float8_e4m3fn", saturate=True)
+    with codegen.emulate(architecture=89):
+        refimpl.assert_matches(run, Program("quantise", [x], {"q": q, "scales": scales}), arrays="torch")
