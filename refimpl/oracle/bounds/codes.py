@@ -16,7 +16,7 @@ from refimpl.graph.dtypes import FLOATS, NARROW, NARROW_FLOATS
 from refimpl.graph.formats import holds, integer_range, width
 from refimpl.ops.evaluation import evaluate_node, record_of
 from refimpl.ops.models import Pointwise, Selection
-from refimpl.oracle.bounds.intervals import Interval, from_ordinal, ordinal
+from refimpl.oracle.bounds.intervals import Interval, from_ordinal, hull, ordinal
 from refimpl.oracle.bounds.regrouping import fact
 
 _MOST = 8  # candidates of one element. Of one that has more, nothing is known
@@ -49,16 +49,16 @@ def is_monotonic(node: Node, operands: Sequence[Interval]) -> bool:
     return bool(sum(sizes) <= integer_range(y.dtype)[1])
 
 
-def _candidates(interval: Interval) -> tuple[Array, Array]:
-    """Those of each element, and where they are not known."""
+def _candidates(interval: Interval, unread: int = 0) -> tuple[Array, Array]:
+    """Those of each element, and where they are not known. The lowest `unread` bits are left out."""
     if own := fact(_Candidates, interval):
         return own.values, interval.unknown
-    low, high = ordinal(interval.low), ordinal(interval.high)
+    low, high = ordinal(interval.low) >> unread, ordinal(interval.high) >> unread
     span = high - low  # which may wrap
     lost = interval.unknown | (span < 0) | (span >= _MOST) | (interval.low != interval.low)
     span = np.where(lost, 0, span)
     steps = [low + np.minimum(span, at) for at in range(int(span.max(initial=0)) + 1)]
-    return from_ordinal(np.stack(steps), interval.low.dtype), lost
+    return from_ordinal(np.stack(steps) << unread, interval.low.dtype), lost
 
 
 def _interval(values: Array, lost: Array) -> Interval:
@@ -69,9 +69,32 @@ def _interval(values: Array, lost: Array) -> Interval:
     return found.freed(lost)
 
 
+def _unread_bits(node: Node, operands: Sequence[Interval]) -> list[int]:
+    """How many low bits of each operand a shift or a mask drops, as when it takes a float's exponent."""
+    found = [0] * len(operands)
+    if node.op == "bitwise_right_shift" and operands[1].is_point and operands[1].low.size:
+        found[0] = min(max(int(operands[1].low.min()), 0), width(node.inputs[0].dtype) - 1)
+    for at, other in enumerate(operands[::-1] if node.op == "bitwise_and" else ()):
+        if other.is_point and (mask := int(np.bitwise_or.reduce(other.low, None))):
+            found[at] = (mask & -mask).bit_length() - 1
+    return found
+
+
+def reads_bits(node: Node) -> bool:
+    """Whether it gives the bits of a float of 16 bits or more as an integer."""
+    return node.op == "bitcast" and node.inputs[0].dtype in FLOATS and _is_integer(node.outputs[0])
+
+
+def _bits_between(node: Node, x: Interval) -> Interval:
+    """Floats of one sign have their bits in order."""
+    ends = hull([evaluate_node(node, [end])[0] for end in (x.low, x.high)])
+    return ends.freed(x.unknown | (x.low != x.low) | (np.signbit(x.low) != np.signbit(x.high)))
+
+
 def _combined(node: Node, operands: Sequence[Interval]) -> Interval:
     """The op on every choice of candidates, where there is a choice."""
-    shape, (stacks, masks) = node.outputs[0].shape, zip(*map(_candidates, operands), strict=True)
+    shape = node.outputs[0].shape
+    stacks, masks = zip(*map(_candidates, operands, _unread_bits(node, operands)), strict=True)
     lost = np.array(np.broadcast_to(functools.reduce(np.logical_or, masks), shape))
     varies = functools.reduce(np.logical_or, ((ordinal(x) != ordinal(x[:1])).any(0) for x in stacks)) & ~lost
     (first,) = evaluate_node(node, [x[0, ...] for x in stacks])
@@ -106,6 +129,8 @@ def enumerated(node: Node, operands: Sequence[Interval]) -> Interval | None:
         plain = model.reach is None and all(operands[at].is_point for at in model.selectors)
         known = any(fact(_Candidates, each) for each in operands)
         return _moved(node, model, operands) if plain and known and not node.allowances else None
+    if reads_bits(node):
+        return _bits_between(node, operands[0])
     coded = all(_is_integer(x) or (node.op == "bitcast" and x.dtype in NARROW_FLOATS) for x in node.inputs)
     ordered = is_monotonic(node, operands) and not any(fact(_Candidates, each) for each in operands)
     return _combined(node, operands) if isinstance(model, Pointwise) and coded and not ordered else None

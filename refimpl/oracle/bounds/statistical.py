@@ -14,7 +14,7 @@ from refimpl.graph.allowances import Between, EitherBranch, SharedTies
 from refimpl.graph.dtypes import FLOATS, HALVES, NARROW_FLOATS
 from refimpl.ops.evaluation import evaluate_node, record_of
 from refimpl.ops.models import Ranking, Selection, Summation, jitter
-from refimpl.oracle.bounds import subgradients
+from refimpl.oracle.bounds import codes, subgradients
 from refimpl.oracle.bounds.allowances import is_mask_fill
 from refimpl.oracle.bounds.intervals import Interval
 from refimpl.oracle.bounds.noise import noise_of, stored
@@ -151,9 +151,9 @@ class Simulation:
         if self.runs > 1 and any(isinstance(x, Runs) and x.dtype in FORMATS for x in operands):
             definite = replace(step, profile=replace(step.profile, every_edge=True))
             (possible,) = enclose(definite, likely(operands, REACH))
-            found = [
-                without(with_a_jump(found[0], possible, node.outputs[0] in self.averaged), possible.unknown)
-            ]
+            # A few runs cannot stand for all that integer ops may make of a noisy float's bits.
+            lost = possible.doubtful if codes.reads_bits(node) else possible.unknown
+            found = [without(with_a_jump(found[0], possible, node.outputs[0] in self.averaged), lost)]
         return [without(found[0], _unknown(step, operands))]
 
 

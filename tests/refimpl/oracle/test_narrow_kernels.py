@@ -217,3 +217,17 @@ def test_a_long_float8_product_with_a_bias_is_judged():
     given = draw(program)
     y = f32(given["a"]) @ f32(given["b"])
     assert not passes(program, given, 1.5 * y + given["c"])
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint32"])
+@pytest.mark.parametrize("field", [lambda bits: bits >> 23 & 255, lambda bits: (bits & 0x7F800000) >> 23])
+def test_a_scale_may_be_the_exponent_bits_of_a_computed_float(field, dtype):
+    x = placeholder("x", (8, 32))
+    program = Program("p", [x], {"y": field(ops.bitcast(ops.sum(x * x, 1), dtype))})
+
+    def kernel(x, factor=1):
+        with np.errstate(all="ignore"):
+            return field(((x * x).sum(1) * f32(factor)).view(dtype))
+
+    refimpl.assert_matches(kernel, program)
+    assert refimpl.check(lambda x: kernel(x, 1.5), program).verdict == "wrong"
