@@ -28,6 +28,7 @@ from refimpl.ops.faults import Need
 from refimpl.ops.models import Pointwise, Ranking
 from refimpl.ops.records import Range, extreme
 from refimpl.oracle.idioms import recognised
+from refimpl.oracle.inputs import narrow
 from refimpl.oracle.inputs.domains import ANYWHERE, Domain, domains_through_bodies
 from refimpl.oracle.inputs.generators import (
     COVERAGE,
@@ -163,6 +164,7 @@ class Drawing:
                 domain = Domain(value.distribution.limits, value.distribution.limits)
             if ranges and value.name in ranges:
                 limits = _checked_range(value.name, ranges[value.name])
+                narrow.require_some(value, *limits)
                 inside = frozenset(n for n in domain.sentinels if limits[0] <= n <= limits[1])
                 domain = replace(
                     Domain(limits, limits) & domain,

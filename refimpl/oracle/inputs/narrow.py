@@ -5,8 +5,10 @@ import functools
 import numpy as np
 from numpy.random import Generator
 
+from refimpl.errors import Error
 from refimpl.exact.rounding import FORMATS, round_to, wide
-from refimpl.graph import Array, DType
+from refimpl.graph import Array, DType, Value
+from refimpl.graph.dtypes import NARROW_FLOATS
 from refimpl.graph.formats import width
 
 _SCALES = 2.0**-8, 2.0**8  # the powers of two that are drawn, so that products of several stay in range
@@ -21,6 +23,12 @@ def sizes(dtype: DType) -> Array:
     """The finite ones in order, in float64."""
     values = np.abs(wide(patterns(dtype)))
     return np.unique(values[np.isfinite(values)])
+
+
+def require_some(x: Value, low: float, high: float) -> None:
+    """Refuses a range that holds no value of a narrow float. The nearest one may be far outside it."""
+    if x.dtype in NARROW_FLOATS and not np.any(((each := wide(patterns(x.dtype))) >= low) & (each <= high)):
+        raise Error(f"no {x.dtype.name} from {low} to {high} is valid for {x.name!r}.")
 
 
 def nearest(x: Array, dtype: DType) -> Array:

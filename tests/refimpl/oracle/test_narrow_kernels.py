@@ -231,3 +231,10 @@ def test_a_scale_may_be_the_exponent_bits_of_a_computed_float(field, dtype):
 
     refimpl.assert_matches(kernel, program)
     assert refimpl.check(lambda x: kernel(x, 1.5), program).verdict == "wrong"
+
+
+@pytest.mark.parametrize("limits", [(500, 600), (1.01, 1.02)])
+def test_a_range_must_hold_a_value_of_its_type(limits):
+    x = placeholder("x", 4, E4M3)
+    with pytest.raises(refimpl.Error, match=f"no {E4M3} from {limits[0]} to {limits[1]} is valid for 'x'"):
+        refimpl.check(f32, Program("p", [x], {"y": ops.astype(x, "float32")}), ranges={"x": limits})
