@@ -61,6 +61,15 @@ def _reference_seconds(program, inputs):
     return np.min([[_seconds(run) for run in runs] for _ in range(2)], axis=0)
 
 
+def _judge(name, program, inputs, outputs, profile):
+    """A quantised model's outputs say little, so each of its nodes is judged too."""
+    report = refimpl.compare(program, inputs, outputs, profile=profile)
+    if report.verdict == "inconclusive":
+        report = refimpl.check("c", program, inputs=inputs, profile=profile)
+    if not report.ok:
+        raise SystemExit(f"{name}: {report}")
+
+
 def _race(name, path, dims, threads, checked, schedule="tuned"):
     """The least time of exactop, ONNX Runtime and OpenVINO, with the program and the inputs that they ran."""
     from refimpl.oracle.inputs import draw
@@ -71,8 +80,8 @@ def _race(name, path, dims, threads, checked, schedule="tuned"):
         (outputs,) = ours.prepare(_ours, path, dims, inputs, threads, schedule)
         named = dict(zip((y.name for y in program.outputs), outputs, strict=True))
         profile = "fast-conv" if schedule == WINOGRAD else "default"
-        if checked and not (report := refimpl.compare(program, inputs, named, profile=profile)).ok:
-            raise SystemExit(f"{name}: {report}")
+        if checked:
+            _judge(name, program, inputs, named, profile)
         first.prepare(_onnx_runtime, path, dims, inputs, threads)
         second.prepare(contenders.openvino_ways, path, inputs, threads)
         return list(race(dict(enumerate([ours, first, second])), rounds=15).values()), program, inputs

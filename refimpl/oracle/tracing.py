@@ -10,6 +10,7 @@ from refimpl.errors import Error
 from refimpl.graph import Array, Node, Program, Value
 from refimpl.graph.allowances import NarrowFactors
 from refimpl.graph.bodies import bodies
+from refimpl.graph.dtypes import HALVES
 from refimpl.graph.values import allow, nodes_between
 from refimpl.ops.evaluation import evaluate
 from refimpl.oracle.backends.session import Session
@@ -140,7 +141,7 @@ def _judged(
     noisy = any(map(quantises, nodes))
     arrays = {value.name: known[value.name] for value in operands}
     with np.errstate(all="ignore"):
-        intervals = {value.name: _as_used(value, arrays[value.name], profile) for value in operands}
+        intervals = {value.name: _as_used(value, known, profile) for value in operands}
         try:
             expected = expect(part, arrays if is_deep(part) else intervals, profile, noisy=noisy)
         except Error:  # an index out of range, after an op whose result was unspecified
@@ -153,11 +154,23 @@ def _judged(
         return None, all(each.meaningful for each in expected.values())
 
 
-def _as_used(value: Value, shown: Array, profile: Profile) -> Array | Interval:
+def _as_used(value: Value, known: Mapping[str, Array], profile: Profile) -> Array | Interval:
     """A backend that shows a rounded result may still pass on the unrounded one."""
+    shown = known[value.name]
     if value.node is None or not Step(value.node, profile, feeds_others=True).unrounded:
         return shown
     low, high = (np.nextafter(shown, shown.dtype.type(end)) for end in (-np.inf, np.inf))
-    if value.node.op in ("add", "subtract"):  # which do not underflow, so a zero is no rounded number
-        low, high = (np.where(shown == 0, shown, end) for end in (low, high))
+    if value.node.op in ("add", "subtract"):
+        low, high = (np.where(_is_as_shown(value.node, shown, known), shown, end) for end in (low, high))
     return Interval(np.asarray(low), np.asarray(high))
+
+
+def _is_as_shown(node: Node, shown: Array, known: Mapping[str, Array]) -> Array:
+    """Where a sum is no rounded number: it does not underflow, and an infinite term decides it.
+
+    Nor do kernels keep a sum beyond the range of float32, where masks put scores. Those of 16 bits they may.
+    """
+    found = (shown == 0) | (shown.dtype not in HALVES and np.abs(shown) >= np.finfo(shown.dtype).max)
+    for term in (known.get(x.name, x.data) for x in node.inputs):
+        found = found | (term is not None and np.isinf(term))
+    return np.asarray(found)

@@ -9,6 +9,8 @@ import pytest
 import refimpl
 from refimpl import ops
 from refimpl.ops.evaluation import evaluate_node, interpret
+from refimpl.oracle import tracing
+from refimpl.oracle.profiles import as_profile
 from tests.refimpl.oracle.kernels import f32, program, tf32
 
 WEIGHTS = np.random.default_rng(1).standard_normal((5, 32, 32), f32) / 6
@@ -63,6 +65,20 @@ def test_a_deep_program_is_judged_node_by_node_too():
     assert refimpl.check(slight, network(), by_node=False).ok
     assert refimpl.check(slight, network()).culprit.output == "biased1"
     assert "node by node" in str(refimpl.assert_matches(Faulty("none"), network()))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fill"), [("float32", -np.inf), ("float32", np.finfo(f32).min), ("float16", -np.inf)]
+)
+def test_a_softmax_is_judged_by_itself_after_a_mask_is_added(dtype, fill):
+    mask = np.where(np.arange(32) < 20, 0, fill).astype(dtype)
+    a = refimpl.placeholder("a", (8, 32), dtype)
+    subject = refimpl.Program("f", [a], {"y": ops.softmax(ops.add(a, mask, name="scores"))})
+    known = {"a": np.random.default_rng(0).normal(size=(8, 32)).astype(dtype)}
+    known["scores"] = known["a"] + mask
+    right, profile = ops.softmax(known["scores"]), as_profile("default")
+    assert tracing.by_node(subject, {**known, "y": right}, profile) == (None, True)
+    assert tracing.by_node(subject, {**known, "y": right * 1.1}, profile)[0].output == "y"
 
 
 def test_a_candidate_is_run_unread_and_traced_by_its_names(tmp_path):
