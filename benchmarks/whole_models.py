@@ -1,6 +1,7 @@
 """Whole models beside ONNX Runtime and OpenVINO. And the reference beside ONNX's."""
 
 import concurrent.futures
+import contextlib
 import functools
 import multiprocessing
 import os
@@ -56,8 +57,10 @@ def in_new_process(function, *arguments):
 def _reference_seconds(program, inputs):
     from onnx.reference import ReferenceEvaluator
 
-    theirs = ReferenceEvaluator(program.source())
-    runs = [lambda: refimpl.evaluate(program, inputs), lambda: theirs.run(None, inputs)]
+    runs = [lambda: refimpl.evaluate(program, inputs)]
+    with contextlib.suppress(RuntimeError):  # it lacks some ops of old opsets
+        theirs = ReferenceEvaluator(program.source())
+        runs.append(lambda: theirs.run(None, inputs))
     return np.min([[_seconds(run) for run in runs] for _ in range(2)], axis=0)
 
 
