@@ -21,6 +21,7 @@ WITHOUT_A_CPU_KERNEL = {
     "QLinearReduceMean",
 }
 QUICKLY_CHECKED = ["Attention-5", "GroupQueryAttention-3", "MatMulNBits-15", "QLinearAdd-0"]
+TOO_NOISY = ["DynamicQuantizeLSTM-1"]  # each step quantises the last one's doubt, and the op shows no step
 
 
 @pytest.fixture(autouse=True)
@@ -66,7 +67,7 @@ def _marks(name):
 @pytest.mark.parametrize("name", [pytest.param(name, marks=_marks(name)) for name in CASES])
 def test_check_passes_onnx_runtime(name):
     report = refimpl.check("onnxruntime", refimpl.load(CASES[name].model), explain=False)
-    assert report.verdict == "pass", report
+    assert report.verdict == ("inconclusive" if name in TOO_NOISY else "pass"), report
 
 
 def test_an_accuracy_level_is_allowed_only_where_the_model_sets_it():
