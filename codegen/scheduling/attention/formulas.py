@@ -21,6 +21,7 @@ from refimpl.graph import Array
 
 MAX_DEPTH = 32  # maps, one within another
 MAX_POSITION = 2**30
+_CORNER = 8  # elements along each axis
 _LINEAR = ("add", "subtract", "multiply", "negative", "minimum", "maximum", *COMPARISONS)
 _EXACT = (*_LINEAR, "divide", "sqrt", "abs", "cast")  # every machine rounds these alike
 
@@ -105,10 +106,11 @@ def _progression(data: Array, type: Type) -> Pattern | None:
     """Of integers that grow by a fixed step along each axis."""
     if data.dtype.kind not in "iu" or max(-int(data.min()), int(data.max())) >= MAX_POSITION:
         return None
-    wide = data.astype(np.int64)
-    steps = [np.diff(wide, axis=axis) for axis in range(data.ndim)]
-    if any(each.size and each.min() != each.max() for each in steps):
-        return None
+    for part in data[(slice(_CORNER),) * data.ndim], data:  # a table of weights fails before it is widened
+        wide = part.astype(np.int64)
+        steps = [np.diff(wide, axis=axis) for axis in range(data.ndim)]
+        if any(each.size and each.min() != each.max() for each in steps):
+            return None
     slopes, first = [int(each.flat[0]) if each.size else 0 for each in steps], int(data.flat[0])
     return lambda at: build.cast(index.combine(zip(at, slopes, strict=True), first), type)
 
