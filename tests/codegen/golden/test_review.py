@@ -228,7 +228,9 @@ def test_the_keys(golden, keys, accepted, status):
 def test_in_a_terminal_an_interrupt_keeps_what_was_accepted(golden):
     first, second = (edit(case(name, row_sum()), "// y", f"// {name} y") for name in "ab")
     ours, theirs = pty.openpty()
-    command = [sys.executable, "-m", "codegen.cli", "golden", "review", "goldens", "-j1"]
+    # A job in the background inherits an ignored SIGINT.
+    start = "import signal; signal.signal(2, signal.default_int_handler); from codegen.cli import main"
+    command = [sys.executable, "-c", f"{start}; main()", "golden", "review", "goldens", "-j1"]
     with subprocess.Popen(command, stdin=theirs, stdout=subprocess.PIPE) as process:
         for key in (b"\x1b[Aa", None):  # the up arrow, and a key with no Enter
             shown = b""
