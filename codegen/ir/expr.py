@@ -126,9 +126,10 @@ class Expr(metaclass=_Interned):
     def _know(self, type: Type, children: tuple[Expr, ...] = (), span: Span = (0, 0)) -> None:
         found = _NO_VARS
         for child in children:  # most nodes can share a child's set
-            found = (
-                child.vars if found <= child.vars else found if child.vars <= found else found | child.vars
-            )
+            if found <= child.vars:
+                found = child.vars
+            elif not child.vars <= found:
+                found |= child.vars
         self.__dict__.update(type=type, children=children, vars=found, span=span)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -106,13 +106,14 @@ class _Builder:
     def prefetches(self, loop: Loop) -> Block:
         """An address may depend on inner loops. It is then fetched for each of their trips, or vectors."""
         addresses = [each.address for each in self.stage.prefetches if each.loop == loop.name]
-        inside = self.stage.loops[position_of(self.stage, loop.name) + 1 :] if addresses else ()
+        if not addresses:
+            return ()
+        inside = self.stage.loops[position_of(self.stage, loop.name) + 1 :]
         used = [each for each in inside if any(each.var in address.vars for address in addresses)]
-        first = build.substituter(
-            {x.var: index.number(0) for x in used if x.kind in ("vector", "tensorized")}
-        )
+        lanes = [each for each in used if each.kind in ("vector", "tensorized")]
+        first = build.substituter({each.var: index.number(0) for each in lanes})
         calls = tuple(Call("prefetch", (first(address),)) for address in addresses)
-        return nest([each for each in used if each.kind not in ("vector", "tensorized")], (), calls)
+        return nest([each for each in used if each not in lanes], (), calls)
 
     def build(self) -> Block:
         stage = self.stage

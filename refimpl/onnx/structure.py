@@ -56,12 +56,13 @@ def with_graphs(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
 
 
 def check_names(model: ModelProto) -> None:
-    """Protobuf gives bytes in place of a string that is not UTF-8."""
+    """Raises UnicodeDecodeError for a name that is not UTF-8, which protobuf gives as bytes."""
     for node in with_graphs([*model.graph.node, *(x for each in model.functions for x in each.node)]):
         names = [node.op_type, node.domain, *node.input, *node.output]
         names += (x.name for graph in _graphs(node) for x in (graph, *graph.input, *graph.output))
-        if damaged := next((name for name in names if isinstance(name, bytes)), None):
-            raise Error(f"it is damaged: the name {damaged!r} is not UTF-8.")
+        for name in names:
+            if isinstance(name, bytes):
+                name.decode()
 
 
 def callee(node: NodeProto, functions: Functions) -> FunctionProto | None:

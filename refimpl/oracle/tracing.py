@@ -166,9 +166,10 @@ def _as_used(value: Value, known: Mapping[str, Array], profile: Profile) -> Arra
 
 
 def _is_as_shown(node: Node, shown: Array, known: Mapping[str, Array]) -> Array:
-    """Where a sum is no rounded number: it does not underflow, and an infinite term decides it.
+    """Where later nodes get a sum exactly as it is shown, and not a nearby unrounded value.
 
-    Nor do kernels keep a sum beyond the range of float32, where masks put scores. Those of 16 bits they may.
+    That is so for a zero, as sums do not underflow, and where a term is infinite. It is also so at the ends
+    of the type's range, where masks put scores, unless the type has 16 bits: kernels may hold those wider.
     """
     found = (shown == 0) | (shown.dtype not in HALVES and np.abs(shown) >= np.finfo(shown.dtype).max)
     for term in (known.get(x.name, x.data) for x in node.inputs):

@@ -157,6 +157,7 @@ class _Costs:
             panel_bytes = self.terms * (width if is_swept else vectors) * self.machine.vector_bytes
             far = FROM_L2 * (panel_bytes > self.machine.l1_bytes * RESIDENT)
             is_copied = _repays_packing(self.plan, self.stage.name, other, -(-width // vectors))
+            is_blocked = panel_bytes > self.machine.l2_bytes * MAX_PANEL and not is_swept
             for rows in range(1, min(down.extent, most) + 1):
                 steps = sum(
                     across
@@ -171,9 +172,7 @@ class _Costs:
                 tails = 1 + TAIL_ROWS * (down.extent % rows > 0) + TAIL_COLUMNS * (width % vectors > 0)
                 is_crowded = rows > MAX_RIVALS * sets and not is_copied
                 steps *= tails + TALL * (rows > TALL_ROWS) + CROWDED * is_crowded
-                if (
-                    panel_bytes > self.machine.l2_bytes * MAX_PANEL and not is_swept
-                ):  # threads share only panels
+                if is_blocked:  # threads then share only the panels, and wait for the one that has most
                     steps *= -(-width // (vectors * cpu_loops.THREADS)) * vectors * cpu_loops.THREADS / width
                 moves = stores + copies + is_copied * self.copy(other, down)
                 yield RegisterTile(repeats * steps * self.terms + moves, wide, rows, vectors)
@@ -395,7 +394,8 @@ def _outer_products(plan: Plan, name: str, form: RegisterTile, large: bool) -> N
 def _fetch_tiles(plan: Plan, name: str, at: str) -> None:
     """A tile's rows lie far apart in a large result, where the processor's own prefetcher misses them."""
     stage = plan[name]
-    uses = [x for x in (*stage.reads, *stage.writes) if x not in build.loads(stage.terms)]
+    operands = build.loads(stage.terms)
+    uses = [x for x in (*stage.reads, *stage.writes) if x not in operands]
     far = [
         x.buffer.name for x in uses if x.buffer.bytes > plan.machine.l2_bytes and len(build.loads([x])) == 1
     ]
